@@ -1,0 +1,1 @@
+"""Data sets, training, measuring, experiments and the command line."""

@@ -1,0 +1,209 @@
+"""The interface that every back end implements, and how one is chosen.
+
+A back end is a package of loops. It checks nothing: its tensors are contiguous, on one device and in
+range. Ids and offsets are int64 and values float32, unless stated. A *row* is one node's neighbours (one
+bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on data and nothing is
+read back to the host, except in `relabel` when it is not `static`. `reference.py` defines every result.
+"""
+
+import importlib
+import importlib.util
+import os
+from functools import cache
+from typing import NamedTuple, Protocol, cast
+
+import torch
+from torch import Tensor
+
+BACKENDS = ("triton", "numba", "torch")
+
+BLOCK = 16
+"""Arms that share one summary."""
+
+PAIRING_TILE = 64
+"""Arms in one DepRound tournament. It fixes the pairing order, so all back ends share it."""
+
+CERTAIN = 1 - 2.0**-18
+"""`draw` caps an arm from this probability up. The gap to 1 is wider than float32 error, so that no
+uncapped arm can cover a whole stratum and be drawn twice."""
+
+MAX_LOG_WEIGHT = 1e30
+"""A policy's log-weights are held within plus or minus this, so that their differences stay finite."""
+
+UNSEEN = 2**31 - 1
+"""What `relabel`'s table holds for a node that is not in the batch."""
+
+
+class Weights(NamedTuple):
+    """The policy of every row of a graph. Row v is *fresh* unless `stamps[v] == generation[0]`.
+
+    A fresh row is uniform; its log-weights and summaries hold stale values, which are never used.
+    """
+
+    log_weights: Tensor
+    """[E], finite."""
+    summaries: Tensor
+    """[E // BLOCK + N + 1, 2]: a block's largest log-weight m, and its sum of exp(log-weight - m).
+    Row v's blocks start at its first arm, and their summaries at `indptr[v] // BLOCK + v`."""
+    stamps: Tensor
+    """[N] int64."""
+    generation: Tensor
+    """[1] int64: the number of restarts so far."""
+
+
+class Hop(NamedTuple):
+    """The rows that one call of `draw` expands, and where their results go."""
+
+    rows: Tensor
+    """[R] node ids, which may repeat. -1 is padding, a row without arms."""
+    rowptr: Tensor
+    """[R + 1] output offsets, from 0. A row has at least min(fanout, degree) slots; the rest is padding."""
+    num_edges: int
+    """`rowptr[-1]`."""
+    fanout: int
+    """k, at least 1; or -1 for every arm."""
+    depth: int
+    """The hop's number in its batch. With a row's position in `rows`, it keys the random numbers."""
+    first_target: int
+    """The local id of `rows[0]`."""
+
+
+class Drawn(NamedTuple):
+    """One value for each output slot of a hop. Padding holds -1, -1, -1, 1 and 0."""
+
+    arms: Tensor
+    sources: Tensor
+    """`indices[arms]`, as int64."""
+    targets: Tensor
+    """`first_target` plus the row's position."""
+    probs: Tensor
+    """Inclusion probabilities; exactly 1 for a capped arm."""
+    scale: Tensor
+    """The row's degree over the number of arms drawn from it."""
+
+
+class Feedback(NamedTuple):
+    """The rewards of one batch, grouped by row."""
+
+    rows: Tensor
+    """[R] distinct node ids. A row of -1 is skipped."""
+    rowptr: Tensor
+    """[R + 1] offsets into the other three."""
+    arms: Tensor
+    """Distinct within a row, or -1 for padding, whose `probs` is 1."""
+    rewards: Tensor
+    probs: Tensor
+
+
+class Backend(Protocol):
+    NAME: str
+
+    def exp3m_probabilities(self, log_weights: Tensor, indptr: Tensor, k: int, gamma: float) -> Tensor:
+        """Every arm's capped inclusion probability, for k >= 1 and gamma in [0, 1]. Capped arms get 1.
+
+        A log-weight of -inf acts as a vanishing weight, equal to any other such; where gamma is 0, its
+        arm gets probability 0.
+        """
+
+    def depround(self, probs: Tensor, indptr: Tensor, uniforms: Tensor) -> Tensor:
+        """A boolean mask of the arms that parallel pairing takes. `uniforms` is float64, one an arm."""
+
+    def uniforms(self, stream: Tensor, count: int) -> Tensor:
+        """[count] float64 in [0, 1): slots 0 to count - 1 of row 0 at depth 0 of the [1] int64 `stream`."""
+
+    def update_weights(
+        self, log_weights: Tensor, arms: Tensor, rewards: Tensor, probs: Tensor, capped: Tensor, eta: float
+    ) -> None:
+        """Add eta * reward / prob to the distinct `arms` that are not `capped` and have a finite reward.
+
+        An arm of probability 0 is left alone, and so is a log-weight of -inf; others stay within
+        `MAX_LOG_WEIGHT`.
+        """
+
+    def summarize(self, indptr: Tensor, weights: Weights) -> None:
+        """Rebuild the summaries of every row from its log-weights."""
+
+    def draw(
+        self, indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor
+    ) -> Drawn:
+        """Draw min(k, degree) distinct arms of each row, in the order of `reference.draw`.
+
+        `indices` is int32 or int64. Without `weights`, every row is fresh. `stream` is only read.
+        """
+
+    def update_policy(
+        self,
+        indptr: Tensor,
+        weights: Weights,
+        feedback: Feedback,
+        eta: float,
+        max_step: float,
+        dropped: Tensor,
+    ) -> None:
+        """Add min(eta * reward / prob, max_step) to the arms with prob < 1, and refresh their summaries.
+
+        A fresh row is zeroed and stamped by its first reward that is not 0 on such an arm. A reward that
+        is not finite changes nothing, and is counted in the [1] int64 `dropped` whatever its probability,
+        unless its arm or row is -1.
+        """
+
+    def relabel(self, ids: Tensor, table: Tensor, base: int, static: bool) -> tuple[Tensor, Tensor]:
+        """Number the `ids` that `table` lacks from `base` up, in order of first appearance.
+
+        `table` is int32, with one entry a node: a local id below `base`, or `UNSEEN`. It gains the new
+        numbers. Returns each id's number (-1 for an id of -1) and the new ids in order, which are padded
+        with -1 to the length of `ids` if `static`.
+        """
+
+    def thanos_reward(
+        self, h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool
+    ) -> Tensor:
+        """max(0, z · (2 mean - z)) for each edge, where z = edge_weight * h[source] and the mean is its row's.
+
+        `normalized` divides by |mean|², giving 0 where that is 0 and never more than 1. A source of -1 is
+        padding: it is left out of the mean and gets 0. NaN and overflow come out as values that are not
+        finite, never as 0.
+        """
+
+    def aggregate(self, x: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor) -> Tensor:
+        """[R, H, F]: each row's sum of weight[e, h] * x[sources[e], h], for x [N, H, F] and weight [E, H].
+
+        Here and in the two gradients, `rowptr` runs from 0 to E, `sources` is int32 or int64, and a
+        source of -1 is skipped.
+        """
+
+    def aggregate_grad_x(
+        self, grad: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor, num_sources: int
+    ) -> Tensor:
+        """[num_sources, H, F]: the gradient of `aggregate` in x, summed in a fixed order."""
+
+    def aggregate_grad_weight(self, grad: Tensor, rowptr: Tensor, sources: Tensor, x: Tensor) -> Tensor:
+        """[E, H]: the gradient of `aggregate` in weight; 0 for padding."""
+
+
+def get_backend(name: str, device: torch.device) -> Backend:
+    """The back end `name` for tensors on `device`. Only "auto" chooses; a named one runs or raises."""
+    if name == "auto":
+        tuned = {"cuda": "triton", "cpu": "numba"}.get(device.type, "torch")
+        name = tuned if _installed(tuned) else "torch"
+    elif name not in BACKENDS:
+        raise ValueError(f"backend must be 'auto' or one of {', '.join(BACKENDS)}; got {name!r}")
+    elif not _installed(name):
+        raise ValueError(f"backend {name!r} needs the package {name}: install it, or use backend 'torch'")
+    elif name == "numba" and device.type != "cpu":
+        raise ValueError(f"backend 'numba' runs on the CPU, not on {device}: use backend 'auto'")
+    elif name == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        raise ValueError(
+            f"backend 'triton' needs a GPU, not {device}: use backend 'auto', or set TRITON_INTERPRET=1"
+        )
+    return _load(name)
+
+
+@cache
+def _installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+@cache
+def _load(name: str) -> Backend:
+    return cast(Backend, importlib.import_module(f"thanos_gnn.kernels.{name}_ops"))

@@ -1,0 +1,175 @@
+"""The paper's algorithms line by line: float64, one row at a time, no tuning.
+
+Algorithm and line numbers are those of the appendix of Zhang, Wipf, Gan and Song, "A Biased Graph Neural
+Network Sampler with Near-Optimal Regret" (NeurIPS 2021). Weights are kept as logarithms, because their
+ratios pass the range of float64 in ordinary training.
+"""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from thanos_gnn.kernels.backend import CERTAIN, PAIRING_TILE
+from thanos_gnn.kernels.rng import uniform
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def exp3_probabilities(log_weights: ArrayLike, gamma: float) -> Floats:
+    """Algorithm 3, line 4."""
+    shares = _shares(np.asarray(log_weights, np.float64))
+    return (1 - gamma) * shares + gamma / len(shares)
+
+
+def exp3m_probabilities(
+    log_weights: ArrayLike, k: int, gamma: float, cap_from: float = 1.0
+) -> tuple[Floats, Mask]:
+    """Algorithm 5, lines 4 to 10: the probabilities and the capped set U.
+
+    `draw` passes a `cap_from` just below 1; the paper's is 1.
+    """
+    log_w = np.asarray(log_weights, np.float64)
+    degree = len(log_w)
+    possible = (log_w > -np.inf) | (gamma > 0)
+    if possible.sum() <= k:
+        return possible.astype(np.float64), possible
+    log_w = np.maximum(log_w, -1e300)  # weights of 0 tie, below all others
+
+    # Lines 4 to 9. An arm reaches the cap when its share of the weights reaches
+    # tau = (1/k - gamma/D) / (1 - gamma), which is when line 10 gives it a probability of 1.
+    # Line 4 as printed omits the divisor and the sum of the weights.
+    capped = np.zeros(degree, bool)
+    floor = k * gamma / degree
+    while True:
+        # Line 10. By line 5 each capped arm takes 1, and the others share what is left.
+        left = max(k - capped.sum() - floor * (~capped).sum(), 0)
+        probs = np.ones(degree)
+        probs[~capped] = left * _shares(log_w[~capped]) + min(floor, (k - capped.sum()) / (~capped).sum())
+        heaviest = np.where(capped, -np.inf, log_w).argmax()
+        if probs[heaviest] < cap_from or capped.sum() == k - 1:
+            return probs, capped
+        capped[heaviest] = True  # line 6
+
+
+def update_weights(
+    log_weights: ArrayLike,
+    arms: ArrayLike,
+    rewards: ArrayLike,
+    probs: ArrayLike,
+    capped: ArrayLike,
+    eta: float,
+) -> Floats:
+    """Algorithm 5, line 13, and with nothing capped Algorithm 3, line 6. Arguments hold one value a drawn arm."""
+    log_w = np.array(log_weights, np.float64)
+    for arm, reward, prob, in_cap in zip(*map(np.asarray, (arms, rewards, probs, capped)), strict=True):
+        if not in_cap:
+            log_w[arm] += eta * float(reward) / float(prob)
+    return log_w
+
+
+def depround(probs: ArrayLike, uniforms: ArrayLike) -> Mask:
+    """Algorithm 4, with the pairs of line 3 chosen by a tournament in each tile.
+
+    Two groups of arms meet through their survivors, and use the number of the right group's first arm.
+    Each tile's survivor then meets that of all tiles before it.
+    """
+    p = np.array(probs, np.float64)
+    u = np.asarray(uniforms, np.float64)
+
+    def pair(i: int, j: int, number: float) -> int:
+        """Lines 4 and 5: settle one of two arms at 0 or 1, and return the other."""
+        total = p[i] + p[j]
+        if total < 1:  # beta = p_j and zeta = p_i
+            survivor, settled = (i, j) if number * total < p[i] else (j, i)
+            p[survivor], p[settled] = total, 0
+        else:  # beta = 1 - p_i and zeta = 1 - p_j
+            survivor, settled = (j, i) if number * (2 - total) < 1 - p[j] else (i, j)
+            p[survivor], p[settled] = total - 1, 1
+        return survivor
+
+    def tournament(start: int, size: int) -> int:
+        if size == 1:
+            return start
+        left, middle = tournament(start, size // 2), start + size // 2
+        return pair(left, tournament(middle, size // 2), u[middle]) if middle < len(p) else left
+
+    carried = tournament(0, PAIRING_TILE)
+    for start in range(PAIRING_TILE, len(p), PAIRING_TILE):
+        carried = pair(carried, tournament(start, PAIRING_TILE), u[start])
+    return p > 0.5  # line 7; the last survivor is within rounding error of 0 or 1
+
+
+def draw_strata(probs: ArrayLike, numbers: Iterator[float]) -> list[int]:
+    """Algorithm 4 with pairs chosen left to right, as one search a stratum. Every probability is below 1.
+
+    The arms lie end to end, and stratum j is [j, j + 1). Suppose an arm straddles j, with length a before
+    it and b after. If stratum j - 1 took that arm, stratum j is uniform on its own remainder; if not, it
+    takes the arm with probability b / (1 - a). Both follow from one uniform point and a rare correction,
+    so each stratum consumes two numbers and seldom has to find the straddler.
+    """
+    p = np.asarray(probs, np.float64)
+    ends = np.cumsum(p)
+
+    def arm_at(point: float) -> int:
+        return int(min(np.searchsorted(ends, point, side="right"), np.flatnonzero(p)[-1]))
+
+    picks: list[int] = []
+    for j in range(round(p.sum())):
+        arm, coin = arm_at(j + next(numbers)), next(numbers)
+        if picks and arm == picks[-1]:
+            arm = arm_at(ends[arm] + coin * (j + 1 - ends[arm]))
+        elif picks and (straddler := arm_at(j)) != picks[-1]:
+            b = ends[straddler] - j
+            a = p[straddler] - b
+            if coin * (1 - a) * (1 - b) < a * b:
+                arm = straddler
+        picks.append(arm)
+    return picks
+
+
+def draw_uniform(degree: int, k: int, numbers: Iterator[float]) -> list[int]:
+    """Floyd's algorithm: every k-subset is equally likely."""
+    picks: list[int] = []
+    for last in range(degree - k, degree):
+        arm = int(next(numbers) * (last + 1))
+        picks.append(last if arm in picks else arm)
+    return picks
+
+
+def draw(
+    log_weights: ArrayLike, fresh: bool, k: int, gamma: float, key: int
+) -> tuple[list[int], list[float]]:
+    """One row of the fused draw, from slots 0, 1, ... of its `rng.row_key`: the arms and their probabilities.
+
+    Capped arms come first, heaviest first and ties in row order; then one arm a stratum.
+    """
+    log_w = np.asarray(log_weights, np.float64)
+    degree = len(log_w)
+    numbers = (uniform(key, slot) for slot in count())
+    if k == -1 or degree <= k:
+        return list(range(degree)), [1.0] * degree
+    if fresh:
+        return draw_uniform(degree, k, numbers), [k / degree] * k
+    probs, capped = exp3m_probabilities(log_w, k, gamma, cap_from=CERTAIN)
+    arms = np.argsort(-log_w, kind="stable")[: capped.sum()].tolist()
+    arms += draw_strata(np.where(capped, 0, probs), numbers)
+    return arms, probs[arms].tolist()
+
+
+def thanos_reward(z: ArrayLike, normalized: bool = False) -> Floats:
+    """The paper's reward (4) for the [k, F] messages of one row's drawn arms."""
+    messages = np.asarray(z, np.float64)
+    mean = messages.mean(axis=0)
+    rewards = np.maximum(2 * messages @ mean - (messages**2).sum(axis=1), 0)
+    if not normalized:
+        return rewards
+    return rewards / (mean @ mean) if mean.any() else np.zeros_like(rewards)
+
+
+def _shares(log_weights: Floats) -> Floats:
+    """w / sum(w)."""
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()

@@ -1,0 +1,3 @@
+from thanos_gnn.sampler.graph import Graph
+
+__all__ = ["Graph"]

@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+TARGETS = [("numba", "cpu"), ("torch", "cpu"), ("triton", "cpu")]
+if torch.cuda.is_available():
+    TARGETS[2:] = [("triton", "cuda"), ("torch", "cuda")]
+
+
+@pytest.fixture(params=TARGETS, ids="-".join)
+def target(request):
+    return request.param
+
+
+@pytest.fixture
+def backend(target):
+    """The name of each back end in turn. Triton is compiled where there is a GPU, and interpreted elsewhere."""
+    return target[0]
+
+
+@pytest.fixture
+def device(target):
+    """The device that `backend` runs on."""
+    return torch.device(target[1])
+
+
+@pytest.fixture(scope="session")
+def data_root():
+    """A folder of real graphs in the layout of docs/data.md."""
+    if "THANOS_TEST_DATA" not in os.environ:
+        pytest.skip("set THANOS_TEST_DATA to a data root to test on real graphs")
+    return Path(os.environ["THANOS_TEST_DATA"])
