@@ -1,0 +1,33 @@
+"""The fallback: every operation in vectorised torch, for any device that has float64.
+
+Unlike the other back ends it reads sizes back to the host, so it cannot be captured in a CUDA graph.
+Running sums are int64 fixed point and no float is added atomically, so results repeat exactly.
+"""
+
+from thanos_gnn.kernels.torch_ops.aggregate import aggregate, aggregate_grad_weight, aggregate_grad_x
+from thanos_gnn.kernels.torch_ops.depround import depround
+from thanos_gnn.kernels.torch_ops.draw import draw
+from thanos_gnn.kernels.torch_ops.probabilities import exp3m_probabilities
+from thanos_gnn.kernels.torch_ops.relabel import relabel
+from thanos_gnn.kernels.torch_ops.reward import thanos_reward
+from thanos_gnn.kernels.torch_ops.rng import uniforms
+from thanos_gnn.kernels.torch_ops.summaries import summarize
+from thanos_gnn.kernels.torch_ops.update import update_policy, update_weights
+
+NAME = "torch"
+
+__all__ = [
+    "NAME",
+    "aggregate",
+    "aggregate_grad_weight",
+    "aggregate_grad_x",
+    "depround",
+    "draw",
+    "exp3m_probabilities",
+    "relabel",
+    "summarize",
+    "thanos_reward",
+    "uniforms",
+    "update_policy",
+    "update_weights",
+]

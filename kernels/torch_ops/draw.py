@@ -1,0 +1,98 @@
+"""Capping and rounding for the rows of one hop. Only rows that have learned have their weights read."""
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels.backend import CERTAIN, Drawn, Hop, Weights
+from thanos_gnn.kernels.torch_ops.probabilities import cap
+from thanos_gnn.kernels.torch_ops.rng import row_key, uniform
+from thanos_gnn.kernels.torch_ops.rows import arange, expand, offsets, where
+
+
+def draw(
+    indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor
+) -> Drawn:
+    k = hop.fanout
+    starts = indptr[hop.rows.clamp(min=0)]
+    degrees = indptr[hop.rows + 1] - starts  # padding reads indptr[0] twice
+    counts = degrees if k == -1 else degrees.clamp(max=k)
+
+    # A slot holds the arm at its own position, with probability 1, unless its row has to choose.
+    row, picks = expand(hop.rowptr.diff(), hop.num_edges)
+    real = picks < counts[row]
+    probs = torch.ones(hop.num_edges, dtype=torch.float32, device=indptr.device)
+    choosing = where(degrees > counts)
+    if len(choosing):
+        lanes = torch.arange(2 * k, device=indptr.device)
+        numbers = uniform(row_key(stream, hop.depth, choosing)[:, None], lanes)
+        slots = hop.rowptr[choosing, None] + lanes[:k]
+        picks[slots] = _floyd(degrees[choosing], numbers[:, :k])
+        probs[slots] = (k / degrees[choosing, None].double()).float()
+        if weights is not None and len(at := where(weights.stamps[hop.rows[choosing]] == weights.generation)):
+            learned = choosing[at]
+            picks[slots[at]], probs[slots[at]] = _weighted(
+                weights.log_weights, starts[learned], degrees[learned], k, gamma, numbers[at]
+            )
+
+    arms = torch.where(real, starts[row] + picks, -1)
+    return Drawn(
+        arms=arms,
+        sources=torch.where(real, indices[arms].long(), -1) if len(indices) else arms.clone(),
+        targets=torch.where(real, row + hop.first_target, -1),
+        probs=probs,
+        scale=torch.where(real, (degrees.double() / counts).float()[row], 0),
+    )
+
+
+def _floyd(degrees: Tensor, numbers: Tensor) -> Tensor:
+    """[R, k]: `reference.draw_uniform` for every row."""
+    k = numbers.shape[1]
+    last = degrees[:, None] + torch.arange(-k, 0, device=degrees.device)
+    picks = (numbers * (last + 1)).long()
+    for j in range(1, k):
+        repeated = (picks[:, :j] == picks[:, j, None]).any(1)
+        picks[:, j] = torch.where(repeated, last[:, j], picks[:, j])
+    return picks
+
+
+def _weighted(
+    log_weights: Tensor, starts: Tensor, degrees: Tensor, k: int, gamma: float, numbers: Tensor
+) -> tuple[Tensor, Tensor]:
+    """[R, k] twice: the positions of the capped arms and then of one arm a stratum, and their probabilities."""
+    row, position = expand(degrees)
+    log_w = log_weights.index_select(0, starts.index_select(0, row) + position)
+    probs, places = cap(log_w, degrees, k, gamma, CERTAIN)
+    capped = where(places >= 0)
+    num_capped = torch.bincount(row[capped], minlength=len(degrees))
+    owner, stratum = expand(k - num_capped, len(degrees) * k - len(capped))
+    picks = degrees.new_empty(len(degrees), k)
+    picks[row[capped], places[capped]] = capped
+    picks[owner, num_capped[owner] + stratum] = _strata(
+        probs.index_fill(0, capped, 0), offsets(degrees), owner, stratum, numbers
+    )
+    return position[picks], probs[picks].float()
+
+
+def _strata(probs: Tensor, rowptr: Tensor, row: Tensor, stratum: Tensor, numbers: Tensor) -> Tensor:
+    """`reference.draw_strata` for all rows at once: the arm that each (`row`, `stratum`) takes."""
+    # One exact running sum serves every row. Rounding up leaves no stratum short of arms.
+    one = 2 ** min(52, 62 - len(row).bit_length())
+    bounds = offsets((probs * one).ceil_().long())
+    low, last_point = bounds[rowptr[row]] + stratum * one, bounds[rowptr[row + 1]] - 1
+
+    def arm_at(point: Tensor) -> Tensor:
+        return torch.searchsorted(bounds, point.minimum(last_point), right=True) - 1
+
+    number, coin = numbers[row, 2 * stratum], numbers[row, 2 * stratum + 1]
+    arm, straddler = arm_at(low + (number * one).long()), arm_at(low)
+    before, after = low - bounds[straddler], bounds[straddler + 1] - low
+    redrawn = arm_at(low + after + (coin * (one - after)).long())
+    a, b = before.double() / one, after.double() / one
+    if_taken = torch.where(arm == straddler, redrawn, arm)
+    if_free = torch.where(coin * (1 - a) * (1 - b) < a * b, straddler, arm)
+
+    # Was a stratum's straddler taken by the stratum before? Either both of that one's candidates agree on
+    # the answer, or it is the same as that one's own answer: so look back to the last agreement.
+    surely, possibly = if_free.roll(1) == straddler, if_taken.roll(1) == straddler
+    decided = torch.where((surely == possibly) | (stratum == 0), arange(row), 0).cummax(0).values
+    return torch.where((surely & (stratum > 0))[decided], if_taken, if_free)

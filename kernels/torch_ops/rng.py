@@ -1,0 +1,37 @@
+"""`kernels/rng.py` on int64 tensors, whose sums and products wrap as those of uint64 do."""
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels.rng import GOLDEN, MULTIPLIERS
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+_GOLDEN, _FIRST, _SECOND = map(_signed, (GOLDEN, *MULTIPLIERS))
+
+
+def fold(key: Tensor, counter: Tensor | int) -> Tensor:
+    z = key + ((counter + 1) * _GOLDEN if isinstance(counter, Tensor) else _signed((counter + 1) * GOLDEN))
+    z = (z ^ _shift(z, 30)) * _FIRST
+    z = (z ^ _shift(z, 27)) * _SECOND
+    return z ^ _shift(z, 31)
+
+
+def row_key(stream: Tensor, depth: int, row: Tensor | int) -> Tensor:
+    return fold(fold(fold(stream, 0), depth), row)
+
+
+def uniform(key: Tensor, slot: Tensor) -> Tensor:
+    return _shift(fold(key, slot), 11).double() * 2.0**-53
+
+
+def uniforms(stream: Tensor, count: int) -> Tensor:
+    return uniform(row_key(stream, 0, 0), torch.arange(count, device=stream.device))
+
+
+def _shift(z: Tensor, bits: int) -> Tensor:
+    """A right shift that brings in zeros."""
+    return (z >> bits) & (2 ** (64 - bits) - 1)
