@@ -1,0 +1,58 @@
+"""Fetching a data set's missing files. Each appears whole or not at all, and none is ever deleted."""
+
+import shutil
+import sys
+import tempfile
+import urllib.request
+import zipfile
+from collections.abc import Mapping
+from http.client import HTTPException
+from pathlib import Path
+
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.files import replacing
+
+
+def download(url: str, path: Path) -> None:
+    print(f"Downloading {url}", file=sys.stderr)
+    with urllib.request.urlopen(url, timeout=30) as response, path.open("wb") as file:
+        shutil.copyfileobj(response, file)
+        if response.length:
+            raise ConnectionError(f"the connection closed {response.length:,} bytes early")
+
+
+def require_files(folder: Path, urls: Mapping[str, str | None]) -> None:
+    """See that `folder` has each file named in `urls`, from its own address or from a zip with it."""
+    missing = {name: url for name, url in urls.items() if not (folder / name).is_file()}
+    for url in dict.fromkeys(missing.values()):
+        try:
+            if url is None:
+                raise FileNotFoundError("no address is known; docs/data.md gives the source")
+            _fetch(url, folder, [name for name in missing if missing[name] == url])
+        except (OSError, HTTPException, zipfile.BadZipFile) as error:
+            names = ", ".join(name for name in missing if not (folder / name).is_file())
+            raise UserError(
+                f"cannot download {url or 'this data set'} ({error}); put {names} in {folder}, "
+                "or give a --data-root that has them"
+            ) from error
+
+
+def _fetch(url: str, folder: Path, names: list[str]) -> None:
+    if not url.endswith(".zip"):
+        with replacing(folder / names[0]) as scratch:
+            download(url, scratch)
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as downloads:
+        download(url, Path(downloads, "archive.zip"))
+        with zipfile.ZipFile(Path(downloads, "archive.zip")) as archive:
+            for name in names:
+                members = [member for member in archive.namelist() if f"/{member}".endswith(f"/{name}")]
+                if not members:
+                    raise FileNotFoundError(f"the archive has no {name}")
+                with (
+                    archive.open(members[0]) as packed,
+                    replacing(folder / name) as scratch,
+                    scratch.open("wb") as file,
+                ):
+                    shutil.copyfileobj(packed, file)

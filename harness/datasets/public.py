@@ -1,0 +1,150 @@
+"""Readers of public data sets, one function each, from their files under the data root."""
+
+import importlib
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from thanos_gnn.harness.datasets.dataset import Nodes, Source
+from thanos_gnn.harness.datasets.download import require_files
+from thanos_gnn.harness.datasets.memory import require_memory
+
+
+def planetoid(name: str, root: Path) -> Source:
+    parts = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
+    files = [f"ind.{name.lower()}.{part}" for part in parts]
+    with _pyg("Planetoid") as dataset:
+        require_files(root / "planetoid" / name / "raw", {file: f"{dataset.url}/{file}" for file in files})
+        data = dataset(str(root / "planetoid"), name)[0]
+    train, val, test = (np.flatnonzero(data[f"{part}_mask"].numpy()) for part in ("train", "val", "test"))
+    return Source(data.edge_index.numpy(), Nodes(data.x.numpy(), data.y.numpy(), (train, val, test)))
+
+
+def wikipedia(name: str, root: Path) -> Source:
+    graph_files = ["out1_node_feature_label.txt", "out1_graph_edges.txt"]
+    split_files = [f"{name}_split_0.6_0.2_{i}.npz" for i in range(10)]  # PyG insists; they hold 48/32/20 %
+    with _pyg("WikipediaNetwork") as dataset:
+        urls = {file: f"{dataset.processed_url}/new_data/{name}/{file}" for file in graph_files}
+        urls |= {file: f"{dataset.processed_url}/splits/{file}" for file in split_files}
+        require_files(root / "wikipedia" / name / "geom_gcn" / "raw", urls)
+        return _unsplit(dataset(str(root / "wikipedia"), name)[0])
+
+
+def wikipedia_filtered(name: str, root: Path) -> Source:
+    folder, file = root / "wikipedia_filtered", f"{name}_filtered.npz"
+    require_files(
+        folder, {file: f"https://github.com/yandex-research/heterophilous-graphs/raw/main/data/{file}"}
+    )
+    with np.load(folder / file) as arrays:
+        return Source(
+            arrays["edges"].T, Nodes(arrays["node_features"], arrays["node_labels"]), undirected=True
+        )
+
+
+def corafull(root: Path) -> Source:
+    with _pyg("CitationFull") as dataset:
+        require_files(root / "citation_full" / "cora" / "raw", {"cora.npz": dataset.url.format("cora")})
+        return _unsplit(dataset(str(root / "citation_full"), "cora", to_undirected=False)[0])
+
+
+def amazon_computers(root: Path) -> Source:
+    file = "amazon_electronics_computers.npz"
+    with _pyg("Amazon") as dataset:
+        require_files(root / "amazon" / "Computers" / "raw", {file: dataset.url + file})
+        return _unsplit(dataset(str(root / "amazon"), "Computers")[0])
+
+
+def ppi(root: Path) -> Source:
+    """The 24 graphs side by side, as one. No edge joins two splits."""
+    from torch_geometric.data import Batch
+
+    parts = ("feats.npy", "graph_id.npy", "graph.json", "labels.npy")
+    files = [f"{split}_{part}" for split in ("train", "valid", "test") for part in parts]
+    with _pyg("PPI") as dataset:
+        require_files(root / "ppi" / "raw", dict.fromkeys(files, dataset.url))
+        splits = [list(dataset(str(root / "ppi"), split)) for split in ("train", "val", "test")]
+    data = Batch.from_data_list([graph for graphs in splits for graph in graphs])
+    ends = np.cumsum([sum(graph.num_nodes for graph in graphs) for graphs in splits])
+    train, val, test = np.split(np.arange(ends[-1]), ends[:-1])
+    return Source(data.edge_index.numpy(), Nodes(data.x.numpy(), data.y.numpy(), (train, val, test)))
+
+
+def github(root: Path) -> Source:
+    folder = root / "github_musae"
+    edge_file, feature_file, label_file = files = [
+        f"musae_git_{part}" for part in ("edges.csv", "features.json", "target.csv")
+    ]
+    require_files(folder, dict.fromkeys(files, "https://snap.stanford.edu/data/git_web_ml.zip"))
+    features = json.loads((folder / feature_file).read_bytes())
+    x = np.zeros((len(features), 1 + max(max(row, default=0) for row in features.values())), np.float32)
+    for node, row in features.items():
+        x[int(node), row] = 1
+    ids, labels = _numbers(folder / label_file, np.int64, skiprows=1, usecols=(0, 2)).T
+    edges = _numbers(folder / edge_file, np.int64, skiprows=1).T
+    return Source(edges, Nodes(x, labels[ids.argsort()]), undirected=True)
+
+
+def humloc(root: Path) -> Source:
+    folder = root / "humloc"
+    require_files(folder, dict.fromkeys(["edge_list.csv", "features.csv", "labels.csv", "split.pt"]))
+    edges = _numbers(folder / "edge_list.csv", np.float64, skiprows=1, usecols=(0, 1)).astype(np.int64).T
+    x, y = (_numbers(folder / file, np.float32) for file in ("features.csv", "labels.csv"))
+    ids = torch.load(folder / "split.pt", weights_only=True)  # called masks, but they hold ids
+    train, val, test = (np.asarray(ids[f"{part}_mask"]) for part in ("train", "val", "test"))
+    return Source(edges, Nodes(x, y, (train, val, test)), undirected=True)
+
+
+def ogbn(name: str, split: str, root: Path, undirected: bool = False) -> Source:
+    """Through ogb's file reader alone: its data set class prompts, deletes folders and caches a pickle."""
+    folder = root / f"ogbn_{name}"
+    parts = ("edge", "num-node-list", "num-edge-list", "node-feat", "node-label")
+    split_files = [f"split/{split}/{part}.csv.gz" for part in ("train", "valid", "test")]
+    files = [f"raw/{part}.csv.gz" for part in parts] + split_files
+    require_files(folder, dict.fromkeys(files, f"https://snap.stanford.edu/ogb/data/nodeproppred/{name}.zip"))
+    num_nodes, num_edges = (
+        int(_numbers(folder / f"raw/num-{part}-list.csv.gz", np.int64).sum()) for part in ("node", "edge")
+    )
+    require_memory(2000 * num_nodes + 50 * num_edges, f"ogbn-{name}")  # ogb parses into 64-bit tables
+    with redirect_stdout(sys.stderr):
+        (graph,) = _import_ogb("ogb.io.read_graph_raw").read_csv_graph_raw(str(folder / "raw"))
+    y, train, val, test = (
+        _numbers(folder / file, np.int64).ravel() for file in ["raw/node-label.csv.gz", *split_files]
+    )
+    return Source(graph["edge_index"], Nodes(graph["node_feat"], y, (train, val, test)), undirected)
+
+
+def _import_ogb(module: str) -> Any:
+    """Import without ogb's online version check, which it skips when `outdated` cannot be imported."""
+    if "ogb" not in sys.modules:
+        installed = sys.modules.get("outdated")
+        sys.modules["outdated"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("ogb")
+        finally:
+            del sys.modules["outdated"]
+            if installed:
+                sys.modules["outdated"] = installed
+    return importlib.import_module(module)
+
+
+@contextmanager
+def _pyg(name: str) -> Iterator[Any]:
+    """PyG's data set class, with its own cache, which is not written atomically, in a scratch folder."""
+    dataset = getattr(importlib.import_module("torch_geometric.datasets"), name)
+    with tempfile.TemporaryDirectory() as scratch:
+        yield type(name, (dataset,), {"processed_dir": scratch})
+
+
+def _unsplit(data: Any) -> Source:
+    return Source(data.edge_index.numpy(), Nodes(data.x.numpy(), data.y.numpy()))
+
+
+def _numbers(path: Path, dtype: type, **options: Any) -> np.ndarray:
+    return np.loadtxt(path, dtype, delimiter=",", ndmin=2, encoding="utf-8", **options)

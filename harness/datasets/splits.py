@@ -1,0 +1,34 @@
+"""Seeded splits, for data sets that bring none."""
+
+import numpy as np
+
+from thanos_gnn.harness.datasets.dataset import Split
+
+
+def labelled(y: np.ndarray) -> np.ndarray:
+    """A mask of the nodes that have a label."""
+    return (y if y.ndim == 1 else y[:, 0]) >= 0
+
+
+def random_split(y: np.ndarray, rng: np.random.Generator) -> Split:
+    """60 % of the labelled nodes to train on, 20 % to validate and 20 % to test."""
+    return _fifths(rng.permutation(np.flatnonzero(labelled(y))))
+
+
+def split_by_class(y: np.ndarray, rng: np.random.Generator) -> Split:
+    """20 nodes a class to validate and 30 to test. A class that would keep none is split 60/20/20."""
+    parts = []
+    for label in np.unique(y[labelled(y)]):
+        ids = rng.permutation(np.flatnonzero(y == label))
+        parts.append(_hold_out(ids, 20, 30) if len(ids) > 50 else _fifths(ids))
+    train, val, test = map(np.concatenate, zip(*parts, strict=True))
+    return train, val, test
+
+
+def _fifths(ids: np.ndarray) -> Split:
+    fifth = max(len(ids) // 5, 1) if len(ids) >= 3 else 0
+    return _hold_out(ids, fifth, fifth)
+
+
+def _hold_out(ids: np.ndarray, val: int, test: int) -> Split:
+    return ids[val + test :], ids[:val], ids[val : val + test]
