@@ -12,8 +12,10 @@ import torch
 
 from thanos_gnn.harness.datasets import public
 from thanos_gnn.harness.datasets.cache import cached
+from thanos_gnn.harness.datasets.csv_folder import read_csv_folder
 from thanos_gnn.harness.datasets.dataset import Dataset, Nodes, Source, Split
 from thanos_gnn.harness.datasets.edges import simple_graph
+from thanos_gnn.harness.datasets.npz import read_npz
 from thanos_gnn.harness.datasets.products_shaped import products_shaped
 from thanos_gnn.harness.datasets.schema import check_version, describe, features_for, labels_for
 from thanos_gnn.harness.datasets.splits import labelled, random_split, split_by_class
@@ -121,7 +123,17 @@ def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool) ->
 
 
 def _own(name: str, schema: dict[str, Any] | None) -> Source:
-    raise UserError(f"no data set is called {name!r}; use one of {', '.join(DATASETS)}")
+    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    if name and path.is_dir():
+        return read_csv_folder(path, schema)
+    if not path.is_file():
+        raise UserError(
+            f"{name!r} is neither a data set nor a path that exists; give a folder of CSV files, an .npz, "
+            f"or one of {', '.join(DATASETS)}"
+        )
+    if path.suffix.lower() != ".npz":
+        raise UserError(f"{path} is not an .npz; for CSV, give the folder that holds nodes.csv and edges.csv")
+    return read_npz(path, need_labels=schema is None)
 
 
 def _simplify(source: Source, directed: bool) -> tuple[Graph, Nodes]:

@@ -34,7 +34,7 @@ def check_version(schema: dict[str, Any]) -> None:
 
 
 def features_for(schema: dict[str, Any], nodes: Nodes, name: str) -> np.ndarray:
-    """`nodes.x` as float32 in the model's units. It is changed in place where it can be."""
+    """`nodes.x` as float32 in the model's units, not copied if it is so already."""
     if nodes.x.shape[1] != schema["num_features"]:
         raise UserError(
             f"{name} has {nodes.x.shape[1]} features and the model was trained on {schema['num_features']}; "
