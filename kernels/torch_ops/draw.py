@@ -58,7 +58,7 @@ def _floyd(degrees: Tensor, numbers: Tensor) -> Tensor:
 def _weighted(
     log_weights: Tensor, starts: Tensor, degrees: Tensor, k: int, gamma: float, numbers: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """[R, k] twice: the positions of the capped arms and then of one arm a stratum, and their probabilities."""
+    """[R, k] positions (the capped arms, then one arm a stratum) and their probabilities."""
     row, position = expand(degrees)
     log_w = log_weights.index_select(0, starts.index_select(0, row) + position)
     probs, places = cap(log_w, degrees, k, gamma, CERTAIN)

@@ -1,0 +1,20 @@
+import pytest
+
+from thanos_gnn.harness.check import Checker
+from thanos_gnn.kernels.backend import get_backend
+
+
+@pytest.fixture
+def ops(backend, device):
+    return get_backend(backend, device)
+
+
+@pytest.fixture
+def check(ops, device):
+    return Checker(ops, device)
+
+
+@pytest.fixture
+def interpreted(backend, device):
+    """Whether this is Triton's interpreter, which is too slow for the full number of trials."""
+    return backend == "triton" and device.type == "cpu"
