@@ -1,0 +1,29 @@
+"""The GPU back end: one operation a file, its kernel and then its launcher. See docs/triton.md."""
+
+from thanos_gnn.kernels.triton_ops.aggregate import aggregate, aggregate_grad_weight, aggregate_grad_x
+from thanos_gnn.kernels.triton_ops.depround import depround
+from thanos_gnn.kernels.triton_ops.draw import draw
+from thanos_gnn.kernels.triton_ops.probabilities import exp3m_probabilities
+from thanos_gnn.kernels.triton_ops.relabel import relabel
+from thanos_gnn.kernels.triton_ops.reward import thanos_reward
+from thanos_gnn.kernels.triton_ops.rng import uniforms
+from thanos_gnn.kernels.triton_ops.summaries import summarize
+from thanos_gnn.kernels.triton_ops.update import update_policy, update_weights
+
+NAME = "triton"
+
+__all__ = [
+    "NAME",
+    "aggregate",
+    "aggregate_grad_weight",
+    "aggregate_grad_x",
+    "depround",
+    "draw",
+    "exp3m_probabilities",
+    "relabel",
+    "summarize",
+    "thanos_reward",
+    "uniforms",
+    "update_policy",
+    "update_weights",
+]

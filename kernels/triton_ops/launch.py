@@ -1,0 +1,57 @@
+"""How kernels are declared, tiled and started."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+
+WIDE_TILES = bool(triton.knobs.runtime.interpret)
+"""The interpreter pays for each operation and hardly for its size, so it gets few, large programs."""
+
+
+def kernel(*aligned: str) -> Callable[[Callable[..., None]], Any]:
+    """`triton.jit` for an entry point, specialised on nothing but its constants and the `aligned` pointers.
+
+    Triton would otherwise compile again when a size becomes 1 or a multiple of 16, or a slice moves.
+    """
+
+    def declare(function: Callable[..., None]) -> Any:
+        names = inspect.signature(function).parameters
+        varying = [name for name in names if not name.isupper() and name not in aligned]
+        return triton.jit(function, do_not_specialize=varying)
+
+    return declare
+
+
+def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
+    """Run a kernel on the device of its first argument, whichever device is current."""
+    if all(grid):
+        # The interpreter computes in NumPy, which would warn about lanes that are masked out.
+        with torch.cuda.device_of(args[0]), np.errstate(all="ignore"):
+            function[grid](*args, **constants)
+
+
+def flat_tile(size: int, count: int, depth: int = 1) -> int:
+    """How many of `count` items, each `depth` values wide, one program takes: `size` on a GPU."""
+    if not WIDE_TILES:
+        return size
+    return min(triton.next_power_of_2(max(count, 2)), 2**16 // depth)
+
+
+def row_tile(rows: int, span: int, count: int, total: int, depth: int = 1) -> tuple[int, int]:
+    """How many rows one program takes, and how many items of each at a time: `rows` and `span` on a GPU.
+
+    There are `count` rows and `total` items, each `depth` values wide.
+    """
+    if not WIDE_TILES:
+        return rows, span
+    rows = flat_tile(rows, count, 2 * depth)
+    return rows, max(flat_tile(span, total // 4, rows * depth), min(span, 16))
+
+
+def feature_tile(limit: int, width: int) -> int:
+    """How many of `width` features a program takes at a time."""
+    return min(triton.next_power_of_2(max(width, 16)), limit)

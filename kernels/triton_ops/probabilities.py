@@ -1,0 +1,117 @@
+"""Exp3.M capping (Algorithm 5, lines 4 to 10) for every arm of every row."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
+
+LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
+"""Stands in for -inf, so that weights of 0 tie and their difference is not NaN."""
+
+
+@triton.jit
+def _heaviest(
+    rows: tl.tensor, degree: tl.tensor, top: tl.tensor, gap: tl.tensor, SPAN: tl.constexpr
+) -> tl.tensor:
+    """Each row's largest log-weight below top + gap. That sum is never formed: a large top would absorb gap."""
+    best = tl.full([rows.shape[0], SPAN], LOWEST, tl.float32)
+    longest = tl.max(degree)
+    at = 0
+    while at < longest:
+        arm = at + tl.arange(0, SPAN)[None, :]
+        log_w = tl.load(rows + arm, arm < degree, -INF)
+        best = tl.where(log_w - top < gap, tl.maximum(best, log_w), best)
+        at += SPAN
+    return tl.max(best, 1, keep_dims=True)
+
+
+@triton.jit
+def _total(rows: tl.tensor, degree: tl.tensor, top: tl.tensor, SPAN: tl.constexpr) -> tl.tensor:
+    """Each row's sum of exp(log-weight - top) over the arms up to `top`."""
+    total = tl.full(rows.shape, 0, tl.float64)
+    longest = tl.max(degree)
+    at = 0
+    while at < longest:
+        arm = at + tl.arange(0, SPAN)[None, :]
+        log_w = tl.maximum(tl.load(rows + arm, arm < degree, INF), LOWEST)
+        total += tl.sum(tl.where(log_w <= top, tl.exp(log_w - top), 0.0), 1, keep_dims=True).to(tl.float64)
+        at += SPAN
+    return total.to(tl.float32)
+
+
+@triton.jit
+def _count_above(rows: tl.tensor, degree: tl.tensor, level: tl.tensor, SPAN: tl.constexpr) -> tl.tensor:
+    count = tl.full([rows.shape[0], SPAN], 0, tl.int32)
+    longest = tl.max(degree)
+    at = 0
+    while at < longest:
+        arm = at + tl.arange(0, SPAN)[None, :]
+        count += (tl.load(rows + arm, arm < degree, -INF) > level).to(tl.int32)
+        at += SPAN
+    return tl.sum(count, 1, keep_dims=True)
+
+
+@kernel()
+def probabilities_kernel(
+    probs: tl.tensor,
+    log_weights: tl.tensor,
+    indptr: tl.tensor,
+    num_rows: tl.int64,
+    k: tl.int32,
+    gamma: tl.float64,
+    ROWS: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> None:
+    """A program owns ROWS rows of `probs` [E], and reads SPAN arms of each at a time.
+
+    A row's state is `top`, its largest uncapped log-weight. Each round caps every arm whose probability
+    has reached 1. That only raises the others, so it ends where capping them one at a time does.
+    """
+    row = own_items(ROWS)[:, None]
+    start, degree = extent(indptr, row, row < num_rows)
+    rows = log_weights + start
+    gamma = tl.full([], gamma, tl.float64)
+    possible = degree
+    if gamma == 0:
+        possible = _count_above(rows, degree, -INF, SPAN)
+    contested = possible > k
+
+    floor = (k * gamma).to(tl.float32) / degree
+    left = tl.full([ROWS, 1], 0, tl.float32) + (k * (1 - gamma)).to(tl.float32)
+    top = _heaviest(rows, degree, 0.0, INF, SPAN)
+    total = _total(rows, degree, top, SPAN)
+    capping = contested & (left >= (1 - floor) * total)
+    while anywhere(capping):
+        arms = tl.where(capping, degree, 0)
+        lower = _heaviest(rows, arms, top, tl.minimum(tl.log((1 - floor) * total / left), 0.0), SPAN)
+        capped = _count_above(rows, arms, lower, SPAN)
+        # Only rounding can bring k arms to 1, and capping them all would leave nothing for the others.
+        capping &= (capped < k) & (lower < top)
+        top = tl.where(capping, lower, top)
+        total = tl.where(capping, _total(rows, arms, top, SPAN), total)
+        left = tl.where(capping, (k * (1 - gamma) - capped).to(tl.float32) + capped * floor, left)
+        capping &= left >= (1 - floor) * total
+
+    unit = tl.maximum(left, 0.0) / total
+    explored = tl.where(gamma > 0, 1.0, 0.0)
+    longest = tl.max(degree)
+    at = 0
+    while at < longest:
+        arm = at + tl.arange(0, SPAN)[None, :]
+        log_w = tl.load(rows + arm, arm < degree, 0.0)
+        shared = tl.minimum(unit * tl.exp(tl.maximum(log_w, LOWEST) - top) + floor, 1.0)
+        certain = tl.where(log_w > -INF, 1.0, explored)
+        tl.store(probs + start + arm, tl.where(contested & (log_w <= top), shared, certain), arm < degree)
+        at += SPAN
+
+
+def exp3m_probabilities(log_weights: Tensor, indptr: Tensor, k: int, gamma: float) -> Tensor:
+    probs = torch.empty_like(log_weights)
+    num_rows = len(indptr) - 1
+    rows, span = row_tile(4, 64, num_rows, len(probs))
+    args = probs, log_weights, indptr, num_rows, min(k, 2**31 - 1), float(gamma)
+    launch(probabilities_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, SPAN=span, num_warps=1)
+    return probs

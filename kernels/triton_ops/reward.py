@@ -1,0 +1,98 @@
+"""The Thanos reward of every drawn edge, without an edges x features tensor."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.rows import INF, extent, own_items
+
+
+@triton.jit
+def _messages(
+    h: tl.tensor,
+    sources: tl.tensor,
+    edge_weight: tl.tensor,
+    edge: tl.tensor,
+    live: tl.tensor,
+    column: tl.tensor,
+    WIDTH: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """z as [ROWS, SLOTS, COLUMNS], 0 for padding, and which edges are real."""
+    source = tl.load(sources + edge, live, -1).to(tl.int64)
+    real = source >= 0
+    features = tl.load(h + source * WIDTH + column, real & (column < WIDTH), 0.0)
+    return tl.load(edge_weight + edge, real, 0.0) * features, real
+
+
+@kernel("h")
+def reward_kernel(
+    rewards: tl.tensor,
+    h: tl.tensor,
+    rowptr: tl.tensor,
+    sources: tl.tensor,
+    edge_weight: tl.tensor,
+    num_rows: tl.int64,
+    normalized: tl.int32,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """A program owns the `rewards` [E] of ROWS rows, for h [N, WIDTH].
+
+    For each COLUMNS features it finds the rows' means, then adds that part of the product to `rewards`.
+    """
+    row = own_items(ROWS)[:, None, None]
+    start, degree = extent(rowptr, row, row < num_rows)
+    longest = tl.max(degree)
+    norm = tl.full([ROWS, 1, 1], 0, tl.float32)
+    for first_column in range(0, WIDTH, COLUMNS):
+        column = first_column + tl.arange(0, COLUMNS)[None, None, :]
+        total = tl.full([ROWS, 1, COLUMNS], 0, tl.float32)
+        count = tl.full([ROWS, 1, 1], 0, tl.int32)
+        at = 0
+        while at < longest:
+            slot = at + tl.arange(0, SLOTS)[None, :, None]
+            z, real = _messages(h, sources, edge_weight, start + slot, slot < degree, column, WIDTH)
+            total += tl.sum(z, 1, keep_dims=True)
+            count += tl.sum(real.to(tl.int32), 1, keep_dims=True)
+            at += SLOTS
+        mean = total / tl.maximum(count, 1)
+        norm += tl.sum(mean * mean, 2, keep_dims=True)
+
+        at = 0
+        while at < longest:
+            slot = at + tl.arange(0, SLOTS)[None, :, None]
+            z, real = _messages(h, sources, edge_weight, start + slot, slot < degree, column, WIDTH)
+            reward = tl.sum(z * (2 * mean - z), 2, keep_dims=True)
+            if WIDTH > COLUMNS:
+                reward += tl.load(rewards + start + slot, real & (first_column > 0), 0.0)
+                tl.debug_barrier()  # every warp holds these sums, and all must read before one writes
+            if first_column + COLUMNS >= WIDTH:
+                # A GPU's max and min drop NaN, and max would turn an overflow to -inf into 0.
+                finite = tl.abs(reward) < INF
+                reward = tl.maximum(reward, 0.0)
+                if normalized != 0:
+                    finite &= norm < INF
+                    reward = tl.where(norm > 0, tl.minimum(reward / norm, 1.0), 0.0)
+                reward = tl.where(real, tl.where(finite, reward, float("nan")), 0.0)
+            tl.store(rewards + start + slot, reward, slot < degree)
+            at += SLOTS
+        tl.debug_barrier()  # the next features add to what other threads wrote
+
+
+def thanos_reward(
+    h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool
+) -> Tensor:
+    num_rows, width = len(rowptr) - 1, h.shape[1]
+    if width == 0:
+        return torch.zeros_like(edge_weight)
+    rewards = torch.empty_like(edge_weight)
+    columns = feature_tile(256, width)
+    rows, slots = row_tile(512 // columns, 4, num_rows, len(sources), columns)
+    args = rewards, h, rowptr, sources, edge_weight, num_rows, int(normalized)
+    grid = (triton.cdiv(num_rows, rows),)
+    launch(reward_kernel, grid, *args, WIDTH=width, ROWS=rows, SLOTS=slots, COLUMNS=columns)
+    return rewards

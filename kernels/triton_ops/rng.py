@@ -1,0 +1,47 @@
+"""The generator of `kernels/rng.py`, on wrapping 64-bit integers."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from thanos_gnn.kernels import rng
+from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import own_items
+
+GOLDEN = tl.constexpr(rng.GOLDEN)
+FIRST_MULTIPLIER = tl.constexpr(rng.MULTIPLIERS[0])
+SECOND_MULTIPLIER = tl.constexpr(rng.MULTIPLIERS[1])
+
+
+@triton.jit
+def fold(key: tl.tensor, counter: tl.tensor) -> tl.tensor:
+    z = key + (counter.to(tl.uint64) + 1) * GOLDEN
+    z = (z ^ (z >> 30)) * FIRST_MULTIPLIER
+    z = (z ^ (z >> 27)) * SECOND_MULTIPLIER
+    return z ^ (z >> 31)
+
+
+@triton.jit
+def row_key(stream: tl.tensor, depth: tl.tensor, row: tl.tensor) -> tl.tensor:
+    return fold(fold(fold(tl.load(stream).to(tl.uint64), tl.full([], 0, tl.int32)), depth), row)
+
+
+@triton.jit
+def uniform(key: tl.tensor, slot: tl.tensor) -> tl.tensor:
+    return (fold(key, slot) >> 11).to(tl.float64) * 2.0**-53
+
+
+@kernel()
+def uniforms_kernel(out: tl.tensor, stream: tl.tensor, count: tl.int64, SIZE: tl.constexpr) -> None:
+    """A program writes SIZE of the `count` numbers."""
+    slot = own_items(SIZE)
+    zero = tl.full([], 0, tl.int32)
+    tl.store(out + slot, uniform(row_key(stream, zero, zero), slot), slot < count)
+
+
+def uniforms(stream: Tensor, count: int) -> Tensor:
+    out = stream.new_empty(count, dtype=torch.float64)
+    size = flat_tile(512, count)
+    launch(uniforms_kernel, (triton.cdiv(count, size),), out, stream, count, SIZE=size)
+    return out

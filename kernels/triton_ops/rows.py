@@ -1,0 +1,36 @@
+"""Device functions that map programs to rows and edges. Every offset is 64 bits wide."""
+
+import triton
+import triton.language as tl
+
+INF = tl.constexpr(float("inf"))
+
+
+@triton.jit
+def own_items(SIZE: tl.constexpr) -> tl.tensor:
+    """The SIZE consecutive indices that this program owns."""
+    return tl.program_id(0).to(tl.int64) * SIZE + tl.arange(0, SIZE)
+
+
+@triton.jit
+def extent(indptr: tl.tensor, row: tl.tensor, live: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Each row's first offset and its int32 length, which is 0 unless it is `live`."""
+    start = tl.load(indptr + row, live, 0)
+    return start, (tl.load(indptr + row + 1, live, 0) - start).to(tl.int32)
+
+
+@triton.jit
+def row_of(rowptr: tl.tensor, num_rows: tl.tensor, edge: tl.tensor) -> tl.tensor:
+    """The last row that starts at or before each edge, by bisection."""
+    row = edge * 0
+    candidates = num_rows
+    while candidates > 1:
+        half = candidates // 2
+        row = tl.where(tl.load(rowptr + row + half) <= edge, row + half, row)
+        candidates -= half
+    return row
+
+
+@triton.jit
+def anywhere(mask: tl.tensor) -> tl.tensor:
+    return tl.max(mask.to(tl.int32)) > 0

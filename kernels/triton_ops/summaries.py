@@ -1,0 +1,65 @@
+"""Block summaries: the largest log-weight of BLOCK arms, and their sum relative to it."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from thanos_gnn.kernels import backend
+from thanos_gnn.kernels.backend import Weights
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.rows import INF, extent, own_items
+
+BLOCK = tl.constexpr(backend.BLOCK)
+
+
+@triton.jit
+def row_summaries(summaries: tl.tensor, start: tl.tensor, node: tl.tensor) -> tl.tensor:
+    """Where the summaries of a node's row begin."""
+    return summaries + 2 * (start // BLOCK + node)
+
+
+@triton.jit
+def store_summary(summary: tl.tensor, log_w: tl.tensor, live: tl.tensor) -> None:
+    """Summarise axis 0 of `log_w`, in which an arm that is absent holds -inf."""
+    top = tl.max(log_w, 0)
+    total = tl.sum(tl.where(log_w > -INF, tl.exp(log_w - top), 0.0), 0)
+    tl.store(summary, top, live)
+    tl.store(summary + 1, total, live)
+
+
+@triton.jit
+def refresh(
+    summaries: tl.tensor, log_weights: tl.tensor, degree: tl.tensor, block: tl.tensor, live: tl.tensor
+) -> None:
+    """Rebuild the `live` [n, ROWS] blocks. The first three arguments hold one value a row."""
+    arm = block * BLOCK + tl.arange(0, BLOCK)[:, None, None]
+    log_w = tl.load(log_weights + arm, live & (arm < degree), -INF)
+    store_summary(summaries + 2 * block, log_w, live)
+
+
+@kernel()
+def summarize_kernel(
+    summaries: tl.tensor,
+    log_weights: tl.tensor,
+    indptr: tl.tensor,
+    num_rows: tl.int64,
+    ROWS: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> None:
+    """A program owns the summaries of ROWS rows, and builds SPAN of each at a time."""
+    node = own_items(ROWS)
+    start, degree = extent(indptr, node, node < num_rows)
+    summaries = row_summaries(summaries, start, node)
+    longest = tl.max(degree)
+    at = 0
+    while at * BLOCK < longest:
+        block = at + tl.arange(0, SPAN)[:, None]
+        refresh(summaries, log_weights + start, degree, block, block * BLOCK < degree)
+        at += SPAN
+
+
+def summarize(indptr: Tensor, weights: Weights) -> None:
+    num_rows = len(indptr) - 1
+    rows, span = row_tile(4, 4, num_rows, len(weights.log_weights) // backend.BLOCK, backend.BLOCK)
+    args = weights.summaries, weights.log_weights, indptr, num_rows
+    launch(summarize_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, SPAN=span, num_warps=1)

@@ -1,0 +1,150 @@
+"""The weight update (Algorithm 5, line 13): on bare log-weights, and on a policy with its summaries."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from thanos_gnn.kernels import backend
+from thanos_gnn.kernels.backend import Feedback, Weights
+from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.rows import INF, extent, own_items
+from thanos_gnn.kernels.triton_ops.summaries import BLOCK, refresh, row_summaries
+
+MAX_LOG_WEIGHT = tl.constexpr(backend.MAX_LOG_WEIGHT)
+
+
+@triton.jit
+def _add(log_weights: tl.tensor, step: tl.tensor, live: tl.tensor) -> None:
+    """Add a float64 step to the `live` log-weights that are not -inf."""
+    log_w = tl.load(log_weights, live, -INF)
+    tl.debug_barrier()  # several threads may hold one arm, and all must read it before any writes
+    moved = tl.minimum(tl.maximum((log_w + step).to(tl.float32), -MAX_LOG_WEIGHT), MAX_LOG_WEIGHT)
+    tl.store(log_weights, moved, log_w > -INF)
+
+
+@kernel()
+def update_weights_kernel(
+    log_weights: tl.tensor,
+    arms: tl.tensor,
+    rewards: tl.tensor,
+    probs: tl.tensor,
+    capped: tl.tensor,
+    count: tl.int64,
+    eta: tl.float64,
+    SIZE: tl.constexpr,
+) -> None:
+    """A program owns the log-weights of SIZE of the `count` distinct arms."""
+    slot = own_items(SIZE)
+    live = slot < count
+    reward = tl.load(rewards + slot, live, 0.0)
+    prob = tl.load(probs + slot, live, 0.0)
+    learns = (prob > 0) & (tl.abs(reward) < INF) & (tl.load(capped + slot, live, 1) == 0)
+    _add(log_weights + tl.load(arms + slot, live, 0), reward.to(tl.float64) * eta / prob, learns)
+
+
+def update_weights(
+    log_weights: Tensor, arms: Tensor, rewards: Tensor, probs: Tensor, capped: Tensor, eta: float
+) -> None:
+    size = flat_tile(256, len(arms))
+    args = log_weights, arms, rewards, probs, capped, len(arms), float(eta)
+    launch(update_weights_kernel, (triton.cdiv(len(arms), size),), *args, SIZE=size)
+
+
+@triton.jit
+def _read_feedback(
+    arms: tl.tensor, rewards: tl.tensor, probs: tl.tensor, slot: tl.tensor, live: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """Each slot's arm, its reward / prob, whether that moves the arm, and whether the reward is dropped."""
+    arm = tl.load(arms + slot, live, -1)
+    reward = tl.load(rewards + slot, live, 0.0)
+    prob = tl.load(probs + slot, live, 1.0)
+    finite = tl.abs(reward) < INF
+    moves = (arm >= 0) & finite & (reward != 0) & (prob < 1)
+    return arm, reward.to(tl.float64) / prob, moves, (arm >= 0) & ~finite
+
+
+@triton.jit
+def _clear(log_weights: tl.tensor, summaries: tl.tensor, degree: tl.tensor, SPAN: tl.constexpr) -> None:
+    """Give the first `degree` arms of each row the weight 1."""
+    longest = tl.max(degree)
+    at = 0
+    while at < longest:
+        arm = at + tl.arange(0, SPAN * BLOCK)[:, None]
+        tl.store(log_weights + arm, 0.0, arm < degree)
+        block = at // BLOCK + tl.arange(0, SPAN)[:, None]
+        size = tl.minimum(degree - block * BLOCK, BLOCK)
+        tl.store(summaries + 2 * block, 0.0, size > 0)
+        tl.store(summaries + 2 * block + 1, size.to(tl.float32), size > 0)
+        at += SPAN * BLOCK
+
+
+@kernel()
+def update_policy_kernel(
+    log_weights: tl.tensor,
+    summaries: tl.tensor,
+    stamps: tl.tensor,
+    generation: tl.tensor,
+    indptr: tl.tensor,
+    rows: tl.tensor,
+    rowptr: tl.tensor,
+    arms: tl.tensor,
+    rewards: tl.tensor,
+    probs: tl.tensor,
+    dropped: tl.tensor,
+    num_rows: tl.int64,
+    eta: tl.float64,
+    max_step: tl.float64,
+    ROWS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> None:
+    """A program owns the log-weights, summaries and stamps of ROWS distinct rows.
+
+    It takes SLOTS rewards of each at a time, and clears a fresh row SPAN blocks at a time.
+    """
+    position = own_items(ROWS)
+    node = tl.load(rows + position, position < num_rows, -1)
+    first_slot, slots = extent(rowptr, position, node >= 0)
+    start, degree = extent(indptr, node, node >= 0)
+    summaries = row_summaries(summaries, start, node)
+    now = tl.load(generation)
+    fresh = tl.load(stamps + node, node >= 0, 0) != now
+
+    moved = tl.full([SLOTS, ROWS], 0, tl.int32)
+    lost = tl.full([SLOTS, ROWS], 0, tl.int32)
+    longest = tl.max(slots)
+    at = 0
+    while at < longest:
+        slot = at + tl.arange(0, SLOTS)[:, None]
+        arm, gain, moves, drops = _read_feedback(arms, rewards, probs, first_slot + slot, slot < slots)
+        moved += moves.to(tl.int32)
+        lost += drops.to(tl.int32)
+        at += SLOTS
+    num_lost = tl.sum(lost)
+    if num_lost > 0:
+        tl.atomic_add(dropped, num_lost.to(tl.int64), sem="relaxed")
+
+    learns = tl.max(moved, 0) > 0
+    _clear(log_weights + start, summaries, tl.where(fresh & learns, degree, 0), SPAN)
+    longest = tl.max(tl.where(learns, slots, 0))
+    at = 0
+    while at < longest:
+        slot = at + tl.arange(0, SLOTS)[:, None]
+        arm, gain, moves, drops = _read_feedback(arms, rewards, probs, first_slot + slot, slot < slots)
+        tl.debug_barrier()  # the row is cleared, and earlier slots have finished with its blocks
+        _add(log_weights + arm, tl.minimum(gain * eta, tl.full([], max_step, tl.float64)), moves)
+        tl.debug_barrier()  # a block may hold several of these arms; each then writes the same summary
+        refresh(summaries, log_weights + start, degree, (arm - start).to(tl.int32) // BLOCK, moves)
+        at += SLOTS
+    tl.store(stamps + node, now, fresh & learns)  # a row that learns has passed a barrier since the load
+
+
+def update_policy(
+    indptr: Tensor, weights: Weights, feedback: Feedback, eta: float, max_step: float, dropped: Tensor
+) -> None:
+    num_rows = len(feedback.rows)
+    rows, slots = row_tile(4, 4, num_rows, len(feedback.arms), backend.BLOCK)
+    _, span = row_tile(4, 16, num_rows, len(weights.log_weights) // backend.BLOCK, backend.BLOCK)
+    args = *weights, indptr, *feedback, dropped, num_rows, float(eta), float(max_step)
+    grid = (triton.cdiv(num_rows, rows),)
+    launch(update_policy_kernel, grid, *args, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1)
