@@ -2,7 +2,6 @@
 
 import sys
 from array import array
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,8 @@ from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE
 from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.errors import UserError
 
-BYTES_PER_NODE, BYTES_PER_FEATURE = 250, 12  # an id in a dict; a value as float64 and then as float32
+BYTES_PER_NODE, BYTES_PER_FEATURE = 300, 12  # an id in a dict; a value as float64 and then as float32
+ENDS = ("source", "target")
 SPLITS = {"": -1, "train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
 WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average"}
 WORDS_FOR_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "-1"}
@@ -26,8 +26,8 @@ def read_csv_folder(folder: Path, schema: dict[str, Any] | None) -> Source:
         if not (folder / file).is_file():
             raise UserError(f"{folder} has no {file}; a graph's folder needs nodes.csv and edges.csv")
     nodes = Table(folder / "nodes.csv", ("id",) if schema else ("id", "label"))
-    edges = Table(folder / "edges.csv", ("source", "target"))
-    if extra := [name for name in edges.columns if name not in ("source", "target")]:
+    edges = Table(folder / "edges.csv", ENDS)
+    if extra := [name for name in edges.columns if name not in ENDS]:
         raise edges.error(
             edges.header_line,
             f"the column {extra[0]!r:.60} would not be used, as edges carry no weights or features; "
@@ -140,12 +140,17 @@ def _doubt(classes: list[str]) -> tuple[str, str] | None:
 
 
 def _read_edges(table: Table, numbers: dict[str, int]) -> np.ndarray:
+    # A large dict waits on memory for each id. Looking up a block's 64-bit hashes in an array takes a
+    # third of the time, and leaves the dict the few ids that lost their slot or are spelled otherwise.
+    hashes = np.fromiter(map(hash, numbers), np.int64, len(numbers))
+    slots = np.zeros(8 * len(numbers), np.intc)
+    slots[hashes % len(slots)] = np.arange(len(numbers))
     ends = array("i")
-    places = [table.columns["source"], table.columns["target"]]
     for block in table.blocks():
-        cells = block.cells[:, places].ravel().tolist()
-        found = np.fromiter(map(numbers.get, cells, repeat(-1)), np.intc, len(cells))
-        for at in np.flatnonzero(found < 0).tolist():
+        cells = block.cells[:, [table.columns[name] for name in ENDS]].ravel().tolist()
+        wanted = np.fromiter(map(hash, cells), np.int64, len(cells))
+        found = slots[wanted % len(slots)]
+        for at in np.flatnonzero(hashes[found] != wanted).tolist():
             node = canonical(cells[at].strip())
             if node not in numbers:
                 problem = (
@@ -153,8 +158,7 @@ def _read_edges(table: Table, numbers: dict[str, int]) -> np.ndarray:
                     if node
                     else "is empty; fill it in"
                 )
-                end = ("source", "target")[at % 2]
-                raise table.error(block.lines[at // 2], f"the {end} {problem}, or delete the edge")
+                raise table.error(block.lines[at // 2], f"the {ENDS[at % 2]} {problem}, or delete the edge")
             found[at] = numbers[node]
         ends.frombytes(found.tobytes())
     return np.frombuffer(ends, np.intc).reshape(-1, 2).T

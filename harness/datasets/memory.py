@@ -13,7 +13,7 @@ def available_bytes() -> int:
     """The machine's free memory, or what a container's limit leaves this process if that is less."""
     available = psutil.virtual_memory().available
     if CONTAINER_LIMIT.exists() and (limit := CONTAINER_LIMIT.read_text().strip()).isdigit():
-        return min(available, int(limit) - psutil.Process().memory_info().rss)
+        return min(available, max(int(limit) - psutil.Process().memory_info().rss, 0))
     return available
 
 
