@@ -221,7 +221,7 @@ class Checker:
         log_w, r, p = map(self.tensor, (log_weights, rewards, probs))
         at, in_cap = self.tensor(arms, torch.int64), self.tensor(capped, torch.bool)
         skipped = in_cap | ~r.isfinite() | (p == 0)
-        expected = reference.update_weights(*map(_array, (log_w, at, r, p, skipped)), eta)
+        expected = reference.update_weights(_array(log_w), arms, _array(r), _array(p), _array(skipped), eta)
         expected = np.where(expected == -np.inf, -np.inf, expected.clip(-MAX_LOG_WEIGHT, MAX_LOG_WEIGHT))
         self.ops.update_weights(log_w, at, r, p, in_cap, eta)
         return relative_error(log_w, expected, 1)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels.rng import GOLDEN, MULTIPLIERS
+from thanos_gnn.kernels.torch_ops.rows import chunks
 
 
 def _signed(value: int) -> int:
@@ -29,7 +30,11 @@ def uniform(key: Tensor, slot: Tensor) -> Tensor:
 
 
 def uniforms(stream: Tensor, count: int) -> Tensor:
-    return uniform(row_key(stream, 0, 0), torch.arange(count, device=stream.device))
+    key, slots = row_key(stream, 0, 0), torch.arange(count, device=stream.device)
+    numbers = torch.empty_like(slots, dtype=torch.float64)
+    for part in chunks(count, 4, stream.device):
+        numbers[part] = uniform(key, slots[part])
+    return numbers
 
 
 def _shift(z: Tensor, bits: int) -> Tensor:

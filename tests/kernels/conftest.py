@@ -16,5 +16,5 @@ def check(ops, device):
 
 @pytest.fixture
 def interpreted(backend, device):
-    """Whether this is Triton's interpreter, which is too slow for the full number of trials."""
+    """Whether this is Triton's interpreter, which gets fewer hypothesis examples and no million-arm loop."""
     return backend == "triton" and device.type == "cpu"

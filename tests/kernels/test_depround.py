@@ -36,7 +36,7 @@ def test_whole_tiles_of_certain_or_impossible_arms(check):
 @pytest.mark.parametrize("number", [0.0, 0.5, 1 - 2.0**-53])
 def test_extreme_numbers_keep_the_count_and_respect_0_and_1(check, backend, number):
     rows = [np.full(degree, k / degree) for degree, k in [(3, 1), (10, 3), (65, 64), (129, 128), (HUB, 7)]]
-    rows += [[0, 1, 0.3, 0, 1, 0.7, 0], [1, 0.1, 0.9, 1], [0.1] * 10 + [0] * 70, [1, 1e-12, 1e-12, 1]]
+    rows += [[0, 1, 0.3, 0, 1, 0.7, 0], [1, 0.1, 0.9, 1], [0.1] * 10 + [0] * 70]
     probs, indptr = check.pack(rows)
     chosen = depround(
         probs, indptr, uniforms=check.tensor([number] * len(probs), torch.float64), backend=backend
@@ -45,9 +45,16 @@ def test_extreme_numbers_keep_the_count_and_respect_0_and_1(check, backend, numb
     assert chosen[probs == 1].all() and not chosen[probs == 0].any()
 
 
+def test_a_certain_arm_is_drawn_beside_one_that_vanishes_in_their_sum(check, backend):
+    """2 - (1 + p) may round to more than 1 - p; (1 - 1) + (1 - p) cannot."""
+    probs, indptr = check.pack([[1, p] for p in np.logspace(-17, -9, 30)])
+    uniforms = check.tensor([1 - 2.0**-53] * len(probs), torch.float64)
+    assert torch.equal(depround(probs, indptr, uniforms=uniforms, backend=backend), probs == 1)
+
+
 @pytest.mark.parametrize("places", [range(7), [0, 1, 40, 63, 64, 100, 129]], ids=["short", "three tiles"])
-def test_frequencies_correlations_and_independent_rows(check, backend, interpreted, places):
-    trials, probs = 600 if interpreted else 20_000, np.array([0.3, 0.9, 0.5, 1, 0.7, 0.2, 0.4])
+def test_frequencies_correlations_and_independent_rows(check, backend, places):
+    trials, probs = 10_000, np.array([0.3, 0.9, 0.5, 1, 0.7, 0.2, 0.4])
     row = np.zeros(places[-1] + 1)
     row[places] = probs
     chosen = depround(*check.pack([row] * trials), seed=0, backend=backend)

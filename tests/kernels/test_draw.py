@@ -12,11 +12,8 @@ from thanos_gnn.kernels import reference
 from thanos_gnn.kernels.rng import stream_start
 
 STATE = stream_start(0)
-
-
-@pytest.fixture
-def trials(interpreted):
-    return 600 if interpreted else 50_000
+TRIALS = 20_000
+MILLION = np.repeat(np.log([3, 1, 7, 2], dtype=np.float32), 250_000)
 
 
 @pytest.fixture
@@ -32,7 +29,7 @@ def repeat(check, ops):
 
 
 def test_any_rows_get_the_picks_of_the_reference(check, interpreted):
-    @settings(max_examples=8 if interpreted else 100)
+    @settings(max_examples=25 if interpreted else 100)
     @given(log_weight_rows(), fanouts, gammas)
     def compare(rows, k, gamma):
         nodes = [*range(len(rows)), 1]
@@ -81,35 +78,35 @@ def test_nothing_to_draw(check, rows, nodes, padded):
 
 
 @pytest.mark.parametrize(("log_weights", "k", "gamma", "expected"), WORKED)
-def test_frequencies_are_the_probabilities(check, repeat, trials, log_weights, k, gamma, expected):
-    arms, probs = repeat(check.policy([log_weights]), trials, k, gamma)
+def test_frequencies_are_the_probabilities(check, repeat, log_weights, k, gamma, expected):
+    arms, probs = repeat(check.policy([log_weights]), TRIALS, k, gamma)
     masks, expected = laws.to_masks(arms, len(expected)), np.array(expected)
     assert (masks.sum(1) == k).all()
     np.testing.assert_allclose(probs, expected[arms], rtol=TOLERANCE)
     np.testing.assert_array_equal(probs == 1, expected[arms] == 1)
-    laws.assert_rates(masks.sum(0), trials, expected)
+    laws.assert_rates(masks.sum(0), TRIALS, expected)
 
 
-def test_joint_law_is_left_to_right_pairing(check, repeat, trials):
+def test_joint_law_is_left_to_right_pairing(check, repeat):
     probs = np.array([0.3, 0.9, 0.5, 0.7, 0.2, 0.8, 0.6])
-    masks = laws.to_masks(repeat(check.policy([np.log(probs)]), trials, 4)[0], len(probs))
+    masks = laws.to_masks(repeat(check.policy([np.log(probs)]), TRIALS, 4)[0], len(probs))
     laws.assert_subsets(masks, laws.left_to_right_law(probs))
     laws.assert_no_positive_correlation(masks, probs)
 
 
 @pytest.mark.parametrize(("degree", "k"), [(4, 2), (5, 3)])
-def test_a_fresh_row_takes_every_subset_equally_often(check, repeat, trials, degree, k):
-    arms, _ = repeat(check.policy([np.arange(degree) * 50], fresh=[0]), trials, k)
+def test_a_fresh_row_takes_every_subset_equally_often(check, repeat, degree, k):
+    arms, _ = repeat(check.policy([np.arange(degree) * 50], fresh=[0]), TRIALS, k)
     subsets = list(combinations(range(degree), k))
     laws.assert_subsets(laws.to_masks(arms, degree), dict.fromkeys(subsets, 1 / len(subsets)))
 
 
 @pytest.mark.parametrize("fresh", [[0], []], ids=["fresh", "learned"])
-def test_rows_depths_calls_seeds_and_ranks_are_independent(check, repeat, trials, fresh):
+def test_rows_depths_calls_seeds_and_ranks_are_independent(check, repeat, fresh):
     policy, rates = check.policy([[0, 0, 0]], fresh), np.full(3, 1 / 3)
 
     def picks(**key):
-        return repeat(policy, trials, 1, **key)[0][:, 0]
+        return repeat(policy, TRIALS, 1, **key)[0][:, 0]
 
     first = picks()
     laws.assert_independent(first[::2], first[1::2], rates)
@@ -124,21 +121,23 @@ def test_rows_depths_calls_seeds_and_ranks_are_independent(check, repeat, trials
         laws.assert_independent(first[1:], other[:-1], rates)
 
 
-def test_a_fresh_row_of_a_million_arms_is_reached_everywhere(check, repeat, trials):
-    arms = repeat(check.policy([np.zeros(10**6)], fresh=[0]), trials, 1)[0][:, 0]
+def test_a_fresh_row_of_a_million_arms_is_reached_everywhere(check, repeat):
+    arms = repeat(check.policy([np.zeros(10**6)], fresh=[0]), TRIALS, 1)[0][:, 0]
     for region in (arms // 125_000, arms % 8):
-        laws.assert_rates(np.bincount(region, minlength=8), trials, np.full(8, 1 / 8))
+        laws.assert_rates(np.bincount(region, minlength=8), TRIALS, np.full(8, 1 / 8))
+
+
+def test_a_learned_row_of_a_million_arms_gets_the_picks_of_the_reference(check):
+    assert check.draw_error(check.policy([MILLION]), [0] * 3, 3, 0.1) <= TOLERANCE
 
 
 def test_a_learned_row_of_a_million_arms_is_reached_everywhere(check, repeat, interpreted):
     """Each pick lies in its stratum, which a float32 running sum would miss by thousands of arms."""
-    k, log_weights = 2 if interpreted else 500, np.repeat(np.log([3, 1, 7, 2], dtype=np.float32), 250_000)
-    policy = check.policy([log_weights])
-    assert check.draw_error(policy, [0], k, 0.1) <= TOLERANCE
-    if not interpreted:
-        arms, _ = repeat(policy, 4, k, 0.1)
-        probs = reference.exp3m_probabilities(log_weights, k, 0.1)[0]
-        within = probs.cumsum()[arms] - np.arange(k)
-        assert within.min() > -1e-3 and within.max() < 1 + 2e-3
-        for region in ((within.clip(0, 0.999) * 8).astype(int), arms % 8):
-            laws.assert_rates(np.bincount(region.ravel(), minlength=8), arms.size, np.full(8, 1 / 8))
+    if interpreted:
+        pytest.skip("2,000 searches of this row take the interpreter a minute")
+    k = 500
+    arms, _ = repeat(check.policy([MILLION]), 4, k, 0.1)
+    within = reference.exp3m_probabilities(MILLION, k, 0.1)[0].cumsum()[arms] - np.arange(k)
+    assert within.min() > -1e-3 and within.max() < 1 + 2e-3
+    for region in ((within.clip(0, 0.999) * 8).astype(int), arms % 8):
+        laws.assert_rates(np.bincount(region.ravel(), minlength=8), arms.size, np.full(8, 1 / 8))

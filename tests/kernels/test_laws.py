@@ -1,4 +1,4 @@
-"""Each statistical assertion fails on a sampler that is wrong, at the fewest trials that it is given."""
+"""Each statistical assertion fails on a sampler that is wrong, with fewer trials than any test gives it."""
 
 from itertools import combinations
 

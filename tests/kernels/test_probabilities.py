@@ -15,7 +15,7 @@ def test_worked_examples(check, backend, log_weights, k, gamma, expected):
 
 
 def test_any_rows(check, interpreted):
-    @settings(max_examples=10 if interpreted else 100)
+    @settings(max_examples=25 if interpreted else 100)
     @given(log_weight_rows(impossible=True), fanouts, gammas)
     def compare(rows, k, gamma):
         assert check.probabilities_error(rows, k, gamma) <= TOLERANCE

@@ -1,0 +1,122 @@
+"""Threads, forks, compilation and devices."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from numba.core.dispatcher import Dispatcher
+
+from tests.kernels.examples import varied_rows
+from thanos_gnn import kernels
+from thanos_gnn.harness.check import Checker, check_kernels
+from thanos_gnn.kernels.backend import UNSEEN, Feedback, get_backend
+
+CPU = torch.device("cpu")
+
+
+def run_every_operation(backend, num_rows):
+    check = Checker(ops := get_backend(backend, CPU), CPU)
+    degrees = np.random.default_rng(0).integers(1, 60, num_rows)
+    indptr, indices, weights = check.policy(varied_rows(degrees), fresh=range(1, num_rows, 3))
+    stream, hop = torch.tensor([0]), check.hop(range(num_rows), [3] * num_rows, 3)
+    x = torch.rand(num_rows, 2, 16, generator=torch.Generator().manual_seed(0))
+
+    ops.summarize(indptr, weights)
+    probs = ops.exp3m_probabilities(weights.log_weights, indptr, 3, 0.2)
+    drawn = ops.draw(indptr, indices, weights, 0.2, hop, stream)
+    edges, weight = (hop.rowptr, drawn.sources), drawn.probs[:, None].repeat(1, 2)
+    rewards = ops.thanos_reward(x.flatten(1), *edges, drawn.scale, True)
+    feedback = Feedback(hop.rows, hop.rowptr, drawn.arms, rewards, drawn.probs)
+    ops.update_policy(indptr, weights, feedback, 0.1, 9.0, torch.tensor([0]))
+    return [
+        *drawn,
+        *weights,
+        probs,
+        ops.depround(probs, indptr, ops.uniforms(stream, len(probs))),
+        *ops.relabel(drawn.sources, torch.full((num_rows,), UNSEEN, dtype=torch.int32), 0, False),
+        ops.aggregate(x, *edges, weight),
+        ops.aggregate_grad_x(x, *edges, weight, num_rows),
+        ops.aggregate_grad_weight(x, *edges, x),
+    ]
+
+
+def python(code, cwd=None, **environment):
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+@pytest.mark.parametrize("name", ["numba", "torch"])
+def test_the_thread_count_changes_no_result(name):
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            results.append(run_every_operation(name, 3000))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+
+
+def test_numba_compiles_nothing_for_a_new_size():
+    def signatures():
+        modules = [module for name, module in sys.modules.items() if ".numba_ops." in name]
+        functions = [value for module in modules for value in vars(module).values()]
+        return sum(len(function.signatures) for function in functions if isinstance(function, Dispatcher))
+
+    run_every_operation("numba", 20)
+    warm = signatures()
+    for num_rows in (1, 16, 700):
+        run_every_operation("numba", num_rows)
+    assert signatures() == warm > 0
+
+
+def test_numba_keeps_torchs_threads_and_survives_a_fork():
+    code = """
+import os, signal, torch
+torch.set_num_threads(2)
+from thanos_gnn.kernels import numba_ops
+arguments = torch.zeros(100_000), torch.arange(0, 100_001, 10), 3, 0.2
+numba_ops.exp3m_probabilities(*arguments)
+print(torch.get_num_threads(), flush=True)
+if os.fork() == 0:
+    signal.alarm(600)
+    try:
+        print(f"{numba_ops.exp3m_probabilities(*arguments)[-1].item():.2f}", flush=True)
+    except RuntimeError as error:
+        print(error, flush=True)
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    threads, child = python(code, NUMBA_NUM_THREADS="3").splitlines()
+    assert threads == "2"
+    assert child == "0.30" or "spawn" in child
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache with XDG_CACHE_HOME")
+def test_numba_caches_elsewhere_when_the_install_is_read_only(tmp_path):
+    copy = tmp_path / "thanos_gnn" / "kernels"
+    shutil.copytree(Path(kernels.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    (copy.parent / "__init__.py").touch()
+    (copy / "numba_ops" / "__pycache__").touch()  # unlike permissions, a file in the way also stops root
+    code = """
+import torch
+from thanos_gnn.kernels import numba_ops
+numba_ops.uniforms(torch.tensor([0]), 3)
+print(numba_ops.__file__)
+"""
+    loaded = python(code, cwd=tmp_path, XDG_CACHE_HOME=str(tmp_path / "cache"), NUMBA_CACHE_DIR="")
+    assert Path(loaded).is_relative_to(copy)
+    assert list((tmp_path / "cache").rglob("*.nbi"))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_kernels_run_on_a_gpu_that_is_not_the_current_one():
+    with torch.cuda.device(0):
+        assert [c for c in check_kernels(torch.device("cuda:1")) if not c.ok] == []
