@@ -25,12 +25,11 @@ def first_of_each(keys: np.ndarray) -> np.ndarray:
 def simple_graph(edges: np.ndarray, num_nodes: int, mirror: bool) -> Graph:
     """The graph of [2, E] `edges` with repeats merged and self loops dropped. Every row is sorted."""
     sources, targets = edges
-    keys = np.empty((1 + mirror, len(sources)), np.int64)
-    pack(targets, sources, keys[0])
+    keys = np.empty((1 + mirror) * len(sources), np.int64)
+    pack(targets, sources, keys[: len(sources)])
     if mirror:
-        pack(sources, targets, keys[1])
-    keys[:, sources == targets] = -1  # sorts ahead of the first row
-    keys = keys.reshape(-1)
+        pack(sources, targets, keys[len(sources) :])
+    keys[np.tile(sources == targets, 1 + mirror)] = -1  # sorts ahead of the first row
     keys.sort()
     starts = keys.searchsorted(np.arange(num_nodes + 1, dtype=np.int64) << 32)
     keep = first_of_each(keys)

@@ -44,7 +44,7 @@ def features_for(schema: dict[str, Any], nodes: Nodes, name: str) -> np.ndarray:
         return np.ascontiguousarray(nodes.x, np.float32)
     mean, std = np.array(schema["mean"]), np.array(schema["std"])
     x = np.empty(nodes.x.shape, np.float32)
-    for rows in _blocks(len(x), x.shape[1]):
+    for rows in _blocks(len(x), len(mean)):
         x[rows] = (nodes.x[rows] - mean) / std
     return x
 
