@@ -23,7 +23,7 @@ def aggregate_kernel(
     SLOTS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A program owns ROWS rows and COLUMNS columns of `out` [R, HEADS * WIDTH], and adds SLOTS edges at a time."""
+    """A program owns ROWS x COLUMNS of `out` [R, HEADS * WIDTH], and adds SLOTS edges a row at a time."""
     row = own_items(ROWS)[:, None, None]
     start, degree = extent(rowptr, row, row < num_rows)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
@@ -98,7 +98,7 @@ def grad_weight_kernel(
     SIZE: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A program owns SIZE edges of one head in `out` [E, HEADS], and multiplies COLUMNS features at a time."""
+    """A program owns SIZE edges of one head in `out` [E, HEADS], and reads COLUMNS features at a time."""
     edge = own_items(SIZE)
     head = tl.program_id(1)
     source = tl.load(sources + edge, edge < num_edges, -1).to(tl.int64)

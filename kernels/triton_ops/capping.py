@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from thanos_gnn.kernels import backend
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, load_flat
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, store_summary
 
 CERTAIN = tl.constexpr(backend.CERTAIN)
@@ -27,20 +27,20 @@ def is_uncapped(log_w: tl.tensor, arm: tl.tensor, last_log_w: tl.tensor, last_ar
 def read_blocks(
     row: tl.tuple, degree: tl.tensor, capped: tl.tensor, block: tl.tensor, SLOTS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The largest log-weight, relative sum and number of the uncapped arms in each of the [SPAN, 1] blocks."""
+    """The largest log-weight, relative sum and number of the uncapped arms of [SPAN, 1] blocks."""
     start, _, summaries, picks, remains = row
     size = tl.minimum(tl.maximum(degree - block * BLOCK, 0), BLOCK)
-    top = tl.load(summaries + 2 * block, size > 0, -INF)
-    total = tl.load(summaries + 2 * block + 1, size > 0, 0.0)
+    top = load_flat(summaries + 2 * block, size > 0, -INF)
+    total = load_flat(summaries + 2 * block + 1, size > 0, 0.0)
     longest = tl.max(capped)
     at = 0
     while at < longest:
         slot = at + tl.arange(0, SLOTS)[:, None]
-        home = (tl.load(picks + slot, slot < capped, 0) - start).to(tl.int32) // BLOCK
+        home = (load_flat(picks + slot, slot < capped, 0) - start).to(tl.int32) // BLOCK
         inside = tl.where(slot < capped, home, -1)[:, None, :] == block
         latest = tl.max(tl.where(inside, slot[:, None, :], -1), 0)
-        top = tl.load(remains + 2 * latest, latest >= 0, top)
-        total = tl.load(remains + 2 * latest + 1, latest >= 0, total)
+        top = tl.where(latest >= 0, load_flat(remains + 2 * latest, latest >= 0, 0.0), top)
+        total = tl.where(latest >= 0, load_flat(remains + 2 * latest + 1, latest >= 0, 0.0), total)
         size -= tl.sum(inside.to(tl.int32), 0)
         at += SLOTS
     return top, total, size
@@ -82,7 +82,7 @@ def cap(
     start, log_weights, _, picks, remains = row
     floor = k * gamma / degree
     capped = tl.full(degree.shape, 0, tl.int32)
-    last_log_w = tl.full(degree.shape, INF, tl.float32)
+    last_log_w = tl.full(degree.shape, 3e38, tl.float32)
     last_arm = tl.full(degree.shape, 0, tl.int32)
     top = tl.full(degree.shape, 0, tl.float32)
     unit = tl.full(degree.shape, 0, tl.float64)
@@ -96,7 +96,7 @@ def cap(
         going = anywhere(capping)
         if going:
             arm = home * BLOCK + tl.arange(0, BLOCK)[:, None]
-            log_w = tl.load(log_weights + arm, capping & (arm < degree), -INF)
+            log_w = load_flat(log_weights + arm, capping & (arm < degree), -INF)
             log_w = tl.where(is_uncapped(log_w, arm, last_log_w, last_arm), log_w, -INF)
             heaviest = tl.min(tl.where(log_w == top, arm, degree - 1), 0)
             tl.store(picks + capped, start + heaviest, capping)

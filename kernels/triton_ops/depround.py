@@ -23,10 +23,11 @@ def _pair(
     number: tl.tensor,
     meet: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Lines 4 and 5: write one of two arms as settled, and return the other. Unless they `meet`, i goes on."""
+    """Lines 4 and 5: settle one of two arms and return the other. Unless they `meet`, i goes on."""
     total = p_i + p_j
     full = total >= 1
-    j_survives = meet & tl.where(full, number * (2 - total) < 1 - p_j, number * total >= p_i)
+    room = (1 - p_i) + (1 - p_j)  # 2 - total could round up, and lose an arm of probability 1
+    j_survives = meet & tl.where(full, number * room < 1 - p_j, number * total >= p_i)
     tl.store(chosen + tl.where(j_survives, i, j), full, meet)
     return tl.where(j_survives, j, i), tl.where(meet, tl.where(full, total - 1, total), p_i)
 

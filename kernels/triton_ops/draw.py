@@ -7,7 +7,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK, Drawn, Hop, Weights
 from thanos_gnn.kernels.triton_ops.capping import cap
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.launch import all_registers, flat_tile, kernel, launch, row_tile
 from thanos_gnn.kernels.triton_ops.rng import row_key, uniform
 from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, own_items, row_of
 from thanos_gnn.kernels.triton_ops.strata import propose
@@ -90,7 +90,7 @@ def draw_kernel(
     SLOTS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
-    """A program owns the output slots of ROWS rows. It fills SLOTS, and reads SPAN summaries, of each at a time.
+    """A program owns the output slots of ROWS rows, and takes SLOTS slots or SPAN summaries at a time.
 
     Floyd's algorithm and the strata have one form: a slot takes its first choice unless an earlier slot has
     it, and otherwise its second. `log_weights` to `remains` are None when every row is fresh.
@@ -184,9 +184,12 @@ def draw(
         return drawn
 
     k = min(hop.fanout, 2**31 - 1)
-    slots = min(flat_tile(4 if k <= 4 else 8, k), 64)
-    rows, span = row_tile(4, 32, num_rows, len(indices) // BLOCK, max(slots, slots * slots // BLOCK))
+    # Small fan-outs make small hops, which need many programs and wait for their longest row.
+    rows, slots, span = (2, 4, 64) if k <= 4 else (4, 8, 32)
+    slots = min(flat_tile(slots, k), 64)
+    rows, span = row_tile(rows, span, num_rows, len(indices) // BLOCK, max(slots, slots * slots // BLOCK))
     policy = (None,) * 5 if weights is None else (*weights, drawn.probs.new_empty(num_slots, 2))
     args = *inputs, stream, *drawn, *policy, num_rows, hop.first_target, hop.depth, k, float(gamma)
-    launch(draw_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1)
+    grid = (triton.cdiv(num_rows, rows),)
+    launch(draw_kernel, grid, *args, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1, **all_registers())
     return drawn

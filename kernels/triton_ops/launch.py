@@ -2,13 +2,16 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 import triton
 
-WIDE_TILES = bool(triton.knobs.runtime.interpret)
+INTERPRETED = bool(triton.knobs.runtime.interpret)
+
+WIDE_TILES = INTERPRETED
 """The interpreter pays for each operation and hardly for its size, so it gets few, large programs."""
 
 
@@ -32,6 +35,13 @@ def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -
         # The interpreter computes in NumPy, which would warn about lanes that are masked out.
         with torch.cuda.device_of(args[0]), np.errstate(all="ignore"):
             function[grid](*args, **constants)
+
+
+@cache
+def all_registers() -> dict[str, int]:
+    """Launch options that stop NVIDIA's assembler from spilling a few registers to fit more warps."""
+    nvidia = not INTERPRETED and triton.runtime.driver.active.get_current_target().backend == "cuda"
+    return {"maxnreg": 255} if nvidia else {}
 
 
 def flat_tile(size: int, count: int, depth: int = 1) -> int:

@@ -1,31 +1,38 @@
 """Exp3.M capping (Algorithm 5, lines 4 to 10) for every arm of every row."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch, row_tile
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, load_flat, own_items, store_flat
 
 LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 """Stands in for -inf, so that weights of 0 tie and their difference is not NaN."""
+
+LOG2_E = tl.constexpr(math.log2(math.e))
+"""exp2 is one instruction, because unlike exp it flushes results below 1e-38 to 0."""
 
 
 @triton.jit
 def _heaviest(
     rows: tl.tensor, degree: tl.tensor, top: tl.tensor, gap: tl.tensor, SPAN: tl.constexpr
 ) -> tl.tensor:
-    """Each row's largest log-weight below top + gap. That sum is never formed: a large top would absorb gap."""
-    best = tl.full([rows.shape[0], SPAN], LOWEST, tl.float32)
+    """Each row's largest log-weight, or its largest below top + gap."""
+    best = tl.full(rows.shape, LOWEST, tl.float32)
     longest = tl.max(degree)
     at = 0
     while at < longest:
-        arm = at + tl.arange(0, SPAN)[None, :]
-        log_w = tl.load(rows + arm, arm < degree, -INF)
-        best = tl.where(log_w - top < gap, tl.maximum(best, log_w), best)
+        arm = at + tl.arange(0, SPAN)[:, None]
+        log_w = load_flat(rows + arm, arm < degree, -INF)
+        if gap is not None:
+            log_w = tl.where(log_w - top < gap, log_w, -INF)  # top + gap would round to a large top
+        best = tl.maximum(best, tl.max(log_w, 0))
         at += SPAN
-    return tl.max(best, 1, keep_dims=True)
+    return best
 
 
 @triton.jit
@@ -35,23 +42,23 @@ def _total(rows: tl.tensor, degree: tl.tensor, top: tl.tensor, SPAN: tl.constexp
     longest = tl.max(degree)
     at = 0
     while at < longest:
-        arm = at + tl.arange(0, SPAN)[None, :]
-        log_w = tl.maximum(tl.load(rows + arm, arm < degree, INF), LOWEST)
-        total += tl.sum(tl.where(log_w <= top, tl.exp(log_w - top), 0.0), 1, keep_dims=True).to(tl.float64)
+        arm = at + tl.arange(0, SPAN)[:, None]
+        log_w = tl.maximum(load_flat(rows + arm, arm < degree, INF), LOWEST)
+        total += tl.sum(tl.where(log_w <= top, tl.exp2((log_w - top) * LOG2_E), 0.0), 0).to(tl.float64)
         at += SPAN
     return total.to(tl.float32)
 
 
 @triton.jit
 def _count_above(rows: tl.tensor, degree: tl.tensor, level: tl.tensor, SPAN: tl.constexpr) -> tl.tensor:
-    count = tl.full([rows.shape[0], SPAN], 0, tl.int32)
+    count = tl.full(rows.shape, 0, tl.int32)
     longest = tl.max(degree)
     at = 0
     while at < longest:
-        arm = at + tl.arange(0, SPAN)[None, :]
-        count += (tl.load(rows + arm, arm < degree, -INF) > level).to(tl.int32)
+        arm = at + tl.arange(0, SPAN)[:, None]
+        count += tl.sum((load_flat(rows + arm, arm < degree, -INF) > level).to(tl.int32), 0)
         at += SPAN
-    return tl.sum(count, 1, keep_dims=True)
+    return count
 
 
 @kernel()
@@ -70,7 +77,7 @@ def probabilities_kernel(
     A row's state is `top`, its largest uncapped log-weight. Each round caps every arm whose probability
     has reached 1. That only raises the others, so it ends where capping them one at a time does.
     """
-    row = own_items(ROWS)[:, None]
+    row = own_items(ROWS)
     start, degree = extent(indptr, row, row < num_rows)
     rows = log_weights + start
     gamma = tl.full([], gamma, tl.float64)
@@ -80,8 +87,8 @@ def probabilities_kernel(
     contested = possible > k
 
     floor = (k * gamma).to(tl.float32) / degree
-    left = tl.full([ROWS, 1], 0, tl.float32) + (k * (1 - gamma)).to(tl.float32)
-    top = _heaviest(rows, degree, 0.0, INF, SPAN)
+    left = tl.full([ROWS], 0, tl.float32) + (k * (1 - gamma)).to(tl.float32)
+    top = _heaviest(rows, degree, None, None, SPAN)
     total = _total(rows, degree, top, SPAN)
     capping = contested & (left >= (1 - floor) * total)
     while anywhere(capping):
@@ -100,11 +107,11 @@ def probabilities_kernel(
     longest = tl.max(degree)
     at = 0
     while at < longest:
-        arm = at + tl.arange(0, SPAN)[None, :]
-        log_w = tl.load(rows + arm, arm < degree, 0.0)
-        shared = tl.minimum(unit * tl.exp(tl.maximum(log_w, LOWEST) - top) + floor, 1.0)
+        arm = at + tl.arange(0, SPAN)[:, None]
+        log_w = load_flat(rows + arm, arm < degree, 0.0)
+        shared = tl.minimum(unit * tl.exp2((tl.maximum(log_w, LOWEST) - top) * LOG2_E) + floor, 1.0)
         certain = tl.where(log_w > -INF, 1.0, explored)
-        tl.store(probs + start + arm, tl.where(contested & (log_w <= top), shared, certain), arm < degree)
+        store_flat(probs + start + arm, tl.where(contested & (log_w <= top), shared, certain), arm < degree)
         at += SPAN
 
 

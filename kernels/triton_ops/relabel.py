@@ -30,15 +30,16 @@ def relabel_kernel(
     Every program must finish a step before any starts the next. `counts` has one entry a program, and
     `ends` is its running sum.
     """
-    position = tl.program_id(0) * SIZE + tl.arange(0, SIZE)  # 32 bits, like the table that holds it
+    position = tl.program_id(0) * SIZE + tl.arange(0, SIZE)  # 32 bits, like the table's entries
     live = position < count
-    node = tl.load(ids + position, live, -1)
     claim = base + position
     if steps & CLAIM != 0:
+        node = tl.load(ids + position, live, -1)
         # The earliest position wins in any order. A node that has a number keeps it, as that is below base.
         tl.atomic_min(table + node, claim, node >= 0, sem="relaxed")
     tl.debug_barrier()
     if steps & RANK != 0:
+        node = tl.load(ids + position, live, -1)
         owner = tl.load(table + node, node >= 0, -1)
         won = (owner == claim).to(tl.int32)
         tl.store(owners + position, owner, live)
@@ -51,6 +52,7 @@ def relabel_kernel(
         program = (owner - base) // SIZE
         rank = tl.load(ends + program - 1, new & (program > 0), 0) + tl.load(ranks + (owner - base), new, 0)
         tl.store(numbers + position, tl.where(new, base + rank, owner).to(tl.int64), live)
+        node = tl.load(ids + position, live, -1)
         tl.store(table + node, base + rank, owner == claim)
         tl.store(new_ids + rank, node, owner == claim)
         tl.store(new_ids + position, -1, live & (position >= tl.load(ends + tl.num_programs(0) - 1)))

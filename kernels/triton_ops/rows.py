@@ -32,5 +32,23 @@ def row_of(rowptr: tl.tensor, num_rows: tl.tensor, edge: tl.tensor) -> tl.tensor
 
 
 @triton.jit
+def load_flat(pointers: tl.tensor, mask: tl.tensor, other: tl.constexpr) -> tl.tensor:
+    """`tl.load` that spreads a tile's last axes over a warp, so that axis 0 stays mostly within a thread.
+
+    Each version of Triton lays out a load of several axes in its own way. One axis leaves it no choice.
+    """
+    pointers, mask = tl.broadcast(pointers, mask)
+    values = tl.load(tl.reshape(pointers, [mask.numel]), tl.reshape(mask, [mask.numel]), other)
+    return tl.reshape(values, mask.shape)
+
+
+@triton.jit
+def store_flat(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+    """`tl.store` in the layout of `load_flat`, for arguments of one shape."""
+    size: tl.constexpr = mask.numel
+    tl.store(tl.reshape(pointers, [size]), tl.reshape(values, [size]), tl.reshape(mask, [size]))
+
+
+@triton.jit
 def anywhere(mask: tl.tensor) -> tl.tensor:
     return tl.max(mask.to(tl.int32)) > 0

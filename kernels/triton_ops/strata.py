@@ -9,7 +9,7 @@ import triton.language as tl
 
 from thanos_gnn.kernels.triton_ops.capping import is_uncapped, read_blocks
 from thanos_gnn.kernels.triton_ops.rng import uniform
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, load_flat
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK
 
 MARGIN = tl.constexpr(2.0**-32)
@@ -61,10 +61,9 @@ def _locate(
         at += SPAN
 
     arm = block * BLOCK + tl.arange(0, BLOCK)[:, None, None]
-    # Clamped, not masked: Triton then sees no run to coalesce, and leaves a block in one thread's registers.
-    log_w = tl.load(log_weights + tl.minimum(arm, degree - 1), live, 0.0)
-    present = (arm < degree) & is_uncapped(log_w, arm, last_log_w, last_arm)
-    lengths = tl.where(present, unit * tl.exp(log_w - top).to(tl.float64) + floor, 0.0)
+    log_w = load_flat(log_weights + arm, live & (arm < degree), INF)  # an absent arm passes for a capped one
+    uncapped = is_uncapped(log_w, arm, last_log_w, last_arm)
+    lengths = tl.where(uncapped, unit * tl.exp(log_w - top).to(tl.float64) + floor, 0.0)
     # The summary was rounded to float32, so the arms are stretched to fill exactly their block's interval.
     total = tl.sum(lengths, 0)
     stretch = block_length / total

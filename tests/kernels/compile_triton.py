@@ -1,0 +1,95 @@
+"""Compile what the Triton launchers launch, for a GPU that need not be there.
+
+    python -m tests.kernels.compile_triton sm_90
+
+prints one JSON line for each binary. The launchers run as usual, on CPU tensors, and Triton binds and
+specialises their arguments as usual; only the launch itself is left out. TRITON_INTERPRET must not be set.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from itertools import product
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from thanos_gnn.kernels import triton_ops as ops
+from thanos_gnn.kernels.backend import Feedback, Hop, Weights
+
+TARGETS = {
+    "sm_80": GPUTarget("cuda", 80, 32),
+    "sm_90": GPUTarget("cuda", 90, 32),
+    "gfx942": GPUTarget("hip", "gfx942", 64),
+}
+
+
+def call_every_launcher(size, offset):
+    """`size` stands for every number that changes from batch to batch, and tensors start at `offset`."""
+
+    def vector(dtype, length=size):
+        return torch.zeros(length + offset, dtype=dtype)[offset:]
+
+    ids, narrow_ids, values = vector(torch.int64), vector(torch.int32), vector(torch.float32)
+    indptr, scalar = vector(torch.int64, size + 1), vector(torch.int64, 1)
+    weights = Weights(values, values, ids, scalar)
+
+    ops.exp3m_probabilities(values, indptr, size, 0.4)
+    ops.depround(values, indptr, ops.uniforms(scalar, size))
+    ops.update_weights(values, ids, values, values, vector(torch.bool), 0.01)
+    ops.summarize(indptr, weights)
+    ops.update_policy(indptr, weights, Feedback(ids, indptr, ids, values, values), 0.01, 1.0, scalar)
+    ops.relabel(ids, narrow_ids, size, static=True)
+    for policy, fanout, indices in product((weights, None), (min(size, 4), 4 + size, -1), (ids, narrow_ids)):
+        ops.draw(indptr, indices, policy, 0.4, Hop(ids, indptr, size, fanout, size, size), scalar)
+    for heads, width, sources in ((1, 7, ids), (1, 256, narrow_ids), (3, 100, ids)):
+        x, weight = torch.zeros(size, heads, width), torch.zeros(size, heads)
+        ops.thanos_reward(x.flatten(1), indptr, ids, values, normalized=size == 1)
+        ops.aggregate(x, indptr, sources, weight)
+        ops.aggregate_grad_x(x, indptr, sources, weight, size)
+        ops.aggregate_grad_weight(x, indptr, sources, x)
+
+
+def resources(cubin):
+    """Registers a thread, and bytes of local memory, which is where spills go."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    registers, stack, local = map(int, re.search(r"REG:(\d+) STACK:(\d+) .*LOCAL:(\d+)", usage).groups())
+    return {"registers": registers, "spilled_bytes": stack + local}
+
+
+def main(target):
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_target=lambda: target, get_current_device=lambda: 0, get_current_stream=lambda _: 0
+        )
+    )
+    run, seen = JITFunction.run, set()
+
+    def compile_only(function, *args, grid, warmup, **constants):
+        binary = run(function, *args, grid=grid, warmup=True, **constants)
+        if binary.hash not in seen:
+            seen.add(binary.hash)
+            report = {"kernel": binary.name, "batch": batch, "constants": constants}
+            report |= {"bytes": len(binary.kernel), "shared_bytes": binary.metadata.shared}
+            print(
+                json.dumps(report | (resources(binary.kernel) if target.backend == "cuda" else {})),
+                flush=True,
+            )
+
+    JITFunction.run = compile_only
+    for batch, (size, offset) in enumerate([(37, 0), (1, 1), (16, 3), (8192, 0)]):  # noqa: B007
+        call_every_launcher(size, offset)
+
+
+if __name__ == "__main__":
+    main(TARGETS[sys.argv[1]])
