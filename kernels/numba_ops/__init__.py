@@ -1,0 +1,29 @@
+"""The tuned CPU back end: threaded Numba loops over 16-wide vectors."""
+
+from thanos_gnn.kernels.numba_ops.aggregate import aggregate, aggregate_grad_weight, aggregate_grad_x
+from thanos_gnn.kernels.numba_ops.depround import depround
+from thanos_gnn.kernels.numba_ops.draw import draw
+from thanos_gnn.kernels.numba_ops.probabilities import exp3m_probabilities
+from thanos_gnn.kernels.numba_ops.relabel import relabel
+from thanos_gnn.kernels.numba_ops.reward import thanos_reward
+from thanos_gnn.kernels.numba_ops.rng import uniforms
+from thanos_gnn.kernels.numba_ops.summaries import summarize
+from thanos_gnn.kernels.numba_ops.update import update_policy, update_weights
+
+NAME = "numba"
+
+__all__ = [
+    "NAME",
+    "aggregate",
+    "aggregate_grad_weight",
+    "aggregate_grad_x",
+    "depround",
+    "draw",
+    "exp3m_probabilities",
+    "relabel",
+    "summarize",
+    "thanos_reward",
+    "uniforms",
+    "update_policy",
+    "update_weights",
+]

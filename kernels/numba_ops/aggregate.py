@@ -1,0 +1,105 @@
+"""Weighted gather-and-sum and its gradients. A thread owns a range of the rows that it writes."""
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from thanos_gnn.kernels.numba_ops.lanes import prefetch
+from thanos_gnn.kernels.numba_ops.launch import Array, launch, share, summing, threaded
+
+_AHEAD = 4
+
+
+@summing
+def _add_scaled(out: Array, values: Array, weights: Array) -> None:
+    for head in range(out.shape[0]):
+        total, value, weight = out[head], values[head], weights[head]
+        for f in range(len(total)):
+            total[f] += weight * value[f]
+
+
+@summing
+def _gather_part(part: int, parts: int, x: Array, rowptr: Array, sources: Array, weight: Array, out: Array) -> None:
+    first, last = share(part, parts, len(out))
+    width = x.shape[1] * x.shape[2]
+    for row in range(first, last):
+        out[row] = 0
+        for edge in range(rowptr[row], rowptr[row + 1]):
+            for f in range(0, min(width, 128), 16):
+                prefetch(x, sources[min(edge + _AHEAD, len(sources) - 1)] * width + f)
+            if sources[edge] >= 0:
+                _add_scaled(out[row], x[sources[edge]], weight[edge])
+
+
+@summing
+def _scatter_part(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, weight: Array, out: Array) -> None:
+    """Every thread walks all edges and keeps those of its own sources, so each sum has one order."""
+    first, last = share(part, parts, len(out))
+    out[first:last] = 0
+    for row in range(len(grad)):
+        for edge in range(rowptr[row], rowptr[row + 1]):
+            if first <= sources[edge] < last:
+                _add_scaled(out[sources[edge]], grad[row], weight[edge])
+
+
+@summing
+def _dots_part(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, x: Array, out: Array) -> None:
+    first, last = share(part, parts, len(grad))
+    for row in range(first, last):
+        for edge in range(rowptr[row], rowptr[row + 1]):
+            for head in range(x.shape[1]):
+                dot = np.float32(0)
+                if sources[edge] >= 0:
+                    left, right = grad[row, head], x[sources[edge], head]
+                    for f in range(len(left)):
+                        dot += left[f] * right[f]
+                out[edge, head] = dot
+
+
+@threaded
+def _gather(parts: int, *args: Array) -> None:
+    if parts == 1:
+        _gather_part(0, 1, *args)
+    else:
+        for part in prange(parts):
+            _gather_part(np.int64(part), parts, *args)
+
+
+@threaded
+def _scatter(parts: int, *args: Array) -> None:
+    if parts == 1:
+        _scatter_part(0, 1, *args)
+    else:
+        for part in prange(parts):
+            _scatter_part(np.int64(part), parts, *args)
+
+
+@threaded
+def _dots(parts: int, *args: Array) -> None:
+    if parts == 1:
+        _dots_part(0, 1, *args)
+    else:
+        for part in prange(parts):
+            _dots_part(np.int64(part), parts, *args)
+
+
+def _run(
+    kernel: type, shape: tuple[int, ...], values: Tensor, rowptr: Tensor, sources: Tensor, other: Tensor
+) -> Tensor:
+    out = torch.empty(shape, dtype=torch.float32, device="cpu")
+    arrays = (tensor.detach().numpy() for tensor in (values, rowptr, sources, other, out))
+    launch(kernel, sources.shape[0] * values.shape[1] * values.shape[2] // 2, *arrays)
+    return out
+
+
+def aggregate(x: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor) -> Tensor:
+    return _run(_gather, (rowptr.shape[0] - 1, *x.shape[1:]), x, rowptr, sources, weight)
+
+
+def aggregate_grad_x(grad: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor, num_sources: int) -> Tensor:
+    return _run(_scatter, (num_sources, *grad.shape[1:]), grad, rowptr, sources, weight)
+
+
+def aggregate_grad_weight(grad: Tensor, rowptr: Tensor, sources: Tensor, x: Tensor) -> Tensor:
+    return _run(_dots, (sources.shape[0], x.shape[1]), grad, rowptr, sources, x)

@@ -1,0 +1,70 @@
+"""How kernels are compiled, and how they are spread over torch's number of threads.
+
+Numba's cache notices a change only in a kernel's own file. After editing a function that other files
+call, delete `__pycache__`.
+"""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import torch
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+threaded = numba.njit(cache=True, parallel=True)
+"""An entry point that takes `parts` first and runs that many shares of its work, through `launch`."""
+
+serial = numba.njit(cache=True, error_model="numpy")
+"""A function that allocates."""
+
+inner = numba.njit(_nrt=False, error_model="numpy", forceinline=True)
+"""A function that allocates nothing. It counts no references, which threads would fight over."""
+
+summing = numba.njit(_nrt=False, error_model="numpy", fastmath={"reassoc", "contract"})
+"""An `inner` function whose sums may be reordered into vectors. NaN and infinity keep their meaning."""
+
+_GRAIN = 20_000
+_owner: int | None = None
+
+
+def launch(kernel: Callable[..., Any], nanoseconds: int, *args: Any) -> Any:
+    """Run a `threaded` kernel on as many threads as about `nanoseconds` of work can keep busy."""
+    global _owner
+    threads = min(torch.get_num_threads(), _pool_size())
+    parts = max(1, min(threads, nanoseconds // _GRAIN))
+    if threads > 1 and _owner not in (None, os.getpid()):
+        raise RuntimeError(
+            "this process was forked after its parent started threads, which do not survive a fork: "
+            "use the 'spawn' start method, or call torch.set_num_threads(1) in the child"
+        )
+    if parts == 1:
+        return kernel(1, *args)
+    _owner = os.getpid()
+    if threads == _pool_size():
+        return kernel(parts, *args)
+    before = numba.get_num_threads()
+    numba.set_num_threads(threads)
+    try:
+        return kernel(parts, *args)
+    finally:
+        numba.set_num_threads(before)
+
+
+@cache
+def _pool_size() -> int:
+    """Start Numba's pool. That resets the thread count of an OpenMP runtime shared with torch, so restore it."""
+    before = torch.get_num_threads()
+    size = numba.get_num_threads()
+    if torch.get_num_threads() != before:
+        torch.set_num_threads(before)
+    return size
+
+
+@inner
+def share(part: int, parts: int, count: int) -> tuple[int, int]:
+    """The range of `count` items that `part` owns."""
+    return count * numba.int64(part) // parts, count * (numba.int64(part) + 1) // parts

@@ -1,0 +1,43 @@
+"""`kernels.rng` in Numba."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, serial
+from thanos_gnn.kernels.rng import GOLDEN, MULTIPLIERS
+
+_GOLDEN, _FIRST, _SECOND = map(np.uint64, (GOLDEN, *MULTIPLIERS))
+
+
+@inner
+def fold(key: Any, counter: int) -> np.uint64:
+    z = np.uint64(key) + np.uint64(counter + 1) * _GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * _FIRST
+    z = (z ^ (z >> np.uint64(27))) * _SECOND
+    return z ^ (z >> np.uint64(31))
+
+
+@inner
+def hop_key(stream: Array, depth: int) -> np.uint64:
+    return fold(fold(stream[0], 0), depth)
+
+
+@inner
+def uniform(key: np.uint64, slot: int) -> np.float64:
+    return np.int64(fold(key, slot) >> np.uint64(11)) * 2.0**-53
+
+
+@serial
+def _uniforms(stream: Array, out: Array) -> None:
+    key = fold(hop_key(stream, 0), 0)
+    for slot in range(len(out)):
+        out[slot] = uniform(key, slot)
+
+
+def uniforms(stream: Tensor, count: int) -> Tensor:
+    out = np.empty(count)
+    _uniforms(stream.numpy(), out)
+    return torch.from_numpy(out)

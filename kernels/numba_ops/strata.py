@@ -1,0 +1,189 @@
+"""One learned row of `draw`, in two steps, so that its cache misses overlap with other rows' work.
+
+`plan_row` reads the row's summaries, emits its capped arms, lays the blocks end to end, and starts to load
+the block under each stratum's point. `finish_row` then finds the arms within those blocks.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thanos_gnn.kernels.backend import BLOCK, CERTAIN
+from thanos_gnn.kernels.numba_ops.lanes import (
+    count_bits,
+    exp,
+    first_lanes,
+    highest_bit,
+    lane,
+    largest,
+    load,
+    lowest_bit,
+    prefetch,
+    running_sum,
+    store,
+    total,
+    unzip,
+    where,
+    widen,
+)
+from thanos_gnn.kernels.numba_ops.launch import Array, inner
+from thanos_gnn.kernels.numba_ops.rng import uniform
+from thanos_gnn.kernels.numba_ops.summaries import NO_WEIGHT, block_summary
+
+_ALL = 2**BLOCK - 1
+_JUST_BELOW = 1 - 2.0**-52
+
+
+class Blocks(NamedTuple):
+    """Scratch space, with a value for each block of the rows in hand."""
+
+    tops: Array
+    sums: Array
+    masses: Array
+    """The block's uncapped weight, relative to the row's largest uncapped weight."""
+    uncapped: Array
+    """A bit for each arm."""
+    ends: Array
+    """Where the block ends on the line of probabilities."""
+
+
+class Plan(NamedTuple):
+    """An uncapped arm's probability is `floor + factor * exp(log-weight - top)`."""
+
+    start: int
+    first: int
+    last: int
+    """`first` and `last` are the row's own places in `Blocks`."""
+    capped: int
+    top: Any
+    factor: float
+    floor: float
+
+
+@inner
+def _weigh(blocks: Blocks, first: int, end: int) -> tuple[Any, float]:
+    """Fill in the masses; return the largest uncapped log-weight and the row's weight relative to it."""
+    top, weight = NO_WEIGHT, 0.0
+    for at in range(first, end, BLOCK):
+        top = max(top, largest(load(blocks.tops, at, first_lanes(end - at), -np.inf)))
+    for at in range(first, end, BLOCK):
+        bits = first_lanes(end - at)
+        masses = exp(load(blocks.tops, at, bits, -np.inf) - top) * load(blocks.sums, at, bits, 0)
+        store(blocks.masses, at, _ALL, masses)
+        weight += total(widen(masses))
+    return top, weight
+
+
+@inner
+def _cap_heaviest(log_weights: Array, blocks: Blocks, start: int, first: int, top: Any) -> int:
+    """Take the first arm of log-weight `top` out of its block, and sum the block again without it."""
+    for block in range(first, len(blocks.tops), BLOCK):
+        hits = load(blocks.tops, block, _ALL, 0) >= top
+        if hits:
+            block += lowest_bit(hits)
+            break
+    at = start + (block - first) * BLOCK
+    arm = lowest_bit(load(log_weights, at, blocks.uncapped[block], -np.inf) >= top)
+    blocks.uncapped[block] &= ~(1 << arm)
+    blocks.tops[block], blocks.sums[block] = block_summary(log_weights, at, blocks.uncapped[block])
+    return at + arm
+
+
+@inner
+def _block_at(ends: Array, block: int, last: int, point: float) -> int:
+    """The block under `point`, which is `block` or a later one. It is never an empty one."""
+    point = min(point, ends[last] * _JUST_BELOW)
+    count = last - block + 1
+    while count > 1:
+        half = count >> 1
+        block += half * (ends[block + half - 1] <= point)
+        count -= half
+    return block
+
+
+@inner
+def _arm_at(log_weights: Array, blocks: Blocks, plan: Plan, block: int, point: float) -> tuple[int, float, float]:
+    """The arm of `block` under `point`, its probability, and where it ends."""
+    at, bits = plan.start + (block - plan.first) * BLOCK, blocks.uncapped[block]
+    weights = exp(load(log_weights, at, bits, -np.inf) - plan.top)
+    probs = where(bits, widen(weights) * plan.factor + plan.floor, 0)
+    sums = running_sum(probs)
+    # The arms are stretched, by a rounding error, to fill exactly what the summary gave their block.
+    begin = blocks.ends[block - 1] if block > plan.first else 0.0
+    length, filled = blocks.ends[block] - begin, lane(sums, BLOCK - 1)
+    possible = probs > 0
+    beyond = possible & (sums * length > (point - begin) * filled)
+    arm = lowest_bit(beyond | 1 << highest_bit(possible))
+    return at + arm, lane(probs, arm), begin + lane(sums, arm) * length / filled
+
+
+@inner
+def plan_row(
+    log_weights: Array,
+    summaries: Array,
+    blocks: Blocks,
+    first: int,
+    start: int,
+    degree: int,
+    summary: int,
+    gamma: float,
+    key: np.uint64,
+    arms: Array,
+    probs: Array,
+) -> Plan:
+    """`arms` and `probs` are the row's k slots. A stratum's slot of `arms` is left holding its block."""
+    k, count = len(arms), (degree + BLOCK - 1) // BLOCK
+    last = first + count - 1
+    for done in range(0, count, BLOCK):
+        at, left = 2 * (summary + done), 2 * (count - done)
+        low = load(summaries, at, first_lanes(left), -np.inf)
+        high = load(summaries, at + BLOCK, first_lanes(left - BLOCK), -np.inf)
+        store(blocks.tops, first + done, _ALL, unzip(low, high, 0))
+        store(blocks.sums, first + done, _ALL, unzip(low, high, 1))
+    for block in range(first, last + 1):
+        blocks.uncapped[block] = first_lanes(degree - (block - first) * BLOCK)
+
+    capped = 0
+    while True:
+        top, weight = _weigh(blocks, first, last + 1)
+        floor = min(k * gamma / degree, (k - capped) / (degree - capped))
+        factor = max(k - capped - floor * (degree - capped), 0.0) / weight
+        if floor + factor < CERTAIN or capped == k - 1:
+            break
+        arms[capped], probs[capped] = _cap_heaviest(log_weights, blocks, start, first, top), 1
+        capped += 1
+
+    end = 0.0
+    for block in range(first, last + 1):
+        end += factor * blocks.masses[block] + floor * count_bits(blocks.uncapped[block])
+        blocks.ends[block] = end
+    for j in range(k - capped):
+        arms[capped + j] = block = _block_at(blocks.ends, first, last, j + uniform(key, 2 * j))
+        prefetch(log_weights, start + (block - first) * BLOCK)
+        prefetch(log_weights, start + (block - first) * BLOCK + BLOCK - 1)
+    return Plan(start, first, last, capped, top, factor, floor)
+
+
+@inner
+def finish_row(log_weights: Array, blocks: Blocks, plan: Plan, key: np.uint64, arms: Array, probs: Array) -> None:
+    """`reference.draw_strata`."""
+    # A straddler's a * b / ((1 - a) (1 - b)) is largest at a = b, so a coin above this needs no search.
+    half = (plan.floor + plan.factor) / 2
+    rare = 1.001 * (half / (1 - half)) ** 2
+    previous = -1
+    for j in range(len(arms) - plan.capped):
+        slot, coin = plan.capped + j, uniform(key, 2 * j + 1)
+        arm, prob, end = _arm_at(log_weights, blocks, plan, arms[slot], j + uniform(key, 2 * j))
+        if arm == previous:
+            # The nudge keeps a coin of nearly 0 from rounding back onto the same arm.
+            point = max(end + coin * (j + 1 - end), end * (1 + 2.0**-44))
+            block = _block_at(blocks.ends, plan.first, plan.last, point)
+            arm, prob, end = _arm_at(log_weights, blocks, plan, block, point)
+        elif j > 0 and coin < rare:
+            block = _block_at(blocks.ends, plan.first, plan.last, j)
+            straddler, length, end = _arm_at(log_weights, blocks, plan, block, j)
+            b = end - j
+            a = length - b
+            if straddler != previous and coin * (1 - a) * (1 - b) < a * b:
+                arm, prob = straddler, length
+        arms[slot], probs[slot], previous = arm, min(prob, 1.0), arm

@@ -1,0 +1,54 @@
+"""Block summaries: each block's largest log-weight, and its sum of weights relative to that."""
+
+import numpy as np
+from numba import prange
+from torch import Tensor
+
+from thanos_gnn.kernels.backend import BLOCK, Weights
+from thanos_gnn.kernels.numba_ops.lanes import exp, first_lanes, largest, load, total
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, summing, threaded
+
+NO_WEIGHT = np.float32(-3e38)
+"""Stands in for -inf, whose difference from itself is NaN."""
+
+
+@inner
+def first_summary(start: int, node: int) -> int:
+    return start // BLOCK + node
+
+
+@inner
+def block_summary(log_weights: Array, start: int, bits: int) -> tuple[float, float]:
+    """The summary of the arms in `bits` of the block at `start`; `NO_WEIGHT` and 0 if there are none."""
+    block = load(log_weights, start, bits, -np.inf)
+    top = max(largest(block), NO_WEIGHT)
+    return top, total(exp(block - top))
+
+
+@inner
+def refresh_block(log_weights: Array, summaries: Array, node: int, start: int, end: int, block: int) -> None:
+    at, slot = start + block * BLOCK, first_summary(start, node) + block
+    summaries[slot, 0], summaries[slot, 1] = block_summary(log_weights, at, first_lanes(end - at))
+
+
+@summing
+def _summarize_part(part: int, parts: int, indptr: Array, log_weights: Array, summaries: Array) -> None:
+    first, last = share(part, parts, len(indptr) - 1)
+    for node in range(first, last):
+        start, end = indptr[node], indptr[node + 1]
+        for block in range((end - start + BLOCK - 1) // BLOCK):
+            refresh_block(log_weights, summaries, node, start, end, block)
+
+
+@threaded
+def _summarize(parts: int, indptr: Array, log_weights: Array, summaries: Array) -> None:
+    if parts == 1:
+        _summarize_part(0, 1, indptr, log_weights, summaries)
+    else:
+        for part in prange(parts):
+            _summarize_part(np.int64(part), parts, indptr, log_weights, summaries)
+
+
+def summarize(indptr: Tensor, weights: Weights) -> None:
+    log_weights = weights.log_weights.numpy()
+    launch(_summarize, len(log_weights), indptr.numpy(), log_weights, weights.summaries.numpy())
