@@ -1,3 +1,21 @@
-from thanos_gnn.sampler.graph import Graph
+"""Neighbour samplers. The PyG loader is in `thanos_gnn.sampler.loader`, so that this import needs no PyG."""
 
-__all__ = ["Graph"]
+from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.batch import Batch
+from thanos_gnn.sampler.fixed import FullSampler, UniformSampler, WeightedSampler
+from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.learning import BanditSampler, LearningSampler, ThanosSampler
+from thanos_gnn.sampler.stats import StepSizeWarning
+
+__all__ = [
+    "BanditSampler",
+    "Batch",
+    "FullSampler",
+    "Graph",
+    "LearningSampler",
+    "Sampler",
+    "StepSizeWarning",
+    "ThanosSampler",
+    "UniformSampler",
+    "WeightedSampler",
+]

@@ -53,12 +53,8 @@ class Graph:
 
         Every stored entry is an edge, whatever its value, and edges are numbered in storage order.
         """
-        if not (
-            adj_t.layout != torch.strided if isinstance(adj_t, Tensor) else hasattr(adj_t, "sparse_sizes")
-        ):
-            raise TypeError(
-                f"adj_t must be a torch sparse tensor or a SparseTensor; got {type(adj_t).__name__}"
-            )
+        if not (adj_t.layout != torch.strided if isinstance(adj_t, Tensor) else hasattr(adj_t, "sparse_sizes")):
+            raise TypeError(f"adj_t must be a torch sparse tensor or a SparseTensor; got {type(adj_t).__name__}")
         shape = list(adj_t.shape if isinstance(adj_t, Tensor) else adj_t.sparse_sizes())
         if len(shape) != 2 or shape[0] != shape[1]:
             raise ValueError(f"adj_t must be square; got shape {shape}")
@@ -77,9 +73,7 @@ class Graph:
         indices = self.indices.to(device)
         if indices is self.indices:
             return self
-        return Graph(
-            self.indptr.to(device), indices, None if self.edge_order is None else self.edge_order.to(device)
-        )
+        return Graph(self.indptr.to(device), indices, None if self.edge_order is None else self.edge_order.to(device))
 
     @property
     def device(self) -> torch.device:
@@ -127,11 +121,7 @@ class Graph:
 
     def to_edge_order(self, values: Tensor) -> Tensor:
         """One value an edge, from the order of `indices` to the caller's."""
-        return (
-            values
-            if self.edge_order is None
-            else torch.empty_like(values).index_copy_(0, self.edge_order, values)
-        )
+        return values if self.edge_order is None else torch.empty_like(values).index_copy_(0, self.edge_order, values)
 
     def to_row_order(self, values: Tensor) -> Tensor:
         """One value an edge, from the caller's order to that of `indices`."""

@@ -1,0 +1,55 @@
+"""Samplers whose probabilities never change."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import Drawn, Hop
+from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.graph import Graph, offsets_from
+from thanos_gnn.sampler.policy import Policy
+
+
+class UniformSampler(Sampler):
+    """GraphSAGE: every k-subset of a node's D neighbours is equally likely, and `scale` is D / k."""
+
+
+class FullSampler(Sampler):
+    """Vanilla: every neighbour within `num_hops`, with `scale` 1. It takes `Sampler`'s keyword options."""
+
+    def __init__(self, graph: Graph, num_hops: int = 2, **options: Any) -> None:
+        super().__init__(graph, [-1] * checks.whole_number("num_hops", num_hops, 1), **options)
+
+
+class WeightedSampler(Sampler):
+    """Includes each edge with probability proportional to its weight, capped at 1, and `scale` is 1 / p.
+
+    `weights` has one finite value an edge, 0 or more, in the caller's edge order. An edge of weight 0 is
+    never drawn, even at fan-out -1. It takes `Sampler`'s keyword options.
+    """
+
+    def __init__(self, graph: Graph, fanouts: Sequence[int], weights: Any, **options: Any) -> None:
+        super().__init__(graph, fanouts, **options)
+        weights = checks.vector("weights", weights, graph.num_edges, graph.device, torch.float64)
+        checks.check_all("weights", weights, weights.isfinite() & (weights >= 0), "be finite and at least 0")
+        weights = graph.to_row_order(weights)
+        self._positive = weights > 0
+        if not self._positive.all():
+            kept = self._positive.nonzero().flatten()
+            ids = kept if graph.edge_order is None else graph.edge_order[kept]
+            self._drawable = Graph(offsets_from(self._positive.long())[graph.offsets], graph.indices[kept], ids)
+        self._policy = Policy(self._drawable, self._ops, gamma=0.0)
+        self._policy.assign(weights[self._positive].log().float())
+
+    def _draw(self, hop: Hop) -> Drawn:
+        return self._policy.draw(hop, self._stream)
+
+    def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
+        return degree_over_k.sign() / probs
+
+    def _probabilities(self, k: int) -> Tensor:
+        probs = self._policy.probabilities(k)
+        return probs.new_zeros(self.graph.num_edges).masked_scatter_(self._positive, probs)

@@ -1,0 +1,194 @@
+"""Samplers in which every node is a bandit. Each says how it rewards an edge and how it scales it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import Drawn, Feedback, Hop, get_backend
+from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.batch import Batch
+from thanos_gnn.sampler.exchange import gather_feedback
+from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.policy import Policy, UnfusedPolicy
+from thanos_gnn.sampler.stats import Monitor, policy_stats
+
+REWARDS = ("paper", "normalized")
+
+
+class LearningSampler(Sampler):
+    """Exp3.M on every row. `gamma` is the share of uniform exploration and `eta` the step size.
+
+    All weights return to 1 after every `restart_every` updates, or never if it is None. `fused=False` runs
+    the three public kernels in place of the fast path. It takes `Sampler`'s keyword options; with a
+    `process_group`, every rank must call `update` equally often.
+    """
+
+    max_step = math.inf
+    """The most that one reward adds to a log-weight."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        fanouts: Sequence[int] = (3, 3),
+        gamma: float = 0.4,
+        eta: float = 0.01,
+        restart_every: int | None = None,
+        fused: bool = True,
+        **options: Any,
+    ) -> None:
+        gamma = checks.positive_number("gamma", gamma, maximum=1)
+        self.eta = checks.positive_number("eta", eta)
+        if restart_every is not None:
+            restart_every = checks.whole_number("restart_every", restart_every, 1)
+        super().__init__(graph, fanouts, **options)
+        self.fused = fused
+        self._policy = (Policy if fused else UnfusedPolicy)(graph, self._ops, gamma, restart_every)
+        self._monitor = Monitor(self.max_step)
+
+    @property
+    def gamma(self) -> float:
+        return self._policy.gamma
+
+    @property
+    def restart_every(self) -> int | None:
+        return self._policy.restart_every
+
+    @property
+    def learns(self) -> bool:
+        return not self.is_frozen
+
+    @property
+    def supports_static(self) -> bool:
+        return self.fused and super().supports_static
+
+    def _draw(self, hop: Hop) -> Drawn:
+        return self._policy.draw(hop, self._stream)
+
+    def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor) -> Tensor:
+        """One reward an edge. All three arguments are on one device, and the tensors are float32."""
+        raise NotImplementedError
+
+    def rewards(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """The float32 reward of each edge of `batch`, on the device of `h`, without learning from it.
+
+        `h` has a row for each of `batch.nodes`. `edge_weight` is each edge's coefficient without `scale`,
+        and 1 if absent.
+        """
+        h = checks.as_tensor("h", h)
+        if h.dim() == 0 or h.shape[0] != batch.nodes.shape[0]:
+            raise ValueError(f"h must have a row for each of {len(batch.nodes)} nodes; got shape {list(h.shape)}")
+        h = h.detach().reshape(h.shape[0], math.prod(h.shape[1:])).float().contiguous()
+        batch = batch.to(h.device)
+        if edge_weight is None:
+            edge_weight = torch.ones_like(batch.probs)
+        edge_weight = checks.vector("edge_weight", edge_weight, batch.arms.shape[0], h.device)
+        with torch.autocast(h.device.type, enabled=False):
+            return self._reward(batch, h, edge_weight)
+
+    def update(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> None:
+        """Learn from the `rewards` of `batch`, with the probabilities that it was drawn with."""
+        self._check_batch(batch)
+        self.update_rewards(batch, self.rewards(batch, h, edge_weight))
+
+    def update_rewards(self, batch: Batch, rewards: Tensor) -> None:
+        """One tick of the restart clock. Rewards that are not finite are dropped, and counted in `stats`."""
+        self._check_batch(batch)
+        rewards = checks.vector("rewards", rewards, batch.arms.shape[0], self.graph.device)
+        batch = batch.to(self.graph.device)
+        own = Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs)
+        for feedback in [own] if self.process_group is None else gather_feedback(own, self.process_group):
+            self._policy.learn(feedback, self.eta, self.max_step)
+        self._policy.tick()
+        self._monitor.record(own, self.eta, may_read=not batch.static)
+
+    def _probabilities(self, k: int) -> Tensor:
+        return self._policy.probabilities(k)
+
+    def log_weights(self) -> Tensor:
+        """A copy of each edge's log-weight, in the caller's edge order; 0 after a restart."""
+        return self.graph.to_edge_order(self._policy.log_weights())
+
+    def set_log_weights(self, log_weights: Tensor) -> None:
+        """Replace the policy with one finite value an edge, in the caller's edge order."""
+        self._check_not_frozen()
+        self._policy.assign(self.graph.to_row_order(self._policy.checked(log_weights)))
+
+    def stats(self) -> dict[str, float]:
+        """What has been learned, and a `StepSizeWarning` if `eta` looks wrong. It reads every learned row.
+
+        Over the rows with more than `fanouts[0]` arms: `entropy_ratio` (1 is uniform), `capped_share` of
+        arms, and `learned_row_share`. Of the latest update: `reward_mean` and `reward_max`. Since the
+        start: `updates`, `restarts` and `dropped_rewards`.
+        """
+        self._monitor.advise(self.eta)
+        return policy_stats(self._policy, self.fanouts[0]) | self.reward_stats()
+
+    def reward_stats(self) -> dict[str, float]:
+        """The part of `stats` that is cheap enough for every step: `reward_mean` and `reward_max`."""
+        return self._monitor.reward_stats()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"policy": self._policy.state_dict()}
+
+    def _load_policy(self, state: dict[str, Any] | None) -> None:
+        if state is None:
+            raise ValueError(f"the state holds no policy, which a {type(self).__name__} needs")
+        self._policy.load_state_dict(state)
+
+
+class ThanosSampler(LearningSampler):
+    """Rewards a message for lying near its row's mean, restarts, and scales by D / k (Zhang et al., 2021).
+
+    `reward="normalized"` divides the paper's reward by the mean's squared length, so that it lies in
+    [0, 1] at any scale of features.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        fanouts: Sequence[int] = (3, 3),
+        gamma: float = 0.4,
+        eta: float = 0.01,
+        restart_every: int | None = 1000,
+        reward: str = "paper",
+        fused: bool = True,
+        **options: Any,
+    ) -> None:
+        if reward not in REWARDS:
+            raise ValueError(f"reward must be one of {', '.join(REWARDS)}; got {reward!r}")
+        super().__init__(graph, fanouts, gamma, eta, restart_every, fused, **options)
+        self.reward = reward
+
+    def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor) -> Tensor:
+        ops = self._ops if h.device == self.graph.device else get_backend("auto", h.device)
+        return ops.thanos_reward(h, batch.rowptr, batch.sources, edge_weight, self.reward == "normalized")
+
+
+class BanditSampler(LearningSampler):
+    """Rewards a message for its variance, never restarts, and scales by 1 / p (Liu et al., 2020)."""
+
+    max_step = 1.0
+
+    def __init__(
+        self,
+        graph: Graph,
+        fanouts: Sequence[int] = (3, 3),
+        gamma: float = 0.4,
+        eta: float = 0.01,
+        **options: Any,
+    ) -> None:
+        super().__init__(graph, fanouts, gamma, eta, None, **options)
+
+    def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
+        return degree_over_k.sign() / probs
+
+    def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor) -> Tensor:
+        """|z|² / (k q²) with q = p / k."""
+        sources, targets = batch.edge_index[0], batch.edge_index[1]
+        real = (batch.arms >= 0).float()
+        k = real.new_zeros(h.shape[0]).index_add_(0, targets, real).take(targets)
+        return k * (torch.linalg.vector_norm(h, dim=1).take(sources) * edge_weight / batch.probs).square()

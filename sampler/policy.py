@@ -1,0 +1,120 @@
+"""The Exp3.M weights of every row of a graph, and their restart clock."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Drawn, Feedback, Hop, Weights
+from thanos_gnn.sampler.graph import Graph
+
+
+class Policy:
+    """4.5 bytes an edge and 16 a node. Values are in the order of the graph's rows.
+
+    Every change is made in place, so frozen views and captured CUDA graphs stay attached.
+    """
+
+    def __init__(self, graph: Graph, ops: Backend, gamma: float, restart_every: int | None = None) -> None:
+        self.graph, self.ops, self.gamma, self.restart_every = graph, ops, gamma, restart_every
+        self.updates, self.dropped, generation = (_zeros(graph.device, np.int64, 1) for _ in range(3))
+        self.weights = Weights(
+            log_weights=_zeros(graph.device, np.float32, graph.num_edges),
+            summaries=_zeros(graph.device, np.float32, graph.num_edges // BLOCK + graph.num_nodes + 1, 2),
+            stamps=_zeros(graph.device, np.int64, graph.num_nodes).fill_(-1),
+            generation=generation,
+        )
+
+    def draw(self, hop: Hop, stream: Tensor) -> Drawn:
+        return self.ops.draw(self.graph.offsets, self.graph.indices, self.weights, self.gamma, hop, stream)
+
+    def learn(self, feedback: Feedback, eta: float, max_step: float) -> None:
+        self.ops.update_policy(self.graph.offsets, self.weights, feedback, eta, max_step, self.dropped)
+
+    def tick(self) -> None:
+        """Count one update. A restart only moves the generation on, which makes every stamp stale."""
+        self.updates += 1
+        self._set_generation()
+
+    def _set_generation(self) -> None:
+        if self.restart_every is not None:
+            torch.div(self.updates, self.restart_every, rounding_mode="floor", out=self.weights.generation)
+
+    def fresh(self) -> Tensor:
+        """The mask of rows that have learned nothing since the last restart."""
+        return self.weights.stamps != self.weights.generation
+
+    def log_weights(self) -> Tensor:
+        return self.weights.log_weights.masked_fill(self.fresh().repeat_interleave(self.graph.degrees), 0)
+
+    def probabilities(self, k: int) -> Tensor:
+        return self.ops.exp3m_probabilities(self.log_weights(), self.graph.offsets, k, self.gamma)
+
+    def assign(self, log_weights: Tensor) -> None:
+        torch.clamp(log_weights, -MAX_LOG_WEIGHT, MAX_LOG_WEIGHT, out=self.weights.log_weights)
+        self.weights.stamps.copy_(self.weights.generation)
+        self.ops.summarize(self.graph.offsets, self.weights)
+
+    def checked(self, log_weights: Any) -> Tensor:
+        values = checks.vector("log_weights", log_weights, self.graph.num_edges, self.graph.device)
+        if len(values) and not torch.stack(torch.aminmax(values)).isfinite().all():
+            checks.check_all("log_weights", values, values.isfinite(), "be finite")
+        return values
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "log_weights": self.log_weights().cpu(),
+            "fresh": self.fresh().cpu(),
+            "updates": int(self.updates),
+            "dropped": int(self.dropped),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if missing := {"log_weights", "fresh", "updates", "dropped"} - state.keys():
+            raise ValueError(f"the state's policy lacks {', '.join(sorted(missing))}")
+        log_weights = self.checked(state["log_weights"])
+        fresh = checks.vector("fresh", state["fresh"], self.graph.num_nodes, self.graph.device, torch.bool)
+        updates, dropped = (checks.whole_number(name, state[name], 0) for name in ("updates", "dropped"))
+        self.updates.fill_(updates)
+        self.dropped.fill_(dropped)
+        self._set_generation()
+        self.assign(log_weights)
+        self.weights.stamps.masked_fill_(fresh, -1)
+
+
+class UnfusedPolicy(Policy):
+    """Algorithm 5 to the letter, on the three public operations. It reads whole rows and keeps no summaries."""
+
+    def draw(self, hop: Hop, stream: Tensor) -> Drawn:
+        arms, indptr = self.graph.arms_of(hop.rows)
+        degrees = indptr.diff()
+        row = torch.repeat_interleave(degrees)
+        stale = self.weights.stamps[hop.rows] != self.weights.generation
+        log_weights = self.weights.log_weights[arms].masked_fill_(stale[row], 0)
+        k = self.graph.max_degree if hop.fanout == -1 else hop.fanout
+        probs = self.ops.exp3m_probabilities(log_weights, indptr, k, self.gamma)
+        chosen = self.ops.depround(probs, indptr, self.ops.uniforms(stream, len(arms))).nonzero().flatten()
+        stream += 1  # `uniforms` knows no depth, so each hop is a call of its own
+        arms, row = arms[chosen], row[chosen]
+        scale = (degrees / hop.rowptr.diff())[row].float()
+        return Drawn(arms, self.graph.indices[arms].long(), row + hop.first_target, probs[chosen], scale)
+
+    def learn(self, feedback: Feedback, eta: float, max_step: float) -> None:
+        rows = feedback.rows.repeat_interleave(feedback.rowptr.diff())
+        real, finite = (rows >= 0) & (feedback.arms >= 0), feedback.rewards.isfinite()
+        self.dropped += (real & ~finite).sum()
+        keep = real & finite & (feedback.rewards != 0)
+        arms, rewards, probs = feedback.arms[keep], feedback.rewards[keep], feedback.probs[keep]
+        moved = rows[keep][probs < 1].unique()
+        stale = moved[self.weights.stamps[moved] != self.weights.generation]
+        self.weights.log_weights[self.graph.arms_of(stale)[0]] = 0
+        self.weights.stamps[stale] = self.weights.generation
+        rewards = rewards.minimum(probs * (max_step / eta))
+        self.ops.update_weights(self.weights.log_weights, arms, rewards, probs, probs >= 1, eta)
+
+
+def _zeros(device: torch.device, dtype: type, *shape: int) -> Tensor:
+    """NumPy asks the system for huge pages, which torch does not; random reads are much faster on them."""
+    return torch.from_numpy(np.zeros(shape, dtype)).to(device)

@@ -1,0 +1,81 @@
+"""What a policy has learned, and whether its step size suits its rewards."""
+
+import warnings
+
+import torch
+
+from thanos_gnn.kernels.backend import Feedback
+from thanos_gnn.sampler.policy import Policy
+
+TOO_SMALL, GOOD, TOO_LARGE = 1e-4, 0.1, 5.0
+"""Median steps in log-weight: 10,000 rewards to gain a factor of e; ten to do so; a factor of 150 from one."""
+
+_ENOUGH_STEPS = 8
+_EARLY_UPDATES = 20
+
+
+class StepSizeWarning(UserWarning):
+    """`eta` is too small to move the policy, or so large that one visit locks a row."""
+
+
+def policy_stats(policy: Policy, k: int) -> dict[str, float]:
+    """See `LearningSampler.stats`. Fresh rows are uniform, so only learned ones are read."""
+    graph = policy.graph
+    choosing = (graph.degrees > k) & (k > 0)
+    learned = (choosing & ~policy.fresh()).nonzero().flatten()
+    lost = capped = 0.0
+    for rows in learned.split(2**15) if len(learned) else ():
+        arms, indptr = graph.arms_of(rows)
+        probs = policy.ops.exp3m_probabilities(policy.weights.log_weights[arms], indptr, k, policy.gamma)
+        entropy = torch.segment_reduce(torch.special.entr(probs.double() / k), "sum", offsets=indptr)
+        lost += float((1 - entropy / indptr.diff().log()).sum())
+        capped += int((probs >= 1).sum())
+    num_rows = max(int(choosing.sum()), 1)
+    return {
+        "entropy_ratio": 1 - lost / num_rows,
+        "capped_share": capped / max(int(graph.degrees[choosing].sum()), 1),
+        "learned_row_share": len(learned) / num_rows,
+        "updates": int(policy.updates),
+        "restarts": int(policy.weights.generation),
+        "dropped_rewards": int(policy.dropped),
+    }
+
+
+class Monitor:
+    """Keeps the latest feedback and does its sums only when asked, so that a step pays nothing for them."""
+
+    def __init__(self, max_step: float) -> None:
+        self._max_step = max_step
+        self._latest: Feedback | None = None
+        self._looks_left = _EARLY_UPDATES
+        self._warned = False
+
+    def record(self, feedback: Feedback, eta: float, may_read: bool) -> None:
+        """The first update with enough rewards is judged unasked, if it comes early."""
+        self._latest = feedback
+        if may_read and self._looks_left:
+            self._looks_left = 0 if self.advise(eta) else self._looks_left - 1
+
+    def reward_stats(self) -> dict[str, float]:
+        if self._latest is not None:
+            rewards = self._latest.rewards
+            if len(rewards := rewards[(self._latest.arms >= 0) & rewards.isfinite()]):
+                return {"reward_mean": float(rewards.double().mean()), "reward_max": float(rewards.max())}
+        return {"reward_mean": 0.0, "reward_max": 0.0}
+
+    def advise(self, eta: float) -> bool:
+        """Warn once if the latest steps were of a useless size. Returns whether there were enough to judge."""
+        if self._latest is None or self._warned:
+            return self._warned
+        rewards, probs = self._latest.rewards, self._latest.probs
+        estimates = (rewards.double() / probs)[(rewards > 0) & rewards.isfinite() & (probs < 1)]
+        if len(estimates) < _ENOUGH_STEPS:
+            return False
+        typical = float(estimates.median())
+        step = min(eta * typical, self._max_step)
+        if not TOO_SMALL <= step <= TOO_LARGE:
+            fault = "too small to move the policy" if step < TOO_SMALL else "so large that one visit locks a row"
+            message = f"eta={eta:g} gives a median step of {step:.2g} in log-weight, {fault}"
+            self._warned = True
+            warnings.warn(f"{message}; try eta={GOOD / typical:.1g}", StepSizeWarning, stacklevel=3)
+        return True
