@@ -1,0 +1,6 @@
+"""Networks that read a `Batch` and use its sampler's estimator."""
+
+from thanos_gnn.models.gat import GAT
+from thanos_gnn.models.gcn import GCN
+
+__all__ = ["GAT", "GCN"]

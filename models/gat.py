@@ -1,0 +1,91 @@
+"""Multi-head GAT (Veličković et al., 2018), whose softmax is corrected for sampling."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.models.block import Block
+from thanos_gnn.models.dropout import dropout
+from thanos_gnn.models.network import Layer, Network
+
+
+class GATLayer(Layer):
+    """Heads of `channels` each, concatenated or averaged."""
+
+    def __init__(self, in_channels: int, channels: int, heads: int, concat: bool, attention_dropout: float) -> None:
+        super().__init__()
+        self.heads, self.channels, self.concat = heads, channels, concat
+        self.attention_dropout = attention_dropout
+        self.lin = nn.Linear(in_channels, heads * channels, bias=False)
+        self.att_src = nn.Parameter(torch.empty(1, heads, channels))
+        self.att_dst = nn.Parameter(torch.empty(1, heads, channels))
+        self.bias = nn.Parameter(torch.zeros(heads * channels if concat else channels))
+        for weight in (self.lin.weight, self.att_src[0], self.att_dst[0]):
+            nn.init.xavier_uniform_(weight)
+
+    def project(self, x: Tensor) -> Tensor:
+        """Each node's h, and after it each head's score as a source and as a target."""
+        h, scores = self._project(x)
+        return torch.cat([h, scores.to(h.dtype)], dim=2)
+
+    def propagate(self, projected: Tensor, block: Block) -> Tensor:
+        # The scores ride through the sum as two more channels, which saves copying h for every block.
+        out, _ = self._attend(projected, projected[:, :, -2:], block)
+        return self._finish(out[:, :, :-2])
+
+    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        h, scores = self._project(x)
+        out, alpha = self._attend(h, scores, block)
+        return self._finish(out), lambda: (h.detach().flatten(1), alpha.mean(1) / block.scale.clamp(min=1))
+
+    def _project(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        h = self.lin(x)
+        # One product with a block-diagonal matrix scores all heads, with no temporary the size of h.
+        attention = torch.stack([self.att_src[0], self.att_dst[0]], dim=2)
+        scores = h @ torch.block_diag(*attention)
+        return h.view(-1, self.heads, self.channels), scores.view(-1, self.heads, 2)
+
+    def _attend(self, h: Tensor, scores: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        """A softmax over the drawn neighbours and the node itself, in which an edge counts `scale` times."""
+        as_source, as_target = scores[:, :, 0], scores[block.own, :, 1].float()
+        own = nn.functional.leaky_relu(as_source[block.own] + as_target, 0.2)
+        pairs = as_source.index_select(0, block.sources.clamp(min=0)) + as_target.index_select(0, block.targets)
+        logits = nn.functional.leaky_relu(pairs, 0.2) + block.scale.log().unsqueeze(1)
+        top = own.detach().scatter_reduce(0, block.targets.unsqueeze(1).expand_as(logits), logits.detach(), "amax")
+        own, alpha = (own - top).exp(), (logits - top.index_select(0, block.targets)).exp()
+        total = own.index_add(0, block.targets, alpha)
+        own, alpha = own / total, alpha / total.index_select(0, block.targets)
+        weights = (dropout(weight, self.attention_dropout, self.training) for weight in (alpha, own))
+        return block.combine(h, *weights), alpha
+
+    def _finish(self, out: Tensor) -> Tensor:
+        return (out.flatten(1) if self.concat else out.mean(1)) + self.bias
+
+
+class GAT(Network):
+    """Its parameters have the names and shapes of `torch_geometric.nn.GAT`'s.
+
+    Hidden layers concatenate `heads` heads to `hidden_channels`, and the last layer averages its heads.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        heads: int = 1,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+    ) -> None:
+        if hidden_channels % checks.whole_number("heads", heads, 1):
+            raise ValueError(f"hidden_channels ({hidden_channels}) must be a multiple of heads ({heads})")
+        rate = checks.rate("attention_dropout", attention_dropout)
+
+        def layer(inputs: int, outputs: int, is_last: bool) -> GATLayer:
+            return GATLayer(inputs, outputs if is_last else outputs // heads, heads, not is_last, rate)
+
+        super().__init__(layer, in_channels, hidden_channels, num_layers, out_channels, dropout, input_dropout)

@@ -1,0 +1,102 @@
+"""GCN (Kipf and Welling, 2017), normalised by degrees in the whole graph."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from thanos_gnn.models.block import Block
+from thanos_gnn.models.network import Layer, Network
+from thanos_gnn.sampler import Graph
+
+_GATHER_COST = 16
+"""Gathering one value takes about as long as this many multiplications in a matrix product."""
+
+
+class GCNLayer(Layer):
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = nn.Linear(in_channels, out_channels, bias=False)
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+        nn.init.xavier_uniform_(self.lin.weight)
+        self._narrows = out_channels < in_channels
+
+    def project(self, x: Tensor) -> Tensor:
+        return self.lin(x) if self._narrows else x
+
+    def propagate(self, projected: Tensor, block: Block) -> Tensor:
+        mixed = smooth(projected, block)
+        return mixed + self.bias if self._narrows else self.dense(mixed)
+
+    def dense(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self.lin.weight, self.bias)
+
+    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        """The product and the sum commute, so whichever order is cheaper is taken."""
+        outputs, inputs = self.lin.weight.shape
+        edge_weight = coefficients(block)
+        saved = (x.shape[0] - block.num_targets) * inputs * outputs
+        if saved > _GATHER_COST * edge_weight.shape[0] * (inputs - outputs):
+            return self.dense(smooth(x, block, edge_weight)), lambda: (self.stand_in(x), edge_weight)
+        h = self.lin(x)
+        return smooth(h, block, edge_weight) + self.bias, lambda: (h.detach(), edge_weight)
+
+    def stand_in(self, x: Tensor) -> Tensor:
+        """Rows with the inner products of xW. On a CPU, a square root of W Wᵀ is cheaper than a wide W."""
+        outputs, inputs = self.lin.weight.shape
+        if x.device.type != "cpu" or 2 * inputs > outputs or x.shape[0] < 4 * outputs:
+            return self.lin(x)
+        weight = self.lin.weight.double()
+        gram = weight.T @ weight
+        gram.diagonal().add_(1e-12 * gram.trace() + 1e-300)  # so that a W of low rank has a root too
+        return x @ torch.linalg.cholesky_ex(gram).L.to(x.dtype)
+
+
+def coefficients(block: Block) -> Tensor:
+    """1 / sqrt((D_v + 1) (D_i + 1)) for each edge."""
+    own = (block.degrees[block.own] + 1).take(block.targets)
+    return (own * (block.degrees.take(block.sources) + 1)).float().rsqrt_()
+
+
+def smooth(x: Tensor, block: Block, edge_weight: Tensor | None = None) -> Tensor:
+    """The sampler's estimate of Âx. The self term is exact."""
+    weight = (coefficients(block) if edge_weight is None else edge_weight) * block.scale
+    own_weight = (block.degrees[block.own] + 1).float().reciprocal_()
+    return block.combine(x.unsqueeze(1), weight.unsqueeze(1), own_weight.unsqueeze(1)).squeeze(1)
+
+
+class GCN(Network):
+    """Its parameters have the names and shapes of `torch_geometric.nn.GCN`'s.
+
+    With `exact_first_layer`, `forward` takes rows of `precompute(x, graph)` in place of `x`, and a batch
+    needs one hop less. `inference` takes `x` either way.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        exact_first_layer: bool = False,
+    ) -> None:
+        sizes = (in_channels, hidden_channels, num_layers, out_channels)
+        super().__init__(lambda inputs, outputs, _: GCNLayer(inputs, outputs), *sizes, dropout, input_dropout)
+        self.exact_first_layer = exact_first_layer
+        self.num_hops -= exact_first_layer
+
+    @torch.no_grad()
+    def precompute(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:
+        """Âx for the whole graph, on the device of `x`."""
+        self._check_features(x, graph.num_nodes, "graph")
+        return self._everywhere(lambda rows: rows, smooth, x, graph, backend)
+
+    def _first_layer(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        if not self.exact_first_layer:
+            return super()._first_layer(x, block)
+        layer = self.layers[0]
+        assert isinstance(layer, GCNLayer)
+        h = layer.lin(x)
+        return h + layer.bias, lambda: (h.detach(), coefficients(block))

@@ -1,0 +1,133 @@
+"""A stack of layers: the sampled forward pass, and exact inference over a whole graph."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.models.block import Block
+from thanos_gnn.models.dropout import dropout
+from thanos_gnn.sampler import Batch, Graph
+
+_VALUES_AT_ONCE = 2**24
+
+
+class Layer(nn.Module):
+    """`forward` equals `propagate` after `project`. Inference projects each node once, however many read it."""
+
+    def project(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def propagate(self, projected: Tensor, block: Block) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        """The targets' output, and a function that gives the messages (h, edge_weight) if they are wanted."""
+        raise NotImplementedError
+
+
+class Network(nn.Module):
+    """Layers with ReLU and dropout between them. `layer(inputs, outputs, is_last)` builds each."""
+
+    def __init__(
+        self,
+        layer: Callable[[int, int, bool], Layer],
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float,
+        input_dropout: float,
+    ) -> None:
+        super().__init__()
+        self.in_channels = checks.whole_number("in_channels", in_channels, 1)
+        self.hidden_channels = checks.whole_number("hidden_channels", hidden_channels, 1)
+        self.num_layers = checks.whole_number("num_layers", num_layers, 1)
+        self.num_hops = num_layers
+        self.out_channels = checks.whole_number("out_channels", out_channels, 1)
+        self.dropout = checks.rate("dropout", dropout)
+        self.input_dropout = checks.rate("input_dropout", input_dropout)
+        widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
+        self.convs = nn.ModuleList(layer(*pair, i == num_layers - 1) for i, pair in enumerate(pairwise(widths)))
+
+    @property
+    def layers(self) -> list[Layer]:
+        return cast(list[Layer], list(self.convs))
+
+    def forward(self, x: Tensor, batch: Batch, return_messages: bool = False) -> Any:
+        """A row of logits for each seed, from a row of `x` for each of `batch.nodes`.
+
+        With `return_messages`, also the (h, edge_weight) that the sampler's `update` takes.
+        """
+        self._check_features(x, batch.nodes.shape[0], "batch")
+        batch = batch.to(x.device)
+        hops = len(batch.num_sampled_edges)
+        if self.num_hops > hops and batch.num_sampled_nodes[-1]:
+            raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")
+        # The first layer takes every hop, even one too many, so that every edge has a message.
+        block = Block.of_batch(batch, hops)
+        dropped = dropout(x, self.input_dropout, self.training)
+        out, messages = self._first_layer(dropped, block)
+        for depth, layer in enumerate(self.layers[1:], 1):
+            out = dropout(out.relu(), self.dropout, self.training)
+            out, _ = layer(out, Block.of_batch(batch, self.num_layers - depth))
+        logits = out[: batch.num_sampled_nodes[0]]
+        if not return_messages:
+            return logits
+        with torch.no_grad():
+            return logits, (messages if dropped is x else self._first_layer(x, block)[1])()
+
+    def _first_layer(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        return self.layers[0](x, block)
+
+    @torch.no_grad()
+    def inference(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:
+        """Every node's exact logits, layer by layer and without dropout, on the device of `x`.
+
+        Beyond a few [N, hidden] tensors on that device, memory is bounded whatever the number of edges.
+        """
+        self._check_features(x, graph.num_nodes, "graph")
+        was_training = self.training
+        self.eval()
+        try:
+            for layer in self.layers[:-1]:
+                x = self._everywhere(layer.project, layer.propagate, x, graph, backend).relu_()
+            return self._everywhere(self.layers[-1].project, self.layers[-1].propagate, x, graph, backend)
+        finally:
+            self.train(was_training)
+
+    def _everywhere(
+        self,
+        project: Callable[[Tensor], Tensor],
+        propagate: Callable[[Tensor, Block], Tensor],
+        x: Tensor,
+        graph: Graph,
+        backend: str,
+    ) -> Tensor:
+        device = next(self.parameters()).device
+        budget = max(_VALUES_AT_ONCE // max(self.hidden_channels, self.out_channels), 1)
+        if x.device == device:
+            projected = project(x)
+        else:
+            projected = torch.cat([project(rows.to(device)).to(x.device) for rows in x.split(budget)])
+        out = x.new_empty(0, self.out_channels)
+        for block in Block.covering(graph, budget, backend):
+            if x.device == device == graph.device:
+                rows = propagate(projected, block)
+            else:
+                nodes, local = block.compact(device)
+                rows = propagate(projected[nodes.to(x.device)].to(device), local)
+            if block.own.start == 0:
+                out = torch.empty(len(x), rows.shape[1], dtype=rows.dtype, device=x.device)
+            out[block.own] = rows
+        return out
+
+    def _check_features(self, x: Tensor, rows: int, owner: str) -> None:
+        if x.shape != (rows, self.in_channels):
+            raise ValueError(
+                f"x must have shape [{rows}, {self.in_channels}], a row for each node of the {owner}; "
+                f"got {list(x.shape)}"
+            )
