@@ -332,9 +332,7 @@ class Checker:
                 expected[edges] = reference.thanos_reward(messages[edges], normalized)
         return relative_error(rewards, expected, expected.max(initial=_TINY))
 
-    def aggregate_error(
-        self, operation: str, x: ArrayLike, sources: Rows, dtype: torch.dtype = torch.int64
-    ) -> float:
+    def aggregate_error(self, operation: str, x: ArrayLike, sources: Rows, dtype: torch.dtype = torch.int64) -> float:
         """`aggregate` or one of its gradients, against float64 autograd and relative to the largest value."""
         random = np.random.default_rng(0)
         features, (ids, rowptr) = self.tensor(x), self.pack(sources, dtype)
@@ -355,9 +353,7 @@ class Checker:
         return relative_error(getattr(self.ops, operation)(*arguments), _array(expected), floor)
 
 
-def _explain_picks(
-    picks: list[int], log_weights: Array, fresh: bool, k: int, gamma: float, key: int
-) -> Array:
+def _explain_picks(picks: list[int], log_weights: Array, fresh: bool, k: int, gamma: float, key: int) -> Array:
     """The probabilities of `picks`, if the reference draws them from `key`'s numbers or ones close by."""
     expected, expected_probs = reference.draw(log_weights, fresh, k, gamma, key)
     if picks == expected:

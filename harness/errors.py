@@ -1,5 +1,17 @@
 """The error that the command line reports in one line, with exit status 2."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(ValueError):
     """A mistake in a user's options or files. Its message is one line that names the cause and the cure."""
+
+
+@contextmanager
+def blaming_options() -> Iterator[None]:
+    """Report the library's refusal of an argument as the user's mistake, since the value was theirs."""
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(str(error)) from None

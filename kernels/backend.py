@@ -193,9 +193,7 @@ def get_backend(name: str, device: torch.device) -> Backend:
     elif name == "numba" and device.type != "cpu":
         raise ValueError(f"backend 'numba' runs on the CPU, not on {device}: use backend 'auto'")
     elif name == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
-        raise ValueError(
-            f"backend 'triton' needs a GPU, not {device}: use backend 'auto', or set TRITON_INTERPRET=1"
-        )
+        raise ValueError(f"backend 'triton' needs a GPU, not {device}: use backend 'auto', or set TRITON_INTERPRET=1")
     return _load(name)
 
 

@@ -26,6 +26,12 @@ def positive_number(name: str, value: Any, maximum: float = math.inf) -> float:
     return float(value)
 
 
+def rate(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be in [0, 1); got {value}")
+    return float(value)
+
+
 def seed_or_random(seed: int | None) -> int:
     """`seed`, or one drawn from torch's global generator."""
     return int(torch.randint(2**62, (), device="cpu")) if seed is None else whole_number("seed", seed, 0)
@@ -36,7 +42,7 @@ def as_tensor(name: str, values: Any) -> Tensor:
     if isinstance(values, Tensor):
         return values
     try:
-        return torch.from_numpy(np.require(values, requirements="CW"))
+        return torch.from_numpy(np.require(values, requirements=["C", "W"]))
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be a tensor, array or list of numbers; got {values!r:.80}") from None
 
@@ -47,15 +53,11 @@ def integers(name: str, values: Any) -> Tensor:
     if tensor.dtype in (torch.int64, torch.int32):
         return tensor
     if tensor.numel() and (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool):
-        raise TypeError(
-            f"{name} must hold integers; got {tensor.dtype}, such as {tensor.flatten()[0].item()}"
-        )
+        raise TypeError(f"{name} must hold integers; got {tensor.dtype}, such as {tensor.flatten()[0].item()}")
     return tensor.long()
 
 
-def vector(
-    name: str, values: Any, length: int, device: torch.device, dtype: torch.dtype = torch.float32
-) -> Tensor:
+def vector(name: str, values: Any, length: int, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
     """`values` as a contiguous vector of `length` on `device`, outside any autograd graph."""
     tensor = as_tensor(name, values)
     if tensor.shape != (length,):

@@ -24,9 +24,7 @@ def exp3_probabilities(log_weights: ArrayLike, gamma: float) -> Floats:
     return (1 - gamma) * shares + gamma / len(shares)
 
 
-def exp3m_probabilities(
-    log_weights: ArrayLike, k: int, gamma: float, cap_from: float = 1.0
-) -> tuple[Floats, Mask]:
+def exp3m_probabilities(log_weights: ArrayLike, k: int, gamma: float, cap_from: float = 1.0) -> tuple[Floats, Mask]:
     """Algorithm 5, lines 4 to 10: the probabilities and the capped set U.
 
     `draw` passes a `cap_from` just below 1; the paper's is 1.
@@ -86,7 +84,7 @@ def depround(probs: ArrayLike, uniforms: ArrayLike) -> Mask:
             survivor, settled = (i, j) if number * total < p[i] else (j, i)
             p[survivor], p[settled] = total, 0
         else:  # beta = 1 - p_i and zeta = 1 - p_j
-            survivor, settled = (j, i) if number * (2 - total) < 1 - p[j] else (i, j)
+            survivor, settled = (j, i) if number * ((1 - p[i]) + (1 - p[j])) < 1 - p[j] else (i, j)
             p[survivor], p[settled] = total - 1, 1
         return survivor
 
@@ -139,9 +137,7 @@ def draw_uniform(degree: int, k: int, numbers: Iterator[float]) -> list[int]:
     return picks
 
 
-def draw(
-    log_weights: ArrayLike, fresh: bool, k: int, gamma: float, key: int
-) -> tuple[list[int], list[float]]:
+def draw(log_weights: ArrayLike, fresh: bool, k: int, gamma: float, key: int) -> tuple[list[int], list[float]]:
     """One row of the fused draw, from slots 0, 1, ... of its `rng.row_key`: the arms and their probabilities.
 
     Capped arms come first, heaviest first and ties in row order; then one arm a stratum.

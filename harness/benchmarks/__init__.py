@@ -1,0 +1,1 @@
+"""Measurements of time and memory. Measuring, storing and drawing are kept apart."""

@@ -40,9 +40,7 @@ def read_csv_folder(folder: Path, schema: dict[str, Any] | None) -> Source:
     ends = _read_edges(edges, numbers)
     last = next(reversed(numbers))
     if last.lower().rstrip(":") in WORDS_FOR_TOTAL and numbers[last] not in ends:
-        raise nodes.error(
-            last_line, f"{last!r} looks like a row of totals; delete it, or move it up if it is a node"
-        )
+        raise nodes.error(last_line, f"{last!r} looks like a row of totals; delete it, or move it up if it is a node")
     if not ends.size:
         print(f"{edges.path} lists no edges, so each node is judged by its own features", file=sys.stderr)
     return Source(ends, described)
@@ -153,11 +151,7 @@ def _read_edges(table: Table, numbers: dict[str, int]) -> np.ndarray:
         for at in np.flatnonzero(hashes[found] != wanted).tolist():
             node = canonical(cells[at].strip())
             if node not in numbers:
-                problem = (
-                    f"{node!r:.60} is not an id in nodes.csv; add it there"
-                    if node
-                    else "is empty; fill it in"
-                )
+                problem = f"{node!r:.60} is not an id in nodes.csv; add it there" if node else "is empty; fill it in"
                 raise table.error(block.lines[at // 2], f"the {ENDS[at % 2]} {problem}, or delete the edge")
             found[at] = numbers[node]
         ends.frombytes(found.tobytes())

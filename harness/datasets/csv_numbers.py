@@ -29,9 +29,7 @@ class Numbers:
             cells = [_plain(cell) for cell in cells]
             values = _parse(cells)
         if values is None:
-            line, name, cell = self._locate(
-                block, next(i for i, c in enumerate(cells) if _parse([c]) is None)
-            )
+            line, name, cell = self._locate(block, next(i for i, c in enumerate(cells) if _parse([c]) is None))
             problem = f"holds {cell!r:.60}, which is not a finite float32 number" if cell else "is empty"
             cure = "write it as a plain number (text as 0/1 columns)" if cell else "fill it in"
             raise self.table.error(line, f"the feature {name!r} {problem}; {cure}, or delete the column")

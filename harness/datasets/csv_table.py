@@ -104,9 +104,7 @@ class Table:
                 f"cannot split this row ({error}); close each quote, and double any inside a cell",
             ) from None
         except OSError as error:
-            raise UserError(
-                f"cannot read {self.path} ({error.strerror}); check that it can be opened"
-            ) from None
+            raise UserError(f"cannot read {self.path} ({error.strerror}); check that it can be opened") from None
 
     def _find_header(self, text: str, required: tuple[str, ...]) -> bool:
         for self.delimiter in DELIMITERS:

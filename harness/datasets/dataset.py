@@ -72,6 +72,4 @@ class Dataset:
         return f"{self.name} (synthetic)" if self.synthetic else self.name
 
     def __repr__(self) -> str:
-        return (
-            f"Dataset({self.label!r}, {self.graph}, {self.x.shape[1]} features, {self.num_classes} classes)"
-        )
+        return f"Dataset({self.label!r}, {self.graph}, {self.x.shape[1]} features, {self.num_classes} classes)"

@@ -54,9 +54,7 @@ def _load(path: Path) -> dict[str, np.ndarray]:
                 raise UserError(f"{path}: {name} holds {found}; save it as a dense array of numbers")
             needed += math.prod(shape) * (dtype.itemsize + BYTES_PER_VALUE[name])
         require_memory(needed, path)
-        return {
-            name: npy.read_array(archive.open(member), allow_pickle=False) for name, member in members.items()
-        }
+        return {name: npy.read_array(archive.open(member), allow_pickle=False) for name, member in members.items()}
 
 
 def _features(path: Path, x: np.ndarray) -> np.ndarray:
@@ -84,9 +82,7 @@ def _labels(path: Path, y: np.ndarray, num_nodes: int) -> tuple[np.ndarray, list
     missing = np.isnan(y) | (y == -1)
     if y.size > num_nodes:
         unlabelled = missing.all(1, keepdims=True)
-        _check(
-            path, "y", y, (y == 0) | (y == 1) | unlabelled, "use 0 and 1, or a whole row of -1 for no label"
-        )
+        _check(path, "y", y, (y == 0) | (y == 1) | unlabelled, "use 0 and 1, or a whole row of -1 for no label")
         return np.where(unlabelled, np.float32(-1), y.astype(np.float32)), None
     _check(path, "y", y, missing | (y >= 0) & _whole(y), "use whole numbers from 0, or -1 for no label")
     numbers = np.full(num_nodes, -1)
@@ -101,9 +97,7 @@ def _split(path: Path, arrays: dict[str, np.ndarray], num_nodes: int, complete: 
     parts = []
     for name in MASKS:
         if complete and name not in arrays:
-            raise UserError(
-                f"{path} has no {name}; give all three masks, or none for a random 60/20/20 split"
-            )
+            raise UserError(f"{path} has no {name}; give all three masks, or none for a random 60/20/20 split")
         mask = arrays.get(name, np.zeros(num_nodes, bool))
         if mask.shape != (num_nodes,):
             raise UserError(f"{path}: {name} has shape {list(mask.shape)}; make it [{num_nodes}] booleans")

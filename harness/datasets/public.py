@@ -39,13 +39,9 @@ def wikipedia(name: str, root: Path) -> Source:
 
 def wikipedia_filtered(name: str, root: Path) -> Source:
     folder, file = root / "wikipedia_filtered", f"{name}_filtered.npz"
-    require_files(
-        folder, {file: f"https://github.com/yandex-research/heterophilous-graphs/raw/main/data/{file}"}
-    )
+    require_files(folder, {file: f"https://github.com/yandex-research/heterophilous-graphs/raw/main/data/{file}"})
     with np.load(folder / file) as arrays:
-        return Source(
-            arrays["edges"].T, Nodes(arrays["node_features"], arrays["node_labels"]), undirected=True
-        )
+        return Source(arrays["edges"].T, Nodes(arrays["node_features"], arrays["node_labels"]), undirected=True)
 
 
 def corafull(root: Path) -> Source:

@@ -23,9 +23,7 @@ def aggregate(x: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor) -> Ten
     return torch.stack(sums, 1) if heads > 1 else sums[0].unsqueeze_(1)
 
 
-def aggregate_grad_x(
-    grad: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor, num_sources: int
-) -> Tensor:
+def aggregate_grad_x(grad: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor, num_sources: int) -> Tensor:
     """`aggregate` over the transposed edges, which a stable sort puts in a fixed order."""
     edges = where(sources >= 0)
     edges = edges[sources[edges].argsort(stable=True)]

@@ -9,9 +9,7 @@ from thanos_gnn.kernels.torch_ops.rng import row_key, uniform
 from thanos_gnn.kernels.torch_ops.rows import arange, expand, offsets, where
 
 
-def draw(
-    indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor
-) -> Drawn:
+def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
     k = hop.fanout
     starts = indptr[hop.rows.clamp(min=0)]
     degrees = indptr[hop.rows + 1] - starts  # padding reads indptr[0] twice

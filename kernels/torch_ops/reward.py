@@ -7,9 +7,7 @@ from thanos_gnn.kernels.torch_ops.aggregate import aggregate
 from thanos_gnn.kernels.torch_ops.rows import chunks, offsets, where
 
 
-def thanos_reward(
-    h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool
-) -> Tensor:
+def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool) -> Tensor:
     real = sources >= 0
     edges, counts = where(real), offsets(real)[rowptr].diff()
     row = torch.repeat_interleave(counts, output_size=len(edges))

@@ -5,9 +5,7 @@ import torch
 from thanos_gnn.harness.check import TOLERANCE
 from thanos_gnn.kernels.aggregate import aggregate
 
-each_operation = pytest.mark.parametrize(
-    "operation", ["aggregate", "aggregate_grad_x", "aggregate_grad_weight"]
-)
+each_operation = pytest.mark.parametrize("operation", ["aggregate", "aggregate_grad_x", "aggregate_grad_weight"])
 
 
 @each_operation

@@ -38,9 +38,7 @@ def test_extreme_numbers_keep_the_count_and_respect_0_and_1(check, backend, numb
     rows = [np.full(degree, k / degree) for degree, k in [(3, 1), (10, 3), (65, 64), (129, 128), (HUB, 7)]]
     rows += [[0, 1, 0.3, 0, 1, 0.7, 0], [1, 0.1, 0.9, 1], [0.1] * 10 + [0] * 70]
     probs, indptr = check.pack(rows)
-    chosen = depround(
-        probs, indptr, uniforms=check.tensor([number] * len(probs), torch.float64), backend=backend
-    )
+    chosen = depround(probs, indptr, uniforms=check.tensor([number] * len(probs), torch.float64), backend=backend)
     assert [int(row.sum()) for row in chosen.split(list(map(len, rows)))] == [round(sum(row)) for row in rows]
     assert chosen[probs == 1].all() and not chosen[probs == 0].any()
 

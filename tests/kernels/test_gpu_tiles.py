@@ -26,9 +26,7 @@ def test_every_operation(check):
 def test_more_arms_and_picks_than_a_tile_holds(check, k, gamma):
     rows = varied_rows([1100] * len(SHAPES) + [k + 1] * 3, seed=k)
     assert check.probabilities_error(rows, k, gamma) <= TOLERANCE
-    assert (
-        check.draw_error(check.policy(rows, fresh=[len(rows) - 1]), range(len(rows)), k, gamma) <= TOLERANCE
-    )
+    assert check.draw_error(check.policy(rows, fresh=[len(rows) - 1]), range(len(rows)), k, gamma) <= TOLERANCE
 
 
 def test_more_rewards_and_ids_than_a_tile_holds(check):

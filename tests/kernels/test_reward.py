@@ -9,9 +9,7 @@ pytestmark = pytest.mark.parametrize("normalized", [False, True])
 
 def rewards(check, h, sources, normalized):
     ids, rowptr = check.pack(sources, torch.int64)
-    return check.ops.thanos_reward(
-        check.tensor(h), rowptr, ids, check.tensor([1] * len(ids)), normalized
-    ).cpu()
+    return check.ops.thanos_reward(check.tensor(h), rowptr, ids, check.tensor([1] * len(ids)), normalized).cpu()
 
 
 @pytest.mark.parametrize(("features", "scale"), [(1, 1), (7, 1e-6), (256, 1e6), (1100, 1)])

@@ -82,9 +82,7 @@ def test_a_policy_learns_from_its_own_draws(check, ops):
     for call in range(4):
         stream = check.tensor([call], torch.int64)
         drawn = ops.draw(*policy, 0.3, check.hop(nodes, [3] * 3, 3), stream)
-        triples = [
-            (arm % 50, 1 + arm % 3, p) for arm, p in zip(*(drawn[i].tolist() for i in (0, 3)), strict=True)
-        ]
+        triples = [(arm % 50, 1 + arm % 3, p) for arm, p in zip(*(drawn[i].tolist() for i in (0, 3)), strict=True)]
         feedback = [(node, triples[3 * node : 3 * node + 3]) for node in nodes]
         assert check.update_policy_error(policy, feedback, 0.1) <= TOLERANCE
     assert check.draw_error(policy, nodes, 3, 0.3) <= TOLERANCE

@@ -71,9 +71,7 @@ SAVED = {
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "tabs and decimal commas": lambda text: text.replace(",", "\t").replace(".", ","),
     "quoted": each_line(lambda line: ",".join(f'"{cell}"' for cell in line.split(","))),
-    "quoted decimal commas": each_line(
-        lambda line: ", ".join(f'"{c.replace(".", ",")}"' for c in line.split(","))
-    ),
+    "quoted decimal commas": each_line(lambda line: ", ".join(f'"{c.replace(".", ",")}"' for c in line.split(","))),
     "thousands": lambda text: text.replace("1200.5", '"1,200.5"'),
     "thousands with spaces": lambda text: text.replace("1200.5", "1\u202f200.5"),
     "typeset minus": lambda text: text.replace("-", "−"),
@@ -203,9 +201,7 @@ def test_several_labels(load):
 
 
 def test_many_ids_keep_their_edges_and_the_seed_sets_the_split(load):
-    nodes = "id,label,time,same,flag\n" + "".join(
-        f"n{i},{i % 2},{1.7e9 + i},0.1,{i % 3 == 0}\n" for i in range(500)
-    )
+    nodes = "id,label,time,same,flag\n" + "".join(f"n{i},{i % 2},{1.7e9 + i},0.1,{i % 3 == 0}\n" for i in range(500))
     wanted = sorted({(i, (7 * i + 1) % 500) for i in range(500)})
     edges = "source target\n" + "".join(f"n{s} n{t}\n" for s, t in wanted)
     dataset = load(nodes, edges, directed=True)

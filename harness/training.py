@@ -1,0 +1,70 @@
+"""The epoch loop: train, score by exact inference, and keep the best validation epoch."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.devices import synchronize
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.registry import trainer_class
+from thanos_gnn.harness.scores import score
+from thanos_gnn.harness.settings import Settings
+from thanos_gnn.harness.trainer import Trainer
+
+
+@dataclass
+class History:
+    """A run so far."""
+
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    """Each epoch's `epoch` (from 1), `loss`, `seconds` of training and mean `feature_nodes` a step, and
+    where it was scored its `val_score` and `test_score`."""
+    best: dict[str, Any] = field(default_factory=dict)
+    """The first of them with the highest `val_score`."""
+    best_model: dict[str, Tensor] = field(default_factory=dict)
+
+
+def build_trainer(dataset: Dataset, settings: Settings, group: Any = None) -> Trainer:
+    return trainer_class(settings.model)(dataset, settings, group)
+
+
+def run_epochs(trainer: Trainer, history: History, score_every: int = 1) -> Iterator[dict[str, Any]]:
+    """Train on from the end of `history`, adding each epoch's record to it and then yielding that record."""
+    dataset, last = trainer.dataset, trainer.settings.epochs
+    for epoch in range(len(history.epochs) + 1, last + 1):
+        start, read = time.perf_counter(), int(trainer.feature_nodes)
+        batches = trainer.start_epoch(epoch)
+        total = torch.zeros((), device=trainer.device)
+        for seeds in batches:
+            total += trainer.step(seeds)
+        synchronize(trainer.device)
+        record = {
+            "epoch": epoch,
+            "loss": float(total) / len(batches),
+            "seconds": time.perf_counter() - start,
+            "feature_nodes": (int(trainer.feature_nodes) - read) / len(batches),
+        }
+        if not total.isfinite():
+            raise UserError(f"the loss became {float(total)} in epoch {epoch}; lower --lr or scale the features")
+        if epoch % score_every == 0 or epoch == last:
+            logits = trainer.logits()
+            record["val_score"] = score(logits[dataset.val], dataset.y[dataset.val])
+            record["test_score"] = score(logits[dataset.test], dataset.y[dataset.test])
+            if record["val_score"] > history.best.get("val_score", -1):
+                history.best = record
+                history.best_model = {k: v.to("cpu", copy=True) for k, v in trainer.model.state_dict().items()}
+        history.epochs.append(record)
+        yield record
+
+
+def fit(trainer: Trainer, score_every: int = 1) -> History:
+    """Run every epoch."""
+    history = History()
+    for _ in run_epochs(trainer, history, score_every):
+        pass
+    return history
