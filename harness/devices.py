@@ -23,6 +23,14 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's temporaries to the system, only to fault them in again.
+
+    It keeps up to twice the largest block that it has seen freed, so free one of nearly its limit of 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 def synchronize(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)

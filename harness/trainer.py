@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from thanos_gnn.harness.capture import CapturedStep
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.devices import choose_device, gather_features, place_features
+from thanos_gnn.harness.devices import choose_device, gather_features, keep_freed_memory, place_features
 from thanos_gnn.harness.errors import blaming_options
 from thanos_gnn.harness.registry import sampler_builder
 from thanos_gnn.harness.scores import losses
@@ -39,6 +39,7 @@ class Trainer:
         self.dataset, self.settings, self.group = dataset, settings, group
         self.rank, self.world_size = (0, 1) if group is None else (group.rank(), group.size())
         self.device = choose_device(settings.device)
+        keep_freed_memory()
         self.graph = dataset.graph.to(self.device)
         self.x = place_features(dataset.x, self.device, settings.host_features)
         self.y = dataset.y.to(self.device)

@@ -49,7 +49,7 @@ class GCNLayer(Layer):
         weight = self.lin.weight.double()
         gram = weight.T @ weight
         gram.diagonal().add_(1e-12 * gram.trace() + 1e-300)  # so that a W of low rank has a root too
-        return x @ torch.linalg.cholesky_ex(gram).L.to(x.dtype)
+        return x @ torch.linalg.cholesky_ex(gram, upper=True).L.T.to(x.dtype)
 
 
 def coefficients(block: Block) -> Tensor:

@@ -1,4 +1,4 @@
-"""What all samplers share: hop expansion, the random stream, frozen views and saved state."""
+"""What all samplers share: the random stream, frozen views and saved state."""
 
 import copy
 from collections.abc import Sequence
@@ -9,10 +9,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import UNSEEN, Drawn, Hop, get_backend
+from thanos_gnn.kernels.backend import Drawn, Hop, get_backend
 from thanos_gnn.kernels.rng import fold, stream_start
 from thanos_gnn.sampler.batch import Batch
-from thanos_gnn.sampler.graph import Graph, offsets_from
+from thanos_gnn.sampler.expansion import Expander
+from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.seeds import as_fanouts, as_ids, as_padded_ids
 
 STATE_FORMAT = 1
@@ -51,7 +52,7 @@ class Sampler:
         self.seed = seed
         self._stream = torch.tensor([stream_start(seed, self._rank)], device=self.graph.device)
         self._bad_seeds = torch.zeros_like(self._stream)
-        self._tables: list[Tensor] = []
+        self._expander = Expander(self._drawable, self._ops)
 
     @property
     def backend(self) -> str:
@@ -78,44 +79,22 @@ class Sampler:
         """
         if static and not self.supports_static:
             raise ValueError("a static batch needs fixed shapes, which fan-out -1 and fused=False do not give")
-        frontier = as_padded_ids(seeds, self.graph, self._bad_seeds) if static else as_ids(seeds, self.graph)
-        # The table goes back only once it is clean again, so an interrupted call cannot spoil the next.
-        table = self._tables.pop() if self._tables else self._new_table()
-        rows = [self._enter_seeds(frontier, table, static)]
-        nodes, degrees, counts, hops, sources = [frontier], [], [], [], []
-        base = 0
-        for depth, fanout in enumerate(self.fanouts):
-            degrees.append(self.graph.padded_degrees.take(frontier))
-            counts.append(self._slots(frontier, degrees[-1], fanout, static))
-            rowptr = offsets_from(counts[-1])
-            size = frontier.shape[0] * fanout if static else int(rowptr[-1])
-            hop = Hop(frontier, rowptr, size, fanout if static else self._bounded(fanout), depth, base)
-            hops.append(self._draw(hop) if size else _nothing(frontier.device))
-            base += frontier.shape[0]
-            local, frontier = self._ops.relabel(hops[-1].sources, table, base, static)
-            sources.append(local)
-            nodes.append(frontier)
-        degrees.append(self.graph.padded_degrees.take(frontier))
+        seeds = as_padded_ids(seeds, self.graph, self._bad_seeds) if static else as_ids(seeds, self.graph)
+        found = self._expander.expand(seeds, self.fanouts, self._draw, static)
         self._stream += 1
-
-        spare = [frontier.new_full((1,), -1)] if static else []
-        all_nodes = torch.cat(nodes + spare)
-        self._tables.append(table.index_fill_(0, all_nodes, UNSEEN))
-        edge_index = torch.cat(sources + [hop.targets for hop in hops]).view(2, -1)
-        arms, probs = torch.cat([hop.arms for hop in hops]), torch.cat([hop.probs for hop in hops])
         return Batch(
-            nodes=all_nodes,
-            degrees=torch.cat(degrees + [torch.zeros_like(node) for node in spare]),
-            edge_index=edge_index.remainder(len(all_nodes)) if static else edge_index,
-            edge_ids=self._edge_ids(arms, static),
-            probs=probs,
-            scale=self._scale(probs, torch.cat([hop.scale for hop in hops])),
-            num_sampled_nodes=[group.shape[0] for group in nodes],
-            num_sampled_edges=[group.shape[0] for group in sources],
-            rowptr=offsets_from(torch.cat(counts)),
-            sources=edge_index[0],
-            rows=torch.cat(rows + nodes[1:-1]),
-            arms=arms,
+            nodes=found.nodes,
+            degrees=self.graph.padded_degrees.take(found.nodes),
+            edge_index=found.edge_index.remainder(len(found.nodes)) if static else found.edge_index,
+            edge_ids=self._edge_ids(found.arms, static),
+            probs=found.probs,
+            scale=self._scale(found.probs, found.degree_over_k),
+            num_sampled_nodes=found.num_sampled_nodes,
+            num_sampled_edges=found.num_sampled_edges,
+            rowptr=found.rowptr,
+            sources=found.edge_index[0],
+            rows=found.rows,
+            arms=found.arms,
             graph=self.graph,
             backend=self.backend,
             static=static,
@@ -127,26 +106,6 @@ class Sampler:
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         """The estimator's factor. `degree_over_k` is 0 for padding, which must stay 0."""
         return degree_over_k
-
-    def _new_table(self) -> Tensor:
-        """Each node's local id, and a last entry for padding."""
-        return torch.full((self.graph.num_nodes + 1,), UNSEEN, dtype=torch.int32, device=self.graph.device)
-
-    def _enter_seeds(self, seeds: Tensor, table: Tensor, static: bool) -> Tensor:
-        """Number each seed by its first position; return the seeds with later copies as -1."""
-        positions = torch.arange(seeds.shape[0], dtype=torch.int32, device=seeds.device)
-        table.scatter_reduce_(0, seeds.remainder(len(table)) if static else seeds, positions, "amin")
-        return seeds.masked_fill(table.take(seeds) != positions, -1)
-
-    def _slots(self, rows: Tensor, degrees: Tensor, fanout: int, static: bool) -> Tensor:
-        if static:
-            return torch.full_like(rows, fanout)
-        if self._drawable is not self.graph:
-            degrees = self._drawable.padded_degrees.take(rows)
-        return degrees if self._bounded(fanout) == -1 else degrees.clamp(max=fanout)
-
-    def _bounded(self, fanout: int) -> int:
-        return -1 if fanout >= self._drawable.max_degree else fanout
 
     def _edge_ids(self, arms: Tensor, static: bool) -> Tensor:
         order = self._drawable.edge_order
@@ -232,8 +191,3 @@ class Sampler:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.graph}, fanouts={self.fanouts}, backend={self.backend!r})"
-
-
-def _nothing(device: torch.device) -> Drawn:
-    ids = torch.empty(0, dtype=torch.int64, device=device)
-    return Drawn(ids, ids, ids, ids.float(), ids.float())

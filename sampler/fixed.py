@@ -41,6 +41,7 @@ class WeightedSampler(Sampler):
             kept = self._positive.nonzero().flatten()
             ids = kept if graph.edge_order is None else graph.edge_order[kept]
             self._drawable = Graph(offsets_from(self._positive.long())[graph.offsets], graph.indices[kept], ids)
+            self._start(self.seed)
         self._policy = Policy(self._drawable, self._ops, gamma=0.0)
         self._policy.assign(weights[self._positive].log().float())
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.sampler.memory import table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,11 +77,11 @@ class Graph:
             return self
         return Graph(self.indptr.to(device), indices, None if self.edge_order is None else self.edge_order.to(device))
 
-    @property
+    @cached_property
     def device(self) -> torch.device:
         return self.indices.device
 
-    @property
+    @cached_property
     def num_nodes(self) -> int:
         return self.indptr.shape[0] - 1
 
@@ -95,7 +97,9 @@ class Graph:
     @cached_property
     def padded_degrees(self) -> Tensor:
         """The degrees and then a 0, which is what the padding id -1 looks up."""
-        return self.offsets.diff(append=self.offsets[-1:])
+        degrees = table(self.device, np.int64, self.num_nodes + 1)
+        torch.diff(self.offsets, out=degrees[:-1])
+        return degrees
 
     @property
     def degrees(self) -> Tensor:

@@ -81,7 +81,7 @@ class LearningSampler(Sampler):
         h = checks.as_tensor("h", h)
         if h.dim() == 0 or h.shape[0] != batch.nodes.shape[0]:
             raise ValueError(f"h must have a row for each of {len(batch.nodes)} nodes; got shape {list(h.shape)}")
-        h = h.detach().reshape(h.shape[0], math.prod(h.shape[1:])).float().contiguous()
+        h = h.detach().float().contiguous().view(h.shape[0], math.prod(h.shape[1:]))
         batch = batch.to(h.device)
         if edge_weight is None:
             edge_weight = torch.ones_like(batch.probs)

@@ -9,6 +9,7 @@ from torch import Tensor
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Drawn, Feedback, Hop, Weights
 from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.memory import table
 
 
 class Policy:
@@ -19,11 +20,11 @@ class Policy:
 
     def __init__(self, graph: Graph, ops: Backend, gamma: float, restart_every: int | None = None) -> None:
         self.graph, self.ops, self.gamma, self.restart_every = graph, ops, gamma, restart_every
-        self.updates, self.dropped, generation = (_zeros(graph.device, np.int64, 1) for _ in range(3))
+        self.updates, self.dropped, generation = (table(graph.device, np.int64, 1) for _ in range(3))
         self.weights = Weights(
-            log_weights=_zeros(graph.device, np.float32, graph.num_edges),
-            summaries=_zeros(graph.device, np.float32, graph.num_edges // BLOCK + graph.num_nodes + 1, 2),
-            stamps=_zeros(graph.device, np.int64, graph.num_nodes).fill_(-1),
+            log_weights=table(graph.device, np.float32, graph.num_edges),
+            summaries=table(graph.device, np.float32, graph.num_edges // BLOCK + graph.num_nodes + 1, 2),
+            stamps=table(graph.device, np.int64, graph.num_nodes).fill_(-1),
             generation=generation,
         )
 
@@ -113,8 +114,3 @@ class UnfusedPolicy(Policy):
         self.weights.stamps[stale] = self.weights.generation
         rewards = rewards.minimum(probs * (max_step / eta))
         self.ops.update_weights(self.weights.log_weights, arms, rewards, probs, probs >= 1, eta)
-
-
-def _zeros(device: torch.device, dtype: type, *shape: int) -> Tensor:
-    """NumPy asks the system for huge pages, which torch does not; random reads are much faster on them."""
-    return torch.from_numpy(np.zeros(shape, dtype)).to(device)
