@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.settings import Settings
-from thanos_gnn.sampler import BanditSampler, FullSampler, Graph, Sampler, ThanosSampler, UniformSampler
+from thanos_gnn.sampler import BanditSampler, ClusterSampler, FullSampler, Graph, Sampler, ThanosSampler, UniformSampler
 
 if TYPE_CHECKING:
     from thanos_gnn.harness.trainer import Trainer
@@ -26,12 +26,18 @@ def _thanos(graph: Graph, s: Settings, **options: Any) -> Sampler:
     return ThanosSampler(graph, s.fanouts, s.gamma, s.eta, s.restart_every or None, s.reward, **options)
 
 
+def _cluster(graph: Graph, s: Settings, **options: Any) -> Sampler:
+    parts = s.partitions or -(-graph.num_nodes // s.batch_size)
+    return ClusterSampler(graph, min(parts, graph.num_nodes), len(s.fanouts), **options)
+
+
 SAMPLERS: dict[str, Callable[..., Sampler]] = {
     "vanilla": lambda graph, s, **options: FullSampler(graph, len(s.fanouts), **options),
     "graphsage": lambda graph, s, **options: UniformSampler(graph, s.fanouts, **options),
     "bandit": lambda graph, s, **options: BanditSampler(graph, s.fanouts, s.gamma, s.eta, **options),
     "thanos": _thanos,
     "thanos-depround": lambda graph, s, **options: _thanos(graph, s, fused=False, **options),
+    "cluster": _cluster,
 }
 
 

@@ -2,14 +2,17 @@
 
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
+from thanos_gnn.sampler.cluster import ClusterSampler
 from thanos_gnn.sampler.fixed import FullSampler, UniformSampler, WeightedSampler
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.learning import BanditSampler, LearningSampler, ThanosSampler
 from thanos_gnn.sampler.stats import StepSizeWarning
+from thanos_gnn.sampler.theory import theorem_schedule
 
 __all__ = [
     "BanditSampler",
     "Batch",
+    "ClusterSampler",
     "FullSampler",
     "Graph",
     "LearningSampler",
@@ -18,4 +21,5 @@ __all__ = [
     "ThanosSampler",
     "UniformSampler",
     "WeightedSampler",
+    "theorem_schedule",
 ]

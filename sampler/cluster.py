@@ -1,0 +1,67 @@
+"""ClusterGCN (Chiang et al., 2019) as a sampler."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import Drawn, Hop
+from thanos_gnn.sampler.fixed import FullSampler
+from thanos_gnn.sampler.graph import Graph, offsets_from
+
+
+class ClusterSampler(FullSampler):
+    """Cuts the graph into `num_parts` with METIS, and takes every neighbour in a node's own part.
+
+    `split` makes a batch of each part's seeds, and `sample` reads as much of their part as `num_hops` reach.
+    ClusterGCN normalises within the part; here `scale`, a node's degree over its degree in the part, does that.
+    The parts depend on the graph alone, so all ranks and a resumed run agree on them. It takes `Sampler`'s
+    keyword options.
+    """
+
+    def __init__(self, graph: Graph, num_parts: int, num_hops: int = 2, **options: Any) -> None:
+        super().__init__(graph, num_hops, **options)
+        self.num_parts = checks.whole_number("num_parts", num_parts, 1)
+        if num_parts > graph.num_nodes:
+            raise ValueError(f"num_parts must be at most the {graph.num_nodes} nodes of the graph; got {num_parts}")
+        self.parts = _partition(graph, self.num_parts)
+        """Each node's part."""
+        self._inside = self.parts[graph.indices] == self.parts.repeat_interleave(graph.degrees)
+        kept = self._inside.nonzero().flatten()
+        ids = kept if graph.edge_order is None else graph.edge_order[kept]
+        self._drawable = Graph(offsets_from(self._inside.long())[graph.offsets], graph.indices[kept], ids)
+        self._stands_for = graph.padded_degrees / self._drawable.padded_degrees.clamp(min=1)
+        self._start(self.seed)
+
+    def split(self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None) -> list[Tensor]:
+        """The parts in a shuffled order. One with more than `batch_size` seeds is cut into even batches."""
+        seeds = seeds[torch.randperm(len(seeds), generator=generator).to(seeds.device)]
+        turns = torch.randperm(self.num_parts, generator=generator).to(seeds.device)
+        turn, order = turns[self.parts.to(seeds.device)[seeds]].sort(stable=True)
+        groups = seeds[order].split(turn.bincount(minlength=self.num_parts).tolist())
+        return [batch for group in groups if len(group) for batch in group.tensor_split(-(-len(group) // batch_size))]
+
+    def _draw(self, hop: Hop) -> Drawn:
+        drawn = self._ops.draw(self._drawable.offsets, self._drawable.indices, None, 1.0, hop, self._stream)
+        factor = self._stands_for.take(hop.rows).repeat_interleave(hop.rowptr.diff(), output_size=len(drawn.scale))
+        return drawn._replace(scale=drawn.scale * factor)
+
+    def _probabilities(self, k: int) -> Tensor:
+        return (k / self._drawable.degrees).clamp(max=1).repeat_interleave(self.graph.degrees) * self._inside
+
+
+def _partition(graph: Graph, num_parts: int) -> Tensor:
+    import pymetis
+    from scipy import sparse
+
+    rows = (np.ones(graph.num_edges, bool), graph.indices.cpu().numpy(), graph.offsets.cpu().numpy())
+    directed = sparse.csr_array(rows, shape=(graph.num_nodes, graph.num_nodes), copy=True)
+    directed.sum_duplicates()
+    # METIS takes each edge once in each direction, and no loops.
+    upper = sparse.triu(directed + directed.T, 1, format="csr")
+    simple = upper + upper.T
+    adjacency = pymetis.CSRAdjacency(*(a.astype(pymetis.zero_copy_dtype()) for a in (simple.indptr, simple.indices)))
+    parts = pymetis.part_graph(num_parts, adjacency, options=pymetis.Options(seed=0)).vertex_part
+    return torch.from_numpy(np.array(parts, np.int32)).to(graph.device)
