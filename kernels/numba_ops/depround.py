@@ -6,7 +6,7 @@ from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import PAIRING_TILE
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, serial, share, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share, threaded
 
 
 @inner
@@ -20,7 +20,7 @@ def _pair(i: int, p_i: float, j: int, p_j: float, number: float, chosen: Array) 
     return survivor, both - one
 
 
-@serial
+@allocating
 def _round_part(part: int, parts: int, probs: Array, indptr: Array, uniforms: Array, chosen: Array) -> None:
     arms, values = np.empty(PAIRING_TILE, np.int64), np.empty(PAIRING_TILE)
     first, last = share(part, parts, len(indptr) - 1)

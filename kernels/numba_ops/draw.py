@@ -1,5 +1,7 @@
 """The fused draw. Its time goes on cache misses, so each pass starts the loads that a later one needs."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba import prange
@@ -7,7 +9,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK, Drawn, Hop, Weights
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, serial, share, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.rng import fold, hop_key, uniform
 from thanos_gnn.kernels.numba_ops.strata import Blocks, Plan, finish_row, plan_row
 from thanos_gnn.kernels.numba_ops.summaries import NO_WEIGHT, first_summary
@@ -15,8 +17,8 @@ from thanos_gnn.kernels.numba_ops.summaries import NO_WEIGHT, first_summary
 _AHEAD = 8
 """Rows between starting a load and using it."""
 _GROUP = 4
-"""Learned rows that are planned before any is finished."""
-_NO_POLICY = Weights(torch.empty(0), torch.empty(0, 2), *torch.empty(2, 0, dtype=torch.int64))
+"""Learned rows in hand at once: one being planned, and three waiting to be finished."""
+_NO_POLICY = np.empty(0, np.float32), np.empty((0, 2), np.float32), np.empty(0, np.int64), np.empty(0, np.int64)
 
 Arrays = tuple[Array, ...]
 
@@ -49,7 +51,7 @@ def _draw_fresh(
     Returns their number and their largest degree.
     """
     _, _, stamps, generation = policy
-    rows, rowptr, fanout, _, first_target = hop
+    rows, rowptr, _, fanout, _, first_target = hop
     arms, _, targets, probs, scale = out
     found = longest = 0
     for row in range(first, last):
@@ -82,9 +84,8 @@ def _draw_fresh(
 def _draw_learned(
     learned: Array, policy: Arrays, gamma: float, hop: tuple, key: np.uint64, out: Arrays, blocks: Blocks
 ) -> None:
-    """Plan each row `_GROUP` rows before finishing it."""
     log_weights, summaries, _, _ = policy
-    _, rowptr, k, _, _ = hop
+    _, rowptr, _, k, _, _ = hop
     arms, _, _, probs, _ = out
     room = len(blocks.ends) // _GROUP
     a = b = c = Plan(0, 0, 0, 0, NO_WEIGHT, 0.0, 0.0)
@@ -124,11 +125,13 @@ def _fetch_sources(indices: Array, arms: Array, sources: Array) -> None:
         sources[slot] = indices[arms[slot]] if arms[slot] >= 0 else -1
 
 
-@serial
-def _pick_part(
-    first: int, last: int, indptr: Array, policy: Arrays, gamma: float, hop: tuple, stream: Array, out: Arrays
-) -> None:
-    key = hop_key(stream, hop[3])
+@allocating
+def _draw_part(part: int, parts: int, gamma: float, stream: Array, indptr: Array, indices: Array, *rest: Any) -> None:
+    """`rest` holds the fields of `Weights`, `Hop` and `Drawn`, since threads are passed no nested tuples."""
+    policy, hop, out = rest[:4], rest[4:10], rest[10:]
+    rows, rowptr, _, _, depth, _ = hop
+    first, last = share(part, parts, len(rows))
+    key = hop_key(stream, depth)
     learned = np.empty((last - first, 4), np.int64)
     found, longest = _draw_fresh(first, last, indptr, policy, hop, key, out, learned)
     if found:
@@ -136,15 +139,6 @@ def _pick_part(
         floats = np.empty((3, size), np.float32)
         blocks = Blocks(floats[0], floats[1], floats[2], np.empty(size, np.int32), np.empty(size))
         _draw_learned(learned[:found], policy, gamma, hop, key, out, blocks)
-
-
-@serial
-def _draw_part(part: int, parts: int, indices: Array, *args: Array) -> None:
-    indptr, log_weights, summaries, stamps, generation, gamma, rows, rowptr, fanout, depth, base, stream = args[:12]
-    out = args[12:]
-    first, last = share(part, parts, len(rows))
-    policy, hop = (log_weights, summaries, stamps, generation), (rows, rowptr, fanout, depth, base)
-    _pick_part(first, last, indptr, policy, gamma, hop, stream, out)
     slots = slice(rowptr[first], rowptr[last])
     _fetch_sources(indices, out[0][slots], out[1][slots])
 
@@ -160,19 +154,7 @@ def _draw(parts: int, *args: Array) -> None:
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
     out = [np.empty(hop.num_edges, kind) for kind in (np.int64, np.int64, np.int64, np.float32, np.float32)]
-    launch(
-        _draw,
-        hop.num_edges * (20 if weights is None else 100),
-        indices.numpy(),
-        indptr.numpy(),
-        *map(Tensor.numpy, weights or _NO_POLICY),
-        float(gamma),
-        hop.rows.numpy(),
-        hop.rowptr.numpy(),
-        hop.fanout,
-        hop.depth,
-        hop.first_target,
-        stream.numpy(),
-        *out,
-    )
+    policy = _NO_POLICY if weights is None else map(Tensor.numpy, weights)
+    inputs = stream.numpy(), indptr.numpy(), indices.numpy(), *policy, hop.rows.numpy(), hop.rowptr.numpy(), *hop[2:]
+    launch(_draw, hop.num_edges * (20 if weights is None else 100), float(gamma), *inputs, *out)
     return Drawn(*map(torch.from_numpy, out))

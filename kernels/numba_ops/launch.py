@@ -19,12 +19,17 @@ threaded = numba.njit(cache=True, parallel=True)
 """An entry point that takes `parts` first and runs that many shares of its work, through `launch`."""
 
 serial = numba.njit(cache=True, error_model="numpy")
-"""A function that allocates."""
+"""An entry point that runs on one thread."""
 
-inner = numba.njit(_nrt=False, error_model="numpy", forceinline=True)
+_CALLED_BY_KERNELS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+allocating = numba.njit(**_CALLED_BY_KERNELS)
+"""One thread's share of a kernel, where that needs scratch space."""
+
+inner = numba.njit(_nrt=False, forceinline=True, **_CALLED_BY_KERNELS)
 """A function that allocates nothing. It counts no references, which threads would fight over."""
 
-summing = numba.njit(_nrt=False, error_model="numpy", fastmath={"reassoc", "contract"})
+summing = numba.njit(_nrt=False, fastmath={"reassoc", "contract"}, **_CALLED_BY_KERNELS)
 """An `inner` function whose sums may be reordered into vectors. NaN and infinity keep their meaning."""
 
 _GRAIN = 20_000

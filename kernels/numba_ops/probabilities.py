@@ -18,7 +18,7 @@ from thanos_gnn.kernels.numba_ops.lanes import (
     where,
     widen,
 )
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, serial, share, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.summaries import NO_WEIGHT
 
 
@@ -54,7 +54,7 @@ def _cap_row(log_weights: Array, probs: Array, start: int, end: int, k: int, gam
             return
 
 
-@serial
+@inner
 def _cap_part(part: int, parts: int, log_weights: Array, indptr: Array, k: int, gamma: float, probs: Array) -> None:
     first, last = share(part, parts, len(indptr) - 1)
     for row in range(first, last):

@@ -5,7 +5,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from thanos_gnn.kernels.numba_ops.launch import Array, launch, serial, share, summing, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, launch, share, summing, threaded
 
 
 @summing
@@ -39,7 +39,7 @@ def _reward_row(
         rewards[edge] = reward
 
 
-@serial
+@allocating
 def _reward_part(part: int, parts: int, normalized: bool, *args: Array) -> None:
     h, rowptr, sources, weights, rewards = args
     mean = np.empty(h.shape[1], np.float32)

@@ -91,7 +91,7 @@ def _cap_heaviest(log_weights: Array, blocks: Blocks, start: int, first: int, to
 
 @inner
 def _block_at(ends: Array, block: int, last: int, point: float) -> int:
-    """The block under `point`, which is `block` or a later one. It is never an empty one."""
+    """The block under `point`, from `block` to `last`. It is never an empty one."""
     point = min(point, ends[last] * _JUST_BELOW)
     count = last - block + 1
     while count > 1:
@@ -140,8 +140,9 @@ def plan_row(
         high = load(summaries, at + BLOCK, first_lanes(left - BLOCK), -np.inf)
         store(blocks.tops, first + done, _ALL, unzip(low, high, 0))
         store(blocks.sums, first + done, _ALL, unzip(low, high, 1))
-    for block in range(first, last + 1):
-        blocks.uncapped[block] = first_lanes(degree - (block - first) * BLOCK)
+        for block in range(BLOCK):  # a fixed length makes this one store
+            blocks.uncapped[first + done + block] = _ALL
+    blocks.uncapped[last] = first_lanes(degree - (count - 1) * BLOCK)
 
     capped = 0
     while True:
@@ -174,16 +175,14 @@ def finish_row(log_weights: Array, blocks: Blocks, plan: Plan, key: np.uint64, a
     for j in range(len(arms) - plan.capped):
         slot, coin = plan.capped + j, uniform(key, 2 * j + 1)
         arm, prob, end = _arm_at(log_weights, blocks, plan, arms[slot], j + uniform(key, 2 * j))
-        if arm == previous:
+        again = arm == previous
+        if again or (j > 0 and coin < rare):
             # The nudge keeps a coin of nearly 0 from rounding back onto the same arm.
-            point = max(end + coin * (j + 1 - end), end * (1 + 2.0**-44))
+            point = max(end + coin * (j + 1 - end), end * (1 + 2.0**-44)) if again else j
             block = _block_at(blocks.ends, plan.first, plan.last, point)
-            arm, prob, end = _arm_at(log_weights, blocks, plan, block, point)
-        elif j > 0 and coin < rare:
-            block = _block_at(blocks.ends, plan.first, plan.last, j)
-            straddler, length, end = _arm_at(log_weights, blocks, plan, block, j)
+            other, length, end = _arm_at(log_weights, blocks, plan, block, point)
             b = end - j
             a = length - b
-            if straddler != previous and coin * (1 - a) * (1 - b) < a * b:
-                arm, prob = straddler, length
+            if again or (other != previous and coin * (1 - a) * (1 - b) < a * b):
+                arm, prob = other, length
         arms[slot], probs[slot], previous = arm, min(prob, 1.0), arm

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK, Weights
 from thanos_gnn.kernels.numba_ops.lanes import exp, first_lanes, largest, load, total
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, summing, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 
 NO_WEIGHT = np.float32(-3e38)
 """Stands in for -inf, whose difference from itself is NaN."""
@@ -31,7 +31,7 @@ def refresh_block(log_weights: Array, summaries: Array, node: int, start: int, e
     summaries[slot, 0], summaries[slot, 1] = block_summary(log_weights, at, first_lanes(end - at))
 
 
-@summing
+@inner
 def _summarize_part(part: int, parts: int, indptr: Array, log_weights: Array, summaries: Array) -> None:
     first, last = share(part, parts, len(indptr) - 1)
     for node in range(first, last):

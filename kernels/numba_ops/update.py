@@ -6,7 +6,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Feedback, Weights
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, serial, share, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.summaries import first_summary, refresh_block
 
 _AHEAD = 4
@@ -18,7 +18,7 @@ def _add(log_weights: Array, arm: int, step: float) -> None:
     log_weights[arm] = min(max(log_weights[arm] + step, -MAX_LOG_WEIGHT), MAX_LOG_WEIGHT)
 
 
-@serial
+@inner
 def _update_weights_part(part: int, parts: int, eta: float, *args: Array) -> None:
     log_weights, arms, rewards, probs, capped = args
     first, last = share(part, parts, len(arms))
@@ -57,8 +57,9 @@ def _clear_row(log_weights: Array, summaries: Array, node: int, start: int, end:
 
 
 @inner
-def _update_rows(first: int, last: int, eta: float, max_step: float, args: tuple[Array, ...]) -> int:
+def _update_policy_part(part: int, parts: int, eta: float, max_step: float, *args: Array) -> int:
     indptr, log_weights, summaries, stamps, generation, rows, rowptr, arms, rewards, probs = args
+    first, last = share(part, parts, len(rows))
     dropped = 0
     for row in range(first, last):
         prefetch(indptr, rows[min(row + 3 * _AHEAD, last - 1)])
@@ -87,12 +88,6 @@ def _update_rows(first: int, last: int, eta: float, max_step: float, args: tuple
             if _moves(rewards[edge], probs[edge]):
                 refresh_block(log_weights, summaries, node, start, end, (arms[edge] - start) // BLOCK)
     return dropped
-
-
-@serial
-def _update_policy_part(part: int, parts: int, eta: float, max_step: float, *args: Array) -> int:
-    first, last = share(part, parts, len(args[5]))
-    return _update_rows(first, last, eta, max_step, args)
 
 
 @threaded
