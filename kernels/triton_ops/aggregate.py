@@ -41,9 +41,7 @@ def aggregate_kernel(
             factor = tl.load(weight + (start + slot) * HEADS + column // WIDTH, real & inside, 0.0)
         total += factor * tl.load(x + source * (HEADS * WIDTH) + column, real & inside, 0.0)
         at += SLOTS
-    tl.store(
-        out + row * (HEADS * WIDTH) + column, tl.sum(total, 1, keep_dims=True), (row < num_rows) & inside
-    )
+    tl.store(out + row * (HEADS * WIDTH) + column, tl.sum(total, 1, keep_dims=True), (row < num_rows) & inside)
 
 
 def aggregate(x: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor) -> Tensor:
@@ -71,9 +69,7 @@ def find_rows_kernel(
     tl.store(rows + slot, row_of(rowptr, num_rows, tl.load(edges + slot, slot < count, 0)), slot < count)
 
 
-def aggregate_grad_x(
-    grad: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor, num_sources: int
-) -> Tensor:
+def aggregate_grad_x(grad: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor, num_sources: int) -> Tensor:
     """`aggregate` over the reversed edges. Padding sorts to the front, before the first source's edges."""
     ordered, edges = sources.int().sort(stable=True)  # local ids fit 32 bits, which halves the sort's passes
     every_source = torch.arange(num_sources + 1, dtype=torch.int32, device=grad.device)

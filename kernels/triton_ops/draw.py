@@ -168,9 +168,7 @@ def take_all_kernel(
     _emit(drawn, indices, slot, slot < num_slots, arm, first_target + position, 1.0, 1.0)
 
 
-def draw(
-    indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor
-) -> Drawn:
+def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
     num_rows, num_slots = len(hop.rows), hop.num_edges
     dtypes = torch.int64, torch.int64, torch.int64, torch.float32, torch.float32
     drawn = Drawn(*(indptr.new_empty(num_slots, dtype=dtype) for dtype in dtypes))

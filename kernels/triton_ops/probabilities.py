@@ -18,9 +18,7 @@ LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 @triton.jit
-def _heaviest(
-    rows: tl.tensor, degree: tl.tensor, top: tl.tensor, gap: tl.tensor, SPAN: tl.constexpr
-) -> tl.tensor:
+def _heaviest(rows: tl.tensor, degree: tl.tensor, top: tl.tensor, gap: tl.tensor, SPAN: tl.constexpr) -> tl.tensor:
     """Each row's largest log-weight, or its largest below top + gap."""
     best = tl.full(rows.shape, LOWEST, tl.float32)
     longest = tl.max(degree)

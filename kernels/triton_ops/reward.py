@@ -83,9 +83,7 @@ def reward_kernel(
         tl.debug_barrier()  # the next features add to what other threads wrote
 
 
-def thanos_reward(
-    h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool
-) -> Tensor:
+def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool) -> Tensor:
     num_rows, width = len(rowptr) - 1, h.shape[1]
     if width == 0:
         return torch.zeros_like(edge_weight)

@@ -49,9 +49,7 @@ def _locate(
     furthest = tl.max(tl.where(live, point, -1.0), 0)
     at = 0
     while anywhere((at * BLOCK < degree) & (passed <= furthest)):
-        tops, totals, sizes = read_blocks(
-            row, degree, capped, at + tl.arange(0, SPAN)[:, None], point.shape[0]
-        )
+        tops, totals, sizes = read_blocks(row, degree, capped, at + tl.arange(0, SPAN)[:, None], point.shape[0])
         lengths = unit * totals * tl.exp(tops.to(tl.float64) - top) + floor * sizes
         index, start, length = _piece_at(lengths, point - passed)
         block = tl.where(index >= 0, at + index, block)

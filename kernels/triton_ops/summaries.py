@@ -28,9 +28,7 @@ def store_summary(summary: tl.tensor, log_w: tl.tensor, live: tl.tensor) -> None
 
 
 @triton.jit
-def refresh(
-    summaries: tl.tensor, log_weights: tl.tensor, degree: tl.tensor, block: tl.tensor, live: tl.tensor
-) -> None:
+def refresh(summaries: tl.tensor, log_weights: tl.tensor, degree: tl.tensor, block: tl.tensor, live: tl.tensor) -> None:
     """Rebuild the `live` [n, ROWS] blocks. The first three arguments hold one value a row."""
     arm = block * BLOCK + tl.arange(0, BLOCK)[:, None, None]
     log_w = tl.load(log_weights + arm, live & (arm < degree), -INF)

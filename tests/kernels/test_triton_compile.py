@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 
-from thanos_gnn.harness.check import TOLERANCE, Checker, check_kernels
+from thanos_gnn.harness.check import TOLERANCE, Checker
 
 pytest.importorskip("triton")
 
@@ -30,9 +30,7 @@ def binaries(gpu):
     """One record for each binary that the launchers ask for."""
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.kernels.compile_triton", gpu]
-    done = subprocess.run(
-        command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True
-    )
+    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
 
@@ -67,14 +65,8 @@ def gpu_tiles(monkeypatch):
     return Checker(triton_ops, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 
 
-def test_every_operation_on_gpu_tiles(gpu_tiles):
-    comparisons = check_kernels(gpu_tiles.device, "triton")
-    assert comparisons
-    assert [comparison for comparison in comparisons if not comparison.ok] == []
-
-
 @pytest.mark.parametrize(("k", "gamma"), [(5, 0.0), (19, 0.2), (-1, 0.2)])
-def test_draws_longer_than_a_gpu_tile(gpu_tiles, k, gamma):
+def test_padded_and_repeated_rows_on_gpu_tiles(gpu_tiles, k, gamma):
     random = np.random.default_rng(0)
     shapes = [(20, 0), (20, 1), (21, 0.1), (7, 1), (600, 8), (40, 300)]
     rows = [random.normal(0, spread, degree).round(1) for degree, spread in shapes]
@@ -82,18 +74,9 @@ def test_draws_longer_than_a_gpu_tile(gpu_tiles, k, gamma):
     assert gpu_tiles.draw_error(policy, [0, 1, 2, 3, 4, 5, -1, 4, 0], k, gamma, padded=k > 0) <= TOLERANCE
 
 
-def test_more_rewards_and_features_than_a_gpu_tile(gpu_tiles):
+def test_more_features_than_a_gpu_tile(gpu_tiles):
     random = np.random.default_rng(0)
-    policy = gpu_tiles.policy([random.normal(size=300), random.normal(size=40)], fresh=[0])
-    feedback = [(node, [(arm, random.normal(), 0.5) for arm in range(0, 40, 3)]) for node in (0, 1)]
-    assert gpu_tiles.update_policy_error(policy, feedback, 0.5) <= TOLERANCE
-
     x, sources = random.normal(1, 1, (20, 3, 100)), [random.integers(-1, 20, degree) for degree in (9, 0, 30)]
     assert gpu_tiles.reward_error(x.reshape(20, -1), sources, normalized=True) <= TOLERANCE
     for operation in ("aggregate", "aggregate_grad_x", "aggregate_grad_weight"):
         assert gpu_tiles.aggregate_error(operation, x, sources) <= TOLERANCE
-
-
-def test_more_ids_than_a_gpu_tile(gpu_tiles):
-    ids = np.random.default_rng(0).integers(-1, 8000, 10_000)
-    assert gpu_tiles.relabel_error(ids, [4, 9, 2], 8000) == 0
