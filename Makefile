@@ -2,8 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 # mypy cannot read the package mapping in pyproject.toml, and `make gpu` installs nothing: both use links.
 LINKS := build/links
+PEERS ?= .peers
+DEVICE ?= cuda
+SCALE ?= 1
+DATA ?= data
+RESULTS ?= results
+GRAPH := --dataset products-shaped --scale $(SCALE) --data-root "$(DATA)"
+LINKED := PYTHONPATH="$(CURDIR)/$(LINKS)" $(PYTHON)
+HARNESS := $(LINKED) -m thanos_gnn.harness
+NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
 
-.PHONY: bench test lint peers gpu
+.PHONY: bench test lint peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-kernels gpu-efficiency
+# Timings must have the machine to themselves.
+.NOTPARALLEL:
 
 bench: .venv/installed
 	$(BIN)/thanos-gnn bench --dataset products-shaped --scale 0.1 --out runs/bench
@@ -15,6 +26,37 @@ lint: .venv/installed $(LINKS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	MYPYPATH=$(LINKS) $(BIN)/mypy -p thanos_gnn
+
+peers: .venv/installed $(if $(shell command -v micromamba),$(PEERS)/pyg $(PEERS)/dgl)
+	@test -d "$(PEERS)" || echo "micromamba is not installed, so the peers will be listed as missing" >&2
+	$(BIN)/thanos-gnn bench-sampling $(GRAPH) --peers "$(PEERS)" --out "$(RESULTS)/peers"
+
+# The peers need older builds of torch. A failed attempt is removed, so that it cannot pass for an environment.
+$(PEERS)/pyg:
+	micromamba create -y -p "$(abspath $@)" -c conda-forge python=3.11 'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric \
+		|| { rm -rf "$@"; exit 1; }
+
+$(PEERS)/dgl:
+	micromamba create -y -p "$(abspath $@)" -c conda-forge python=3.11 dgl=2.3.0 \
+		&& "$@/bin/python" -m pip install --no-deps torchdata==0.8.0 || { rm -rf "$@"; exit 1; }
+
+# Uses $(PYTHON) as it is and downloads nothing. Each part can be run alone.
+gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-kernels gpu-efficiency
+
+gpu-present: $(LINKS)
+	@test "$(DEVICE)" = cpu || $(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("$(NO_GPU)")'
+
+gpu-check: gpu-present
+	$(HARNESS) check --device $(DEVICE)
+
+gpu-test-kernels gpu-test-sampler gpu-test-models: gpu-test-%: gpu-present
+	OMP_NUM_THREADS=2 $(LINKED) -m pytest -q -n auto --maxprocesses 8 tests/$*
+
+gpu-kernels: gpu-present
+	$(HARNESS) bench-kernels $(GRAPH) --device $(DEVICE) --out "$(RESULTS)/gpu/kernels"
+
+gpu-efficiency: gpu-present
+	$(HARNESS) bench $(GRAPH) --device $(DEVICE) --budget 20 --out "$(RESULTS)/gpu/efficiency"
 
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv

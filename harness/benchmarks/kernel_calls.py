@@ -1,0 +1,90 @@
+"""Each operation of a back end as a call without arguments, on the tensors of a real batch."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
+from thanos_gnn.harness.benchmarks.workloads import small_rewards
+from thanos_gnn.kernels.backend import UNSEEN, Feedback, Hop
+from thanos_gnn.sampler import Graph, UniformSampler
+from thanos_gnn.sampler.graph import offsets_from
+from thanos_gnn.sampler.policy import Policy
+
+GAMMA, ETA, K, FEATURES = 0.4, 0.01, 3, 100
+
+
+class Call(NamedTuple):
+    operation: str
+    run: Callable[[], Any]
+    items: int
+    """The edges that it yields or passes over."""
+    bytes_counted: int | None = None
+    """The least that must be read and written, where the call is a plain pass over memory."""
+    reset: Callable[[], Any] = lambda: None
+    """Runs before each call, outside its timing."""
+
+
+def seeded_policy(graph: Graph, ops: Any, kind: str) -> Policy:
+    policy = Policy(graph, ops, GAMMA)
+    policy.assign(seeded_log_weights(kind, graph.num_edges).to(graph.device))
+    return policy
+
+
+def copy_call(graph: Graph) -> Call:
+    """The yardstick of bandwidth: a copy of one float32 an edge."""
+    source = torch.ones(graph.num_edges, device=graph.device)
+    return Call("copy", partial(torch.empty_like(source).copy_, source), graph.num_edges, 2 * source.nbytes)
+
+
+def graph_calls(policy: Policy) -> Iterator[Call]:
+    """Passes over all edges. Each counts the log-weights and offsets once, and its output once."""
+    graph, weights, ops = policy.graph, policy.weights, policy.ops
+    read = weights.log_weights.nbytes + graph.offsets.nbytes
+    capping = partial(ops.exp3m_probabilities, weights.log_weights, graph.offsets, K, GAMMA)
+    yield Call("exp3m_probabilities", capping, graph.num_edges, read + weights.log_weights.nbytes)
+    summarize = partial(ops.summarize, graph.offsets, weights)
+    yield Call("summarize", summarize, graph.num_edges, read + weights.summaries.nbytes)
+
+
+def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iterator[Call]:
+    """On the last hop of the batch of `seeds`, which is its largest."""
+    graph, weights, ops, k = policy.graph, policy.weights, policy.ops, fanouts[-1]
+    before = UniformSampler(graph, fanouts[:-1], backend="torch", seed=0).sample(seeds)
+    rows = before.nodes[len(before.nodes) - before.num_sampled_nodes[-1] :]
+    if not len(rows):
+        rows = before.nodes  # a graph so small that the earlier hops reach all of it
+    rowptr = offsets_from(graph.degrees[rows].clamp(max=k))
+    count, stream = int(rowptr[-1]), torch.zeros(1, dtype=torch.int64, device=graph.device)
+    hop = Hop(rows, rowptr, count, k, 0, 0)
+    yield Call("draw, uniform", partial(ops.draw, graph.offsets, graph.indices, None, 1.0, hop, stream), count)
+    yield Call("draw, learned", partial(policy.draw, hop, stream), count)
+
+    drawn, rewards = policy.draw(hop, stream), small_rewards(graph, count)
+    feedback = Feedback(rows, rowptr, drawn.arms, rewards, drawn.probs)
+    yield Call("update_policy", partial(policy.learn, feedback, ETA, float("inf")), count)
+    table = torch.full((graph.num_nodes + 1,), UNSEEN, dtype=torch.int32, device=graph.device)
+    relabel = partial(ops.relabel, drawn.sources, table, 0, ops.NAME == "triton")
+    yield Call("relabel", relabel, count, reset=partial(table.index_fill_, 0, drawn.sources, UNSEEN))
+
+    nodes, sources = drawn.sources.unique(return_inverse=True)
+    h, grad = (torch.randn(len(ids), 1, FEATURES, device=graph.device) for ids in (nodes, rows))
+    weight = drawn.scale.unsqueeze(1)
+    yield Call("thanos_reward", partial(ops.thanos_reward, h[:, 0], rowptr, sources, drawn.scale, False), count)
+    yield Call("aggregate", partial(ops.aggregate, h, rowptr, sources, weight), count)
+    yield Call("aggregate_grad_x", partial(ops.aggregate_grad_x, grad, rowptr, sources, weight, len(h)), count)
+    yield Call("aggregate_grad_weight", partial(ops.aggregate_grad_weight, grad, rowptr, sources, h), count)
+
+    arms, indptr = graph.arms_of(rows)
+    log_weights = weights.log_weights[arms]
+    yield Call("exp3m_probabilities", partial(ops.exp3m_probabilities, log_weights, indptr, k, GAMMA), len(arms))
+    yield Call("uniforms", partial(ops.uniforms, stream, len(arms)), len(arms))
+    probs = ops.exp3m_probabilities(log_weights, indptr, k, GAMMA)
+    depround = partial(ops.depround, probs, indptr, ops.uniforms(stream, len(arms)))
+    yield Call("depround", depround, len(arms))
+    chosen = depround().nonzero().flatten()
+    taken = (chosen, small_rewards(graph, len(chosen)), probs[chosen], probs[chosen] >= 1)
+    yield Call("update_weights", partial(ops.update_weights, log_weights, *taken, ETA), len(chosen))

@@ -1,0 +1,64 @@
+"""The kernel table, its plot and the GPU targets, drawn from `kernels.csv`."""
+
+from pathlib import Path
+from typing import Any
+
+from thanos_gnn.harness.benchmarks.targets import Target, draw_bars, first, matching, number, publish, write_targets
+from thanos_gnn.harness.results import plotting, read_csv
+
+
+def report(folder: Path) -> None:
+    table = read_csv(folder / "kernels.csv")
+    title = f"{table.dataset[0]} at scale {table.scale[0]:g} on {table.device[0]}"
+    publish(title, [_cells(row, table) for row in table.itertuples()], folder / "kernels.md")
+    write_targets(f"GPU targets, set for an H100 at scale 1, on {title}", gpu_targets(table), folder)
+
+    panels = list(table[table.q10_ms.notna()].groupby("workload", sort=False))
+    heights = [len(rows) + 3 for _, rows in panels]
+    with plotting(folder / "kernels.png", 9, 0.6 + 0.22 * sum(heights)) as figure:
+        figure.suptitle(title, parse_math=False)
+        grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+        for axes, (workload, rows) in zip(grid, panels, strict=True):
+            rows = rows.sort_values("operation", kind="stable")
+            labels = [f"{row.operation} ({row.backend})" for row in rows.itertuples()]
+            draw_bars(axes, workload, labels, rows, rows.backend != "torch")
+
+
+def gpu_targets(table: Any) -> list[Target]:
+    """Only Triton's rows count, so a run on the CPU leaves every target not measured."""
+    triton, targets = matching(table, backend="triton"), []
+    for workload, most in (("paper", 60), ("common", 500)):
+        batch = {"workload": workload, "operation": "batch, learned"}
+        ours, fallback = first(matching(triton, **batch)), first(matching(table, backend="torch", **batch))
+        targets += [
+            Target(f"{workload}: draw plus update, µs", 1000 * ours, at_most=most),
+            Target(f"{workload}: draw plus update, speed-up", fallback / ours, at_least=10, against="torch back end"),
+        ]
+    capping = matching(triton, workload="all edges", operation="exp3m_probabilities")
+    share = _bandwidth(capping) / _bandwidth(matching(table, operation="copy"))
+    counted = "8 bytes an edge and 8 a node, against the copy's 8 an edge"
+    return [
+        *targets,
+        Target("capping all edges, % of copy bandwidth", 100 * share, at_least=60, against=counted),
+        Target("Thanos GCN epoch, s", first(matching(triton, operation="Thanos GCN epoch")) / 1000, at_most=0.5),
+    ]
+
+
+def _bandwidth(rows: Any) -> float:
+    """In GB/s."""
+    return first(rows, "bytes_counted") / first(rows) / 1e6
+
+
+def _cells(row: Any, table: Any) -> dict[str, str]:
+    same = matching(table, workload=row.workload, operation=row.operation)
+    bandwidth = _bandwidth(matching(same, backend=row.backend))
+    return {
+        "Workload": row.workload,
+        "Operation": row.operation,
+        "Back end": row.backend + (", captured" if row.cuda_graph is True else ""),
+        "Median, ms": number(row.median_ms) if row.status == "ok" else row.status,
+        "10 % to 90 %": f"{number(row.q10_ms)} to {number(row.q90_ms)}" if row.q10_ms >= 0 else "",
+        "Speed-up over torch": number(first(matching(same, backend="torch")) / row.median_ms),
+        "GB/s": number(bandwidth),
+        "% of copy": number(100 * bandwidth / _bandwidth(matching(table, operation="copy"))),
+    }

@@ -1,0 +1,127 @@
+"""`thanos-gnn bench-kernels`: the tuned back end beside the torch one, and beside a plain copy, on one device."""
+
+import time
+from collections.abc import Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.harness.benchmarks.epoch import time_epochs
+from thanos_gnn.harness.benchmarks.kernel_calls import Call, batch_calls, copy_call, graph_calls, seeded_policy
+from thanos_gnn.harness.benchmarks.kernel_report import report
+from thanos_gnn.harness.benchmarks.rounds import within
+from thanos_gnn.harness.benchmarks.workloads import (
+    NEVER,
+    POLICIES,
+    WORKLOADS,
+    draw_and_update,
+    seed_batches,
+    seeded_sampler,
+    spread,
+    timed_backends,
+)
+from thanos_gnn.harness.capture import WARM_UP_STEPS, CapturedStep
+from thanos_gnn.harness.console import say
+from thanos_gnn.harness.devices import choose_device, synchronize
+from thanos_gnn.harness.environment import environment
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.presets import dataset_of, resolve
+from thanos_gnn.harness.results import write_csv, write_json
+from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.sampler import Graph, Sampler
+
+COLUMNS = (
+    *("dataset", "scale", "device", "backend", "workload", "operation", "status", "cuda_graph"),
+    *("median_ms", "q10_ms", "q25_ms", "q75_ms", "q90_ms", "timings", "items", "bytes_counted"),
+)
+QUEUED_CALLS, LEAST_GROUPS, MOST_GROUPS, EPOCHS = 5, 3, 200, 5
+
+
+def bench_kernels(given: dict[str, Any], budget: float, out: Path) -> None:
+    """Time each row for about `budget` seconds, then store and show them all."""
+    if not budget > 0:
+        raise UserError(f"--budget must be a positive number of seconds; got {budget}")
+    settings = resolve(**given, epochs=EPOCHS, restart_every=NEVER)
+    device = choose_device(settings.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # events are recorded on the current device
+    dataset = dataset_of(settings)
+    out.mkdir(parents=True, exist_ok=True)
+    common = {"dataset": dataset.label, "scale": settings.scale, "device": str(device), "status": "ok"}
+    rows = []
+
+    def store(row: dict[str, Any]) -> None:
+        rows.append({column: (common | row).get(column) for column in COLUMNS})
+        write_csv(rows, out / "kernels.csv")
+
+    for labels, call in _calls(dataset.graph.to(device), dataset.train):
+        say(f"{labels['backend']}: {call.operation}, {labels['workload']}")
+        row = labels | {"operation": call.operation, "items": call.items, "bytes_counted": call.bytes_counted}
+        try:
+            store(row | spread(time_call(call, device, budget)))
+        except torch.OutOfMemoryError:
+            store(row | {"status": "out of memory"})
+    say("Thanos GCN epochs")
+    epoch = time_epochs(settings, float("inf"), lambda watching: None)
+    labels = {"backend": epoch["backend"], "workload": "paper", "cuda_graph": epoch["cuda_graph"]}
+    store(labels | {"operation": "Thanos GCN epoch", "median_ms": 1000 * epoch["epoch_seconds"], "timings": EPOCHS})
+    write_json(environment(device), out / "environment.json")
+    report(out)
+
+
+def _calls(graph: Graph, train: Tensor) -> Iterator[tuple[dict[str, Any], Call]]:
+    yield {"backend": "torch", "workload": "all edges"}, copy_call(graph)
+    for backend in timed_backends(graph.device):
+        policy = seeded_policy(graph, get_backend(backend, graph.device), "learned")
+        for call in graph_calls(policy):
+            yield {"backend": backend, "workload": "all edges"}, call
+        for name, (batch_size, fanouts) in WORKLOADS.items():
+            labels, batches = {"backend": backend, "workload": name}, seed_batches(train, batch_size).to(graph.device)
+            for call in batch_calls(policy, batches[0], fanouts):
+                yield labels, call
+            for kind in POLICIES:
+                captured = backend == "triton"  # the torch back end reads sizes back, which a capture forbids
+                sampler = seeded_sampler(graph, fanouts, kind, backend)
+                yield labels | {"cuda_graph": captured}, _batch_call(kind, sampler, batches, captured)
+
+
+def _batch_call(kind: str, sampler: Sampler, batches: Tensor, captured: bool) -> Call:
+    """Draw plus update, from fresh seeds at every call."""
+    size, seeds = batches.shape[1], cycle(batches.unbind())
+    edges, step = len(sampler.sample(batches[-1]).arms), draw_and_update(sampler, size, static=captured)
+    run = CapturedStep(lambda ids: step(ids).nodes, size, batches.device) if captured else step
+    return Call(f"batch, {kind}", lambda: run(next(seeds)), edges)
+
+
+def time_call(call: Call, device: torch.device, budget: float) -> list[float]:
+    """The seconds of each call after warm-up, which also covers compiling and capturing."""
+    for _ in range(WARM_UP_STEPS + 2 if device.type == "cuda" else 1):
+        call.reset()
+        call.run()
+    synchronize(device)
+    timer = _by_events if device.type == "cuda" else _by_clock
+    return [seconds for _ in within(budget, LEAST_GROUPS, MOST_GROUPS) for seconds in timer(call, device)]
+
+
+def _by_clock(call: Call, device: torch.device) -> list[float]:
+    call.reset()
+    synchronize(device)
+    start = time.perf_counter()
+    call.run()
+    synchronize(device)
+    return [time.perf_counter() - start]
+
+
+def _by_events(call: Call, device: torch.device) -> list[float]:
+    """Several calls are queued before the host waits, as in training. Time that the GPU waits for a launch counts."""
+    pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(QUEUED_CALLS)]
+    for start, end in pairs:
+        call.reset()
+        start.record()
+        call.run()
+        end.record()
+    synchronize(device)
+    return [start.elapsed_time(end) / 1000 for start, end in pairs]

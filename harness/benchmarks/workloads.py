@@ -1,0 +1,72 @@
+"""What the sampling and kernel benchmarks share: batch shapes, seeds, the timed step and its summary."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
+from thanos_gnn.sampler import Batch, Graph, Sampler, StepSizeWarning, ThanosSampler, UniformSampler
+
+
+class Workload(NamedTuple):
+    batch_size: int
+    fanouts: tuple[int, ...]
+
+
+WORKLOADS = {"paper": Workload(256, (3, 3)), "common": Workload(1024, (15, 10, 5))}
+POLICIES = ("uniform", "learned", "sharp")
+NEVER = 10**9
+"""A restart period that keeps the clock running, but that no timing reaches."""
+
+
+def timed_backends(device: torch.device) -> list[str]:
+    """Those that can run on `device`, the tuned one first. Triton's interpreter is never among them."""
+    tuned = {"cuda": "triton", "cpu": "numba"}.get(device.type)
+    return [tuned, "torch"] if tuned and find_spec(tuned) else ["torch"]
+
+
+def seed_batches(train: Tensor, batch_size: int, epochs: int = 16) -> Tensor:
+    """A row of seeds for each batch of several shuffled epochs, each without its last, partial batch."""
+    size, generator = min(batch_size, len(train)), torch.Generator().manual_seed(0)
+    orders = [torch.randperm(len(train), generator=generator)[: len(train) // size * size] for _ in range(epochs)]
+    return train[torch.cat(orders)].view(-1, size)
+
+
+def seeded_sampler(graph: Graph, fanouts: Sequence[int], policy: str, backend: str) -> Sampler:
+    if policy == "uniform":
+        return UniformSampler(graph, fanouts, backend=backend, seed=0)
+    sampler = ThanosSampler(graph, fanouts, restart_every=NEVER, backend=backend, seed=0)
+    sampler.set_log_weights(seeded_log_weights(policy, graph.num_edges).to(graph.device))
+    return sampler
+
+
+def small_rewards(graph: Graph, count: int) -> Tensor:
+    """Positive, so that every uncapped edge is updated. At the default `gamma` and `eta` none moves a
+    log-weight by more than about 0.01, so a policy stays of its kind."""
+    return torch.full((count,), 1 / max(graph.max_degree, 1), device=graph.device)
+
+
+def draw_and_update(sampler: Sampler, batch_size: int, static: bool = False) -> Callable[[Tensor], Batch]:
+    """The timed step. Its rewards are made here, outside the timing."""
+    rewards = small_rewards(sampler.graph, batch_size * int(np.cumprod(sampler.fanouts).sum()))
+    warnings.simplefilter("ignore", StepSizeWarning)
+
+    def step(seeds: Tensor) -> Batch:
+        batch = sampler.sample(seeds, static)
+        if sampler.learns:
+            sampler.update_rewards(batch, rewards[: batch.arms.shape[0]])
+        return batch
+
+    return step
+
+
+def spread(seconds: Sequence[float] | np.ndarray) -> dict[str, float]:
+    """The columns that sum up a list of timings."""
+    names = ("median_ms", "q10_ms", "q25_ms", "q75_ms", "q90_ms")
+    values = 1000 * np.quantile(seconds, [0.5, 0.1, 0.25, 0.75, 0.9])
+    return dict(zip(names, values.tolist(), strict=True)) | {"timings": len(seconds)}

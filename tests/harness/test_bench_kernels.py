@@ -1,0 +1,65 @@
+import pandas as pd
+import pytest
+import torch
+
+from thanos_gnn.harness.benchmarks import kernel_times
+from thanos_gnn.harness.benchmarks.kernel_calls import Call, batch_calls, seeded_policy
+from thanos_gnn.harness.benchmarks.kernel_report import gpu_targets
+from thanos_gnn.harness.benchmarks.workloads import timed_backends
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.results import read_csv
+from thanos_gnn.kernels.backend import Backend, get_backend
+from thanos_gnn.sampler import Graph
+
+CPU = torch.device("cpu")
+
+
+def test_a_cpu_run_covers_every_operation_and_gives_no_gpu_figure(tmp_path):
+    kernel_times.bench_kernels({"scale": 0.0002, "data_root": str(tmp_path), "device": "cpu"}, 1e-6, tmp_path)
+    table = read_csv(tmp_path / "kernels.csv")
+    operations = {name for name in vars(Backend) if not name.startswith("_")} | {"batch"}
+    for backend in ("numba", "torch"):
+        assert {name.partition(",")[0] for name in table[table.backend == backend].operation} >= operations
+    assert (table.status == "ok").all() and table.median_ms.notna().all()
+    assert set(read_csv(tmp_path / "targets.csv").holds) == {"not measured"}
+    assert "synthetic" in (tmp_path / "kernels.md").read_text() and (tmp_path / "kernels.png").is_file()
+
+
+def test_the_interpreter_is_never_timed(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert timed_backends(CPU) == ["numba", "torch"]
+
+
+def test_relabel_does_its_whole_work_at_every_call():
+    graph = Graph.from_edge_index(torch.randint(200, (2, 4000), generator=torch.Generator().manual_seed(0)))
+    policy = seeded_policy(graph, get_backend("torch", CPU), "learned")
+    call = next(call for call in batch_calls(policy, torch.arange(4), (3, 3)) if call.operation == "relabel")
+    new = []
+    kernel_times.time_call(call._replace(run=lambda: new.append(len(call.run()[1]))), CPU, 1e-6)
+    assert len(new) > 2 and min(new) == max(new) > 0
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_events_give_one_timing_a_call_after_warm_up():
+    calls = torch.zeros((), device="cuda")
+    seconds = kernel_times.time_call(Call("count", lambda: calls.add_(1), 1), calls.device, 1e-6)
+    assert len(seconds) == int(calls) - kernel_times.WARM_UP_STEPS - 2
+
+
+def test_gpu_targets_from_a_made_up_table():
+    rows = [
+        ("triton", "paper", "batch, learned", 0.05, None),
+        ("torch", "paper", "batch, learned", 0.4, None),
+        ("torch", "all edges", "copy", 1.0, 800),
+        ("triton", "all edges", "exp3m_probabilities", 2.0, 1000),
+        ("triton", "paper", "Thanos GCN epoch", 750.0, None),
+    ]
+    table = pd.DataFrame(rows, columns=["backend", "workload", "operation", "median_ms", "bytes_counted"])
+    targets = gpu_targets(table.assign(status="ok"))
+    assert [t.holds for t in targets] == ["yes", "no", "not measured", "not measured", "yes", "no"]
+    assert [t.reached for t in targets[:2] + targets[4:]] == pytest.approx([50, 8, 62.5, 0.75])
+
+
+def test_a_bad_budget_is_named(tmp_path):
+    with pytest.raises(UserError, match="--budget"):
+        kernel_times.bench_kernels({}, float("nan"), tmp_path)
