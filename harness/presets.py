@@ -1,5 +1,6 @@
 """The settings that a data set brings as its defaults."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ def resolve(**given: Any) -> Settings:
     name = _LIKE.get(asked.dataset, asked.dataset)
     preset = dict(_TRAINING.get(name, {}))
     if name in _PAPER:
-        gcn, gat, preset["partitions"] = _PAPER[name]
+        gcn, gat, parts = _PAPER[name]
+        preset["partitions"] = math.ceil(parts * asked.scale) if 0 < asked.scale < 1 else parts
         policy = dict(zip(("gamma", "eta", "restart_every"), gat if asked.model == "gat" else gcn, strict=True))
     else:
         policy = {} if name in DATASETS else dict(_OWN_GRAPH)

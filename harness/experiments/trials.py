@@ -24,11 +24,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     # These two keep one setting on every graph. The first is the loader's default.
     "normalized": _NORMALIZED | {"gamma": 0.4, "eta": 0.1},
     "normalized-sharp": _NORMALIZED | {"gamma": 0.1, "eta": 0.3},
+    "exact-first-layer": {"sampler": "graphsage", "exact_first_layer": True},
 }
 SAMPLERS = ["vanilla", "graphsage", "cluster", "bandit", "thanos", "normalized"]
 
 # Small graphs train a narrow model quickly, the same for every sampler. Others keep their presets.
-_QUICK = {"hidden": 64, "lr": 0.01}
+QUICK = {"hidden": 64, "lr": 0.01}
 _EPOCHS = {
     "chameleon": 30,
     "squirrel": 15,
@@ -43,7 +44,7 @@ _SCORINGS = 5
 def settings_of(request: Request, job: Row, **own: Any) -> Settings:
     """The user's settings, over the experiment's `own`, over the presets. The job names the rest."""
     name, variant = job["dataset"], VARIANTS[job["sampler"]]
-    quick = _QUICK | {"epochs": _EPOCHS[name]} if name in _EPOCHS else {}
+    quick = QUICK | {"epochs": _EPOCHS[name]} if name in _EPOCHS else {}
     fixed = {key: job[key] for key in ("dataset", "model", "seed") if key in job}
     fixed |= {key: variant[key] for key in ("sampler", "reward") if key in variant}
     return resolve(**quick | variant | own | request.given | fixed)
@@ -55,15 +56,15 @@ def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:
     return build_trainer(dataset, settings)
 
 
-def checkpoints(trainer: Trainer, history: History, count: int = _SCORINGS) -> Iterator[Row]:
-    """Train, and pause at up to `count` evenly spaced epochs, the last among them, with that epoch's record."""
-    every = math.ceil(trainer.settings.epochs / count)
+def checkpoints(trainer: Trainer, history: History) -> Iterator[Row]:
+    """Train, and pause at a few evenly spaced epochs, the last among them, with that epoch's record."""
+    every = math.ceil(trainer.settings.epochs / _SCORINGS)
     return (record for record in run_epochs(trainer, history, every) if "val_score" in record)
 
 
-def scores(trainer: Trainer) -> Row:
+def scores(trainer: Trainer, history: History | None = None) -> Row:
     """Train. Each way of inference, `exact` and `sampled`, is tested at its own best validation epoch."""
-    dataset, history = trainer.dataset, History()
+    dataset, history = trainer.dataset, history or History()
     best = {"sampled_val": -1.0}
     for record in checkpoints(trainer, history):
         val = score(trainer.sampled_logits(dataset.val, 2 * record["epoch"]), dataset.y[dataset.val])

@@ -1,0 +1,44 @@
+"""How far each sampler's first aggregate lies from the exact one, through training."""
+
+from thanos_gnn.harness.experiments import report
+from thanos_gnn.harness.experiments.draws import approximation_error, require_sampled_first_layer
+from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
+from thanos_gnn.harness.experiments.trials import SAMPLERS, checkpoints, settings_of, trainer_of
+from thanos_gnn.harness.presets import dataset_of
+from thanos_gnn.harness.results import plotting
+from thanos_gnn.harness.training import History
+
+DATASETS = ["cora", "chameleon", "squirrel-filtered"]
+
+
+def run(request: Request) -> None:
+    require_sampled_first_layer(request)
+
+    def trial(job: Row) -> list[Row]:
+        settings = settings_of(request, job)
+        trainer = trainer_of(dataset_of(settings), settings)
+        untrained = {"epoch": 0} | approximation_error(trainer)
+        later = ({"epoch": r["epoch"]} | approximation_error(trainer) for r in checkpoints(trainer, History()))
+        return [untrained, *later]
+
+    jobs = grid(dataset=request.datasets or DATASETS, seed=range(request.seeds), sampler=SAMPLERS)
+    table = report.labelled(collect(request, "approximation", jobs, trial))
+
+    last = table[table["epoch"] == table.groupby("dataset")["epoch"].transform("max")]
+    change = last["relative_error"] / report.baseline(last, ["dataset"], "relative_error") - 1
+    columns = {
+        "error": (last["error"], report.number(".3g")),
+        "relative error": (last["relative_error"], report.number(".3f")),
+        "against graphsage (%)": (change, report.difference(report.number("+.0f", 100), "worse", "better")),
+    }
+    lines = report.summary(last, ["dataset", "sampler"], columns)
+    report.write_tables(request.out / "approximation.md", {"GCN's first aggregate after the last epoch.": lines})
+
+    width = table["dataset"].nunique()
+    with plotting(request.out / "approximation.png", max(3.6 * width, 8), 3.8) as figure:
+        panels = figure.subplots(1, width, squeeze=False)[0]
+        for axes, (dataset, rows) in zip(panels, table.groupby("dataset", sort=False), strict=True):
+            report.curves(axes, rows, "epoch", "relative_error")
+            axes.set(xlabel="epoch", ylabel="relative approximation error")
+            axes.set_title(dataset, parse_math=False)
+        report.legend(figure)

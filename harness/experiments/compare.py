@@ -1,0 +1,96 @@
+"""`thanos-gnn compare`: short runs of every sampler on one graph."""
+
+import math
+import time
+import zlib
+from typing import Any
+
+import pandas as pd
+
+from thanos_gnn.harness.console import show_table
+from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.devices import choose_device, synchronize
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.experiments import report
+from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid, intervals
+from thanos_gnn.harness.experiments.trials import QUICK, SAMPLERS, scores, settings_of, trainer_of
+from thanos_gnn.harness.presets import dataset_of, resolve
+from thanos_gnn.harness.registry import trainer_class
+from thanos_gnn.harness.results import markdown_text, plotting
+from thanos_gnn.harness.scores import metric
+from thanos_gnn.harness.training import History
+
+_STEPS, _MOST_EPOCHS = 300, 50
+_NOTE = (
+    "± is a 95 % interval over seeds. A difference is within noise if its interval holds 0; more --seeds narrow it.\n"
+    "About one in twenty differences leaves 0 out by chance. graphsage is uniform sampling."
+)
+
+
+def run(request: Request) -> None:
+    (name,) = request.datasets or ()
+    plain = resolve(**request.given, dataset=name)
+    if trainer_class(plain.model).own_sampler:
+        raise UserError(f"--model {plain.model} picks its own neighbours; compare samplers with another model")
+    first = dataset_of(plain)
+    epochs = min(math.ceil(_STEPS / math.ceil(len(first.train) / plain.batch_size)), _MOST_EPOCHS)
+    label, title, contents = first.label, f"test {metric(first.y)} in percent", _checksum(first)
+    del first
+    warm: set[str] = set()
+
+    def trial(job: Row) -> list[Row]:
+        settings = settings_of(request, job, **QUICK, epochs=epochs)
+        dataset = dataset_of(settings)
+        if job["sampler"] not in warm:  # so that no run's time holds an import or a kernel's compilation
+            trainer_of(dataset, settings).step(dataset.train[:2].to(choose_device(settings.device)))
+            warm.add(job["sampler"])
+        start, history = time.perf_counter(), History()
+        trainer = trainer_of(dataset, settings)
+        synchronize(trainer.device)
+        setup = time.perf_counter() - start
+        row = scores(trainer, history)
+        seconds = setup + sum(record["seconds"] for record in history.epochs)
+        return [row | {"epochs": settings.epochs, "seconds": seconds, "setup_seconds": setup}]
+
+    could_precompute = plain.model == "gcn" and len(plain.fanouts) > 1 and not plain.exact_first_layer
+    samplers = SAMPLERS + ["exact-first-layer"] * could_precompute
+    jobs = grid(dataset=[name], contents=[contents], seed=range(request.seeds), sampler=samplers)
+    table = collect(request, "compare", jobs, trial)
+    table = table[(table["dataset"] == name) & (table["contents"] == contents)]
+
+    slower = table["seconds"] - report.baseline(table, [], "seconds")
+    columns = report.score_columns(table, []) | {
+        "seconds": (table["seconds"], report.number(".2f")),
+        "seconds, against graphsage": (slower, report.difference(report.number("+.2f"), "slower", "faster")),
+        "feature nodes": (table["feature_nodes"], lambda mean, _: f"{mean:,.0f}"),
+    }
+    lines = report.summary(table, ["sampler"], columns)
+    caption = f"{label}: {plain.model}, {title}; epochs: {table['epochs'].max()}, seeds: {table['seed'].nunique()}"
+    report.write_tables(request.out / "compare.md", {f"{markdown_text(caption)}.\n{_NOTE}": lines})
+    with plotting(request.out / "compare.png", 10, 4.8) as figure:
+        _plot(figure, table, caption)
+    show_table(caption, lines)
+    print(_NOTE)
+
+
+def _checksum(dataset: Dataset) -> str:
+    """So that runs on an earlier state of the user's files are not taken for finished."""
+    checksum = zlib.crc32(dataset.graph.fingerprint.encode())
+    for values in (dataset.x, dataset.y, dataset.train, dataset.val, dataset.test):
+        checksum = zlib.crc32(values.contiguous().numpy().data, checksum)
+    return f"crc-{checksum:08x}"
+
+
+def _plot(figure: Any, table: pd.DataFrame, caption: str) -> None:
+    figure.suptitle(f"{caption}\nfilled: exact inference; hollow: sampled inference", parse_math=False, fontsize=10)
+    costs = {"seconds": "seconds of set-up and training", "feature_nodes": "feature nodes a step"}
+    for axes, (cost, title) in zip(figure.subplots(1, 2, sharey=True), costs.items(), strict=True):
+        for way, face in (("exact", None), ("sampled", "white")):
+            for dot in intervals(table, ["sampler"], way).itertuples():
+                x = table.loc[table["sampler"] == dot.sampler, cost].mean()
+                style = {"color": report.COLORS[dot.sampler], "markerfacecolor": face, "elinewidth": 0.8}
+                axes.errorbar(
+                    x, 100 * dot.mean, 100 * dot.half_width, fmt="o", label=None if face else dot.sampler, **style
+                )
+        axes.set(xlabel=title, ylabel="test score (%)", xlim=(0, None))
+    report.legend(figure)

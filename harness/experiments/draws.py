@@ -1,0 +1,54 @@
+"""Measures of a sampler's current policy at the training nodes. None of them disturbs training."""
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.experiments.runner import Request
+from thanos_gnn.harness.trainer import Trainer
+from thanos_gnn.models.block import Block
+from thanos_gnn.models.gcn import smooth
+from thanos_gnn.sampler import Batch, FullSampler, Sampler
+
+_DRAWS = 32
+
+
+def require_sampled_first_layer(request: Request) -> None:
+    if request.given.get("exact_first_layer"):
+        raise UserError("this experiment measures the error of a sampled first layer; leave out --exact-first-layer")
+
+
+@torch.no_grad()
+def approximation_error(trainer: Trainer) -> dict[str, float]:
+    """The mean squared distance between a GCN's sampled and exact ÂXW, and that over the exact one's mean square."""
+    settings, nodes = trainer.settings, trainer.dataset.train
+    h = (trainer.x @ trainer.model.layers[0].lin.weight.T.to(trainer.x.device)).to(trainer.device)
+
+    def aggregate(batch: Batch) -> Tensor:
+        return smooth(h[batch.nodes], Block.of_batch(batch, 1))
+
+    exact = aggregate(FullSampler(trainer.graph, 1, backend=settings.backend, seed=0).sample(nodes))
+    view = trainer.sampler.frozen(trainer.sampler.fanouts[:1], seed=settings.seed + 1)
+    error = sum(float((aggregate(view.sample(nodes)) - exact).square().sum(1).mean()) for _ in range(_DRAWS)) / _DRAWS
+    return {"error": error, "relative_error": error / float(exact.square().sum(1).mean())}
+
+
+def share_of_draws(sampler: Sampler, nodes: Tensor, marked: Tensor) -> float:
+    """The expected share of the neighbours that `nodes` draw which are in the mask `marked`."""
+    sources, targets = sampler.graph.edge_index().cpu()
+    probs = sampler.probabilities().cpu().double() * torch.isin(targets, nodes)
+    return float(probs[marked[sources]].sum() / probs.sum())
+
+
+def intra_class_shares(sampler: Sampler, nodes: Tensor, y: Tensor, generator: torch.Generator) -> Tensor:
+    """p_intra of those `nodes` with more than k neighbours: how many of the k most probable have the node's
+    label, as a share. Ties are broken at random."""
+    graph, k = sampler.graph, sampler.fanouts[0]
+    probs, y = graph.to_row_order(sampler.probabilities()).cpu(), y.cpu()
+    indptr, indices = graph.offsets.tolist(), graph.indices.cpu()
+    shares = []
+    for node in nodes[graph.degrees.cpu()[nodes] > k].tolist():
+        arms = indptr[node] + torch.randperm(indptr[node + 1] - indptr[node], generator=generator)
+        top = arms[probs[arms].argsort(descending=True, stable=True)[:k]]
+        shares.append(float((y[indices[top]] == y[node]).float().mean()))
+    return torch.tensor(shares)
