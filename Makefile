@@ -33,12 +33,12 @@ peers: .venv/installed $(if $(shell command -v micromamba),$(PEERS)/pyg $(PEERS)
 
 # The peers need older builds of torch. A failed attempt is removed, so that it cannot pass for an environment.
 $(PEERS)/pyg:
-	micromamba create -y -p "$(abspath $@)" -c conda-forge python=3.11 'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric \
-		|| { rm -rf "$@"; exit 1; }
+	test -d "$@" || micromamba create -y -p "$(abspath $@)" -c conda-forge python=3.11 \
+		'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric || { rm -rf "$@"; exit 1; }
 
 $(PEERS)/dgl:
-	micromamba create -y -p "$(abspath $@)" -c conda-forge python=3.11 dgl=2.3.0 \
-		&& "$@/bin/python" -m pip install --no-deps torchdata==0.8.0 || { rm -rf "$@"; exit 1; }
+	test -d "$@" || { micromamba create -y -p "$(abspath $@)" -c conda-forge python=3.11 dgl=2.3.0 \
+		&& "$@/bin/python" -m pip install --no-deps torchdata==0.8.0; } || { rm -rf "$@"; exit 1; }
 
 # Uses $(PYTHON) as it is and downloads nothing. Each part can be run alone.
 gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-kernels gpu-efficiency

@@ -44,8 +44,8 @@ def bench_kernels(given: dict[str, Any], budget: float, out: Path) -> None:
     """Time each row for about `budget` seconds, then store and show them all."""
     if not budget > 0:
         raise UserError(f"--budget must be a positive number of seconds; got {budget}")
-    settings = resolve(**given, epochs=EPOCHS, restart_every=NEVER)
-    device = choose_device(settings.device)
+    device = choose_device(given.get("device", "auto"))
+    settings = resolve(**given, backend=timed_backends(device)[0], epochs=EPOCHS, restart_every=NEVER)
     if device.type == "cuda":
         torch.cuda.set_device(device)  # events are recorded on the current device
     dataset = dataset_of(settings)

@@ -30,10 +30,11 @@ def _graph(folder: str, dtype: str, weighted: bool) -> Any:
 def neighbor_sampler(folder: str, fanouts: list[int], weighted: bool, form: str) -> Step:
     """DGL expands all nodes so far at every hop, so it draws more edges than the others.
 
-    `form` is the type of ids. With int32, the fused path of DGL 2.3 loses most of a batch's nodes.
+    `form` names the path and the type of ids. With int32, the fused path of DGL 2.3 loses most of a batch's nodes.
     """
-    graph = _graph(folder, form, weighted)
-    sampler = dgl.dataloading.NeighborSampler(fanouts[::-1], prob="w" if weighted else None)
+    path, dtype = form.split()
+    graph = _graph(folder, dtype, weighted)
+    sampler = dgl.dataloading.NeighborSampler(fanouts[::-1], prob="w" if weighted else None, fused=path == "fused")
 
     def step(seeds: Tensor) -> tuple[int, int]:
         nodes, _, blocks = sampler.sample_blocks(graph, seeds.to(graph.idtype))
@@ -76,15 +77,35 @@ def graphbolt(folder: str, fanouts: list[int], weighted: bool, form: str) -> Ste
     return step
 
 
-def training(folder: str, fanouts: list[int], sizes: list[int], dropout: float, lr: float, form: str) -> Step:
-    """A step on `NeighborSampler`'s blocks, with `GraphConv` or with DGL's bare operator before each product.
+def _blocks(folder: str, fanouts: list[int], form: str) -> Callable[[Tensor], tuple[Tensor, list[Any]]]:
+    """From seeds to all nodes and the blocks of two layers."""
+    if form != "GraphBolt":
+        graph, sampler = _graph(folder, "int64", False), dgl.dataloading.NeighborSampler(fanouts[::-1])
+        return lambda seeds: sampler.sample_blocks(graph, seeds)[::2]
+    draw = _graphbolt_hops(folder, fanouts, False)
 
-    Both take a plain sum of the neighbours, which spares them the work of GCN's normalisation.
+    def block(offsets: Tensor, sources: Tensor, num_sources: int) -> Any:
+        return dgl.create_block(("csc", (offsets, sources, sources[:0])), num_sources, len(offsets) - 1)
+
+    def blocks(seeds: Tensor) -> tuple[Tensor, list[Any]]:
+        nodes, ((offsets, sources), (far_offsets, far_sources)) = draw(seeds)
+        outer = block(
+            torch.cat([offsets, far_offsets[1:] + len(sources)]), torch.cat([sources, far_sources]), len(nodes)
+        )
+        return nodes, [outer, block(offsets, sources, outer.num_dst_nodes())]
+
+    return blocks
+
+
+def training(folder: str, fanouts: list[int], sizes: list[int], dropout: float, lr: float, form: str) -> Step:
+    """A step on `NeighborSampler`'s blocks, with `GraphConv` or with DGL's bare operator before each product;
+    or the latter on GraphBolt's batch.
+
+    All take a plain sum of the neighbours, which spares them the work of GCN's normalisation.
     """
     from dgl.nn import GraphConv
 
-    graph, x, y = _graph(folder, "int64", False), _load(folder, "x"), _load(folder, "y")
-    sampler = dgl.dataloading.NeighborSampler(fanouts[::-1])
+    draw, x, y = _blocks(folder, fanouts, form), _load(folder, "x"), _load(folder, "y")
     stock = form == "GraphConv"
     layers = nn.ModuleList(
         GraphConv(*shape, norm="none", allow_zero_in_degree=True) if stock else nn.Linear(*shape)
@@ -96,7 +117,7 @@ def training(folder: str, fanouts: list[int], sizes: list[int], dropout: float, 
         return layers[depth](block, h) if stock else layers[depth](dgl.ops.copy_u_sum(block, h))
 
     def step(seeds: Tensor) -> tuple[int, int]:
-        nodes, _, blocks = sampler.sample_blocks(graph, seeds)
+        nodes, blocks = draw(seeds)
         h = nn.functional.dropout(layer(0, blocks[0], x.index_select(0, nodes)).relu_(), dropout)
         optimizer.zero_grad()
         nn.functional.cross_entropy(layer(1, blocks[1], h), y[seeds]).backward()

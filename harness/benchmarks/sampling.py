@@ -32,12 +32,12 @@ SAMPLING_PEERS = {
     # name: environment, package, factory, forms, whether it takes weights
     "pyg-lib": ("pyg", "pyg_lib", "peer_pyg:pyg_lib", ("int32", "int64"), True),
     "torch-sparse": ("pyg", "torch_sparse", "peer_pyg:torch_sparse", ("int64",), False),
-    "DGL": ("dgl", "dgl", "peer_dgl:neighbor_sampler", ("int64",), True),
+    "DGL": ("dgl", "dgl", "peer_dgl:neighbor_sampler", ("fused int64", "unfused int32"), True),
     "GraphBolt": ("dgl", "dgl", "peer_dgl:graphbolt", ("int32",), True),
 }
 TRAINING_PEERS = {
     "PyG": ("pyg", ("torch_geometric", "pyg_lib"), "peer_pyg:training", ("trim_to_layer", "aggregate first")),
-    "DGL": ("dgl", ("dgl",), "peer_dgl:training", ("GraphConv", "aggregate first")),
+    "DGL": ("dgl", ("dgl",), "peer_dgl:training", ("GraphConv", "aggregate first", "GraphBolt")),
 }
 COLUMNS = (
     *("dataset", "scale", "part", "task", "library", "form", "policy", "device", "threads", "status"),
@@ -79,7 +79,9 @@ class Lineup:
             for form in forms:
                 labels = {"task": "epoch", "library": name, "form": form, "policy": "uniform"}
                 model = {"sizes": sizes, "dropout": settings.dropout, "lr": settings.lr}
-                contenders.append(self._peer(labels, home, packages, factory, "paper", **model))
+                contender = self._peer(labels, home, packages, factory, "paper", **model)
+                # GraphBolt holds a graph of its own, which must not count in the RSS of DGL's other forms.
+                contenders.append(replace(contender, process=form) if form == "GraphBolt" else contender)
         return contenders
 
     def growth(self) -> list[Contender]:

@@ -57,6 +57,7 @@ def cpu_targets(table: Any) -> list[Target]:
     epochs, state, growth = (matching(ours, part=part) for part in ("epoch", "state", "growth"))
     targets += [
         speed_up("epoch: Thanos over PyG", 3, "epoch", "learned", peers[peers.library == "PyG"]),
+        speed_up("epoch: Thanos over PyG's stock GCN", 3, "epoch", "learned", peers[peers.form == "trim_to_layer"]),
         speed_up("epoch: Thanos over DGL", 1, "epoch", "learned", peers[peers.library == "DGL"]),
         slow_down("epoch: Thanos to our GraphSAGE", 1.3, epochs, "policy", "learned", "uniform"),
         Target("epoch: peak RSS of Thanos, GB", first(matching(epochs, policy="learned"), "rss_peak_gb"), at_most=3),

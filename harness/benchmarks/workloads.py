@@ -1,5 +1,6 @@
 """What the sampling and kernel benchmarks share: batch shapes, seeds, the timed step and its summary."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -26,7 +27,8 @@ NEVER = 10**9
 
 def timed_backends(device: torch.device) -> list[str]:
     """Those that can run on `device`, the tuned one first. Triton's interpreter is never among them."""
-    tuned = {"cuda": "triton", "cpu": "numba"}.get(device.type)
+    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+    tuned = {"cuda": None if interpreted else "triton", "cpu": "numba"}.get(device.type)
     return [tuned, "torch"] if tuned and find_spec(tuned) else ["torch"]
 
 

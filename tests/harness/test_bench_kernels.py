@@ -28,6 +28,7 @@ def test_a_cpu_run_covers_every_operation_and_gives_no_gpu_figure(tmp_path):
 def test_the_interpreter_is_never_timed(monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     assert timed_backends(CPU) == ["numba", "torch"]
+    assert timed_backends(torch.device("cuda")) == ["torch"]
 
 
 def test_relabel_does_its_whole_work_at_every_call():
