@@ -95,8 +95,8 @@ class Field:
         """One turn each, on the same batches. The order changes, so that none always inherits a warm cache."""
         running = [contender for contender in self._workers if contender.status == "ok"]
         for contender in self._random.sample(running, len(running)):
-            turn = {"key": id(contender), "first": first, "count": count, "seconds": seconds}
-            reply = self._workers[contender].ask("turn", watch, **turn)
+            worker = self._workers[contender]
+            reply = worker.ask("turn", watch, key=id(contender), first=first, count=count, seconds=seconds)
             contender.status = reply["status"]
             contender.samples += reply.get("samples", [])
             contender.rss = max(contender.rss, reply.get("rss", 0))
