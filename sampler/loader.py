@@ -106,10 +106,11 @@ class ThanosLoader(NeighborLoader):
         self._expects_update = sampler.learns and any(fanout > 0 for fanout in sampler.fanouts)
         self._update_is_futile = weight_attr is not None
 
+        positions: Any = range(len(self._seeds))
         # Not `NeighborLoader.__init__`, which needs pyg-lib and moves the seeds to the CPU.
         DataLoader.__init__(
             self,
-            range(len(self._seeds)),
+            positions,
             collate_fn=self.collate_fn,
             pin_memory=pin_memory and torch.cuda.is_available() and not (data.is_cuda or self._seeds.is_cuda),
             **self._ordered({name: value for name, value in options.items() if name not in _WORKER_OPTIONS}),
@@ -151,6 +152,8 @@ class ThanosLoader(NeighborLoader):
 
     def set_epoch(self, epoch: int) -> None:
         """Shuffle the next pass as pass number `epoch`, from 0. Passes count themselves, so this is for resuming."""
+        if not hasattr(self.sampler, "set_epoch"):
+            raise ValueError("the order comes from your own generator, sampler or batch_sampler; restore that instead")
         self.sampler.set_epoch(checks.whole_number("epoch", epoch, 0))
 
     def collate_fn(self, index: Any) -> Any:

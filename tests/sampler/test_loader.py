@@ -146,6 +146,8 @@ def test_shuffling_is_new_each_epoch_and_follows_the_seed(data):
     assert seeds_of(loader) == [two]
     orders = [seeds_of(build(generator=torch.Generator().manual_seed(seed))) for seed in (0, 0, 1)]
     assert orders[0] == orders[1] != orders[2]
+    with pytest.raises(ValueError, match="your own generator"):
+        build(generator=torch.Generator()).set_epoch(1)
 
 
 @pytest.mark.parametrize("model", [GraphSAGE, GAT])
@@ -238,8 +240,9 @@ def test_a_pickled_batch_leaves_the_graph_behind():
 
 def test_pygs_wrappers_keep_batches_updatable(data):
     loader = ThanosLoader(data, [3], batch_size=20)
-    for batch in (*PrefetchLoader(loader), *CachedLoader(loader)):
-        loader.update(batch)
+    for wrapper in (PrefetchLoader, CachedLoader):
+        for batch in wrapper(loader):
+            loader.update(batch)
     assert loader.node_sampler.stats()["updates"] == 6
 
 
