@@ -112,7 +112,7 @@ def lined_up(contenders: list[Contender]) -> Iterator[Field]:
         for c in present:
             say("  preparing " + ", ".join(str(label) for label in c.labels.values() if label))
             request = {"packages": c.packages, "factory": c.factory, "arguments": c.arguments, "seeds": c.seeds}
-            reply = workers[c.python, c.process].ask("build", key=id(c), **request)
+            reply = workers[c.python, c.process].ask("build", watch=False, key=id(c), **request)
             c.status, c.versions, c.threads = reply["status"], reply.get("versions", {}), reply.get("threads")
         ready = Field({c: workers[c.python, c.process] for c in present})
         ready.round(-WARM_UP_BATCHES, WARM_UP_BATCHES, WARM_UP_SECONDS)
