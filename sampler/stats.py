@@ -77,5 +77,5 @@ class Monitor:
             fault = "too small to move the policy" if step < TOO_SMALL else "so large that one visit locks a row"
             message = f"eta={eta:g} gives a median step of {step:.2g} in log-weight, {fault}"
             self._warned = True
-            warnings.warn(f"{message}; try eta={GOOD / typical:.1g}", StepSizeWarning, stacklevel=3)
+            warnings.warn(f"{message}; try eta={float(f'{GOOD / typical:.1g}'):g}", StepSizeWarning, stacklevel=3)
         return True

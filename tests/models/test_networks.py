@@ -1,0 +1,155 @@
+"""GCN and GAT against PyG's layers, and their estimators against the formulas."""
+
+import pytest
+import torch
+from torch_geometric import nn as pyg
+from torch_geometric.utils import remove_self_loops
+
+from tests.graphs import random_edges, star
+from tests.sampler.kinds import build
+from thanos_gnn.models import GAT, GCN, network
+from thanos_gnn.models.dropout import dropout
+from thanos_gnn.sampler import FullSampler, Graph, UniformSampler
+
+EDGES = remove_self_loops(random_edges())[0]
+GRAPH = Graph.from_edge_index(EDGES, 60)
+MODELS = {"gcn": (GCN, pyg.GCN, {}), "gat": (GAT, pyg.GAT, {"heads": 4})}
+CLOSE = {"rtol": 1e-4, "atol": 1e-5}
+
+
+def pair(name, inputs=6, hidden=16, layers=2, **options):
+    """Our model and PyG's, with the same weights, and features for them."""
+    torch.manual_seed(0)
+    ours, theirs, shared = MODELS[name]
+    model, peer = ours(inputs, hidden, layers, 3, **shared, **options), theirs(inputs, hidden, layers, 3, **shared)
+    for conv in model.convs:
+        torch.nn.init.normal_(conv.bias)
+    peer.load_state_dict(model.state_dict())
+    return model, peer, torch.randn(60, inputs)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("inputs", "layers", "hops"), [(6, 2, 2), (40, 3, 3), (6, 1, 2)])
+def test_with_all_neighbours_outputs_and_gradients_are_pygs(name, inputs, layers, hops, backend, device):
+    model, peer, x = pair(name, inputs, layers=layers)
+    seeds, pull = torch.tensor([5, 0, 58, 5]), torch.randn(4, 3)
+    expected = peer(x.requires_grad_(), EDGES)[seeds]
+    gradients = torch.autograd.grad((expected * pull).sum(), [x, *peer.parameters()])
+
+    batch = FullSampler(GRAPH.to(device), hops, backend=backend).sample(seeds)
+    logits = model.to(device)(x.to(device)[batch.nodes], batch).cpu()
+    ours = [model.get_parameter(key) for key, _ in peer.named_parameters()]
+    torch.testing.assert_close(logits, expected, **CLOSE)
+    torch.testing.assert_close(
+        torch.autograd.grad((logits * pull).sum(), [x, *ours]), gradients, **CLOSE, check_device=False
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("values_at_once", [2**24, 1500])
+def test_inference_is_exact_in_blocks_of_any_size(name, values_at_once, backend, device, monkeypatch):
+    monkeypatch.setattr(network, "_VALUES_AT_ONCE", values_at_once)
+    model, peer, x = pair(name, dropout=0.5)
+    for features in {x, x.to(device)}:
+        logits = model.to(device).inference(features, GRAPH.to(device), backend)
+        torch.testing.assert_close(logits.cpu(), peer(x, EDGES), **CLOSE)
+    assert model.training
+
+
+def test_a_compacted_block_reads_the_same_rows():
+    model, _, x = pair("gcn")
+    for block in network.Block.covering(GRAPH, 100, "auto"):
+        nodes, local = block.compact(x.device)
+        assert torch.equal(model.convs[0].propagate(x[nodes], local), model.convs[0].propagate(x, block))
+
+
+@pytest.mark.parametrize("kind", ["uniform", "thanos", "bandit"])
+def test_gcn_sums_scaled_messages_with_whole_graph_degrees(kind):
+    model, _, x = pair("gcn", layers=1)
+    batch = build(kind, star(20), [3]).sample([0])
+    logits, (h, edge_weight) = model(x[batch.nodes], batch, return_messages=True)
+    torch.testing.assert_close(h, model.convs[0].lin(x[batch.nodes]))
+    torch.testing.assert_close(edge_weight, torch.full((3,), 21**-0.5))
+    torch.testing.assert_close(logits[0], h[0] / 21 + (batch.scale * edge_weight) @ h[1:] + model.convs[0].bias)
+    assert not h.requires_grad
+
+
+def test_gat_counts_each_edge_scale_times_in_its_softmax():
+    model, _, x = pair("gat", layers=1)
+    batch, conv = build("bandit", star(20), [3]).sample([0]), model.convs[0]
+    logits, (h, edge_weight) = model(x[batch.nodes], batch, return_messages=True)
+    heads = conv.lin(x[batch.nodes]).view(4, 4, 3)
+    scores = torch.nn.functional.leaky_relu((heads * conv.att_src).sum(2) + (heads * conv.att_dst).sum(2)[0], 0.2)
+    alpha = (scores + torch.cat([torch.ones(1), batch.scale]).log()[:, None]).softmax(0)
+    torch.testing.assert_close(logits[0], (alpha[:, :, None] * heads).sum(0).mean(0) + conv.bias)
+    torch.testing.assert_close(edge_weight, alpha[1:].mean(1) / batch.scale)
+    torch.testing.assert_close(h, heads.flatten(1))
+
+
+@pytest.mark.parametrize("rank", [4, 1, 0])
+def test_the_stand_in_for_h_has_its_inner_products(rank):
+    model, _, _ = pair("gcn", inputs=4)
+    model.convs[0].lin.weight.data = torch.randn(16, rank) @ torch.randn(rank, 4)
+    x = torch.randn(100, 4)
+    h, stand_in = model.convs[0].lin(x), model.convs[0].stand_in(x)
+    assert stand_in.shape == (100, 4)
+    torch.testing.assert_close(stand_in @ stand_in.T, h @ h.T, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_messages_are_taken_before_dropout(name):
+    model, _, x = pair(name, dropout=0.5, input_dropout=0.5)
+    batch = build("thanos", GRAPH).sample(range(5))
+    _, training = model(x[batch.nodes], batch, return_messages=True)
+    torch.testing.assert_close(training, model.eval()(x[batch.nodes], batch, return_messages=True)[1])
+
+
+def test_an_exact_first_layer_needs_one_hop_less(backend, device):
+    model, peer, x = pair("gcn", exact_first_layer=True)
+    graph, expected = GRAPH.to(device), peer(x, EDGES)
+    inputs = model.to(device).precompute(x.to(device), graph, backend)
+    batch = FullSampler(graph, 1, backend=backend).sample([3, 0])
+    torch.testing.assert_close(model(inputs[batch.nodes], batch).cpu(), expected[[3, 0]], **CLOSE)
+    torch.testing.assert_close(model.inference(x, graph, backend), expected, **CLOSE)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("seeds", [[], [58, 59]])
+def test_seeds_without_neighbours_train(name, seeds, backend, device):
+    model, _, x = pair(name)
+    batch = UniformSampler(GRAPH.to(device), backend=backend).sample(seeds)
+    logits = model.to(device)(x.to(device)[batch.nodes], batch)
+    logits.sum().backward()
+    assert logits.shape == (len(seeds), 3) and all(p.grad.isfinite().all() for p in model.parameters())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_autocast_stays_near_float32(name):
+    model, _, x = pair(name)
+    batch = build("thanos", GRAPH).sample(range(20))
+    with torch.autocast("cpu", torch.bfloat16):
+        logits, _ = model(x[batch.nodes], batch, return_messages=True)
+    logits.sum().backward()
+    torch.testing.assert_close(logits.float(), model(x[batch.nodes], batch), rtol=0.1, atol=0.1)
+
+
+def test_mistakes_are_named():
+    model, _, x = pair("gcn")
+    batch = UniformSampler(GRAPH, [3], seed=0).sample([0])
+    with pytest.raises(ValueError, match="a row for each node of the batch"):
+        model(x, batch)
+    with pytest.raises(ValueError, match="needs 2 hops"):
+        model(x[batch.nodes], batch)
+    with pytest.raises(ValueError, match="multiple of heads"):
+        GAT(4, 10, 2, 3, heads=4)
+
+
+def test_dropout_keeps_the_mean_and_follows_torchs_seed():
+    """Five standard errors: a false alarm once in 1.7 million."""
+    ones = torch.ones(301, 333)
+    torch.manual_seed(0)
+    first, second = dropout(ones, 0.3, True), dropout(ones, 0.3, True)
+    assert abs((first == 0).float().mean() - 0.3) < 5 * (0.21 / ones.numel()) ** 0.5
+    assert first.max() == pytest.approx(1 / 0.7, rel=1e-4)
+    torch.manual_seed(0)
+    assert torch.equal(first, dropout(ones, 0.3, True)) and not torch.equal(first, second)
