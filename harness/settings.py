@@ -28,6 +28,10 @@ class Settings:
     attention_dropout: float = _option(0.0, "The dropout rate of GAT's attention.", least=0)
     exact_first_layer: bool = _option(False, "GCN: aggregate the first layer once, and sample one hop less.")
     max_field_size: int = _option(2, "GRARF: the most nodes that a receptive field gains.", least=0)
+    field: str = _option("learned", "GRARF's receptive fields: learned, random or none.")
+    q_head: str = _option("bilinear", "GRARF's Q-functions: bilinear, or the paper's linear.")
+    node_vector: str = _option("sage", "What GRARF's evaluator reads of a node: sage, an encoding, or raw features.")
+    constructor_lr: float = _option(0.001, "Adam's learning rate for GRARF's constructor.", least=0)
 
     sampler: str = _option("thanos", "vanilla, graphsage, bandit, thanos, thanos-depround or cluster.")
     fanouts: tuple[int, ...] = _option((3, 3), "Neighbours a node at each hop, such as 3,3; one hop a layer.")

@@ -1,0 +1,31 @@
+"""Trainers for GraphSAGE, GIN and MixHop. They run under every sampler."""
+
+from typing import Any
+
+from torch import nn
+
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.trainer import Trainer
+from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
+
+
+class SAGETrainer(Trainer):
+    def build_model(self) -> nn.Module:
+        return GraphSAGE(*self.sizes, self.settings.dropout, self.settings.input_dropout)
+
+
+class GINTrainer(Trainer):
+    def build_model(self) -> nn.Module:
+        return GIN(*self.sizes, self.settings.dropout, self.settings.input_dropout)
+
+
+class MixHopTrainer(Trainer):
+    @classmethod
+    def defaults(cls, dataset: str) -> dict[str, Any]:
+        return {"fanouts": (3, 3, 3, 3)}
+
+    def build_model(self) -> nn.Module:
+        inputs, hidden, hops, outputs = self.sizes
+        if hops % 2:
+            raise UserError(f"a mixhop layer spans two hops; give an even number of --fanouts, not {hops}")
+        return MixHop(inputs, hidden, hops // 2, outputs, self.settings.dropout, self.settings.input_dropout)

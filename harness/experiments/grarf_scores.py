@@ -1,0 +1,100 @@
+"""Micro-F1 of GRARF, of its ablations and of five baselines; and the validation runs behind their settings."""
+
+import json
+from typing import Any
+
+import pandas as pd
+
+from thanos_gnn.harness.console import show_table
+from thanos_gnn.harness.experiments.grarf_runs import (
+    BASELINES,
+    CITATIONS,
+    NAMES,
+    baseline_choices,
+    load,
+    settings_for,
+    trained,
+)
+from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid, intervals
+from thanos_gnn.harness.results import markdown_table, plotting, write_text
+
+DATASETS = [*CITATIONS, "humloc", "github"]
+MODELS = BASELINES
+PUBLISHED = {"gcn": (81.5, 70.3, 79.0), "gat": (83.0, 72.5, 79.0), "mixhop": (81.9, 71.4, 80.8)}
+"""The authors' accuracy on each of `CITATIONS`."""
+
+
+def run(request: Request) -> None:
+    datasets = request.datasets or DATASETS
+    chosen = _choose_baselines(request, datasets)
+
+    def score(job: Row) -> list[Row]:
+        settings = settings_for(request, **job, **chosen.get((job["dataset"], job["model"]), {}))
+        dataset = load(settings)
+        return [{"label": dataset.label} | trained(dataset, settings)[1]]
+
+    table = collect(request, "scores", grid(dataset=datasets, seed=range(request.seeds), model=MODELS), score)
+    summary = intervals(table.assign(score=100 * table["test_score"]), ["label", "model"], "score")
+    _tabulate(summary, request)
+    _plot(summary, request)
+
+
+def _validate(request: Request, name: str, jobs: list[Row]) -> pd.DataFrame:
+    """Run jobs whose `settings` are JSON. No test score is kept."""
+
+    def validate(job: Row) -> list[Row]:
+        settings = settings_for(request, job["dataset"], job["model"], job["seed"], **json.loads(job["settings"]))
+        return [{"val_score": trained(load(settings), settings)[1]["val_score"]}]
+
+    return collect(request, name, jobs, validate)
+
+
+def _choose_baselines(request: Request, datasets: list[str]) -> dict[tuple[str, str], Row]:
+    choices = {(dataset, model): baseline_choices(dataset, model) for dataset in datasets for model in BASELINES}
+    jobs = [
+        {"dataset": dataset, "model": model, "settings": json.dumps(choice), "seed": 0}
+        for (dataset, model), among in choices.items()
+        for choice in among
+        if len(among) > 1
+    ]
+    table = _validate(request, "baseline-tuning", jobs)
+    best = table.loc[table.groupby(["dataset", "model"])["val_score"].idxmax()]
+    return {key: among[0] for key, among in choices.items()} | {
+        (row.dataset, row.model): json.loads(row.settings) for row in best.itertuples()
+    }
+
+
+def _tabulate(summary: pd.DataFrame, request: Request) -> None:
+    cells = {(row.label, row.model): row for row in summary.itertuples()}
+
+    def cell(label: str, model: str) -> str:
+        found: Any = cells.get((label, model))
+        if found is None:
+            return ""
+        text = f"{found.mean:.1f}" + (f" ± {found.half_width:.1f}" if found.count > 1 else "")
+        if model in PUBLISHED and label in CITATIONS:
+            text += f" ({found.mean - PUBLISHED[model][CITATIONS.index(label)]:+.1f} on published)"
+        elif model == "grarf" and (label, "gcn") in cells:
+            text += f" ({found.mean - cells[label, 'gcn'].mean:+.1f} on GCN)"
+        return text
+
+    labels = summary["label"].unique()
+    rows = [{"Model": name} | {label: cell(label, model) for label in labels} for model, name in NAMES.items()]
+    title = f"Test micro-F1 in per cent: mean and 95 % interval over {summary['count'].min()} seeds"
+    write_text(f"{title}.\n\n{markdown_table(rows)}", request.out / "scores.md")
+    show_table(title, rows)
+
+
+def _plot(summary: pd.DataFrame, request: Request) -> None:
+    groups = summary.groupby("label", sort=False)
+    with plotting(request.out / "scores.png", 2 + 2.2 * len(groups), 3.4) as figure:
+        panels = figure.subplots(1, len(groups), sharey=True, squeeze=False)[0]
+        for axes, (label, rows) in zip(panels, groups, strict=True):
+            for row in rows.itertuples():
+                colour = "C0" if row.model in BASELINES else "C1"
+                axes.errorbar(row.mean, list(NAMES).index(row.model), xerr=row.half_width, fmt="o", color=colour)
+            axes.set_title(label, parse_math=False)
+            axes.grid(axis="y", alpha=0.3)
+        panels[0].set_yticks(range(len(NAMES)), NAMES.values())
+        panels[0].invert_yaxis()
+        figure.supxlabel("Test micro-F1 (%), with 95 % intervals", fontsize="medium")

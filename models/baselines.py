@@ -1,0 +1,194 @@
+"""GraphSAGE, GIN and MixHop. With every neighbour taken, their layers equal PyG's.
+
+PyG's own layers do not fit a sampled batch: `SAGEConv` and `GINConv` take no estimator's scale, and
+`MixHopConv` normalises by the degrees in the batch.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from thanos_gnn.models.block import Block
+from thanos_gnn.models.dropout import dropout
+from thanos_gnn.models.gcn import coefficients, smooth
+from thanos_gnn.models.network import Layer, Network
+from thanos_gnn.sampler import Batch, Graph
+
+
+class ProjectingLayer(Layer):
+    """Projects first, so that only narrow rows are gathered."""
+
+    def messages(self, projected: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        """What neighbours send, and each edge's coefficient."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        projected = self.project(x)
+        return self.propagate(projected, block), lambda: self.messages(projected.detach(), block)
+
+
+def _summed(h: Tensor, edge_weight: Tensor, own: float, block: Block) -> Tensor:
+    own_weight = edge_weight.new_full((block.num_targets, 1), own)
+    return block.combine(h.unsqueeze(1), (edge_weight * block.scale).unsqueeze(1), own_weight).squeeze(1)
+
+
+class SAGELayer(ProjectingLayer):
+    """`lin` holds the weight of the neighbours' mean, and below it that of the node itself."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = nn.Linear(in_channels, 2 * out_channels, bias=False)
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+
+    def project(self, x: Tensor) -> Tensor:
+        return self.lin(x).view(-1, 2, len(self.bias))
+
+    def messages(self, projected: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        return projected[:, 0], block.degrees[block.own].clamp(min=1).reciprocal().take(block.targets)
+
+    def propagate(self, projected: Tensor, block: Block) -> Tensor:
+        return _summed(*self.messages(projected, block), 0.0, block) + projected[block.own, 1] + self.bias
+
+
+class GINLayer(ProjectingLayer):
+    """GIN-0: a two-layer MLP of the sum over a node and its neighbours.
+
+    Layer norm takes the place of the authors' batch norm, whose statistics would be those of sampled sums.
+    """
+
+    def __init__(self, in_channels: int, hidden_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = nn.Linear(in_channels, hidden_channels, bias=False)
+        self.rest = nn.Sequential(nn.LayerNorm(hidden_channels), nn.ReLU(), nn.Linear(hidden_channels, out_channels))
+
+    def project(self, x: Tensor) -> Tensor:
+        return self.lin(x)
+
+    def messages(self, projected: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        return projected, torch.ones_like(block.scale)
+
+    def propagate(self, projected: Tensor, block: Block) -> Tensor:
+        return self.rest(_summed(*self.messages(projected, block), 1.0, block))
+
+
+class MixHopLayer(ProjectingLayer):
+    """[xW₀, ÂxW₁, Â²xW₂], in two hops: `propagate` takes the first, and `finish` the second."""
+
+    def __init__(self, in_channels: int, channels: int) -> None:
+        super().__init__()
+        self.channels = channels
+        self.lin = nn.Linear(in_channels, 3 * channels, bias=False)
+        self.bias = nn.Parameter(torch.zeros(3 * channels))
+        for weight in self.lin.weight.chunk(3):
+            nn.init.xavier_uniform_(weight)
+
+    def project(self, x: Tensor) -> Tensor:
+        return self.lin(x)
+
+    def messages(self, projected: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        return projected[:, self.channels :], coefficients(block)
+
+    def propagate(self, projected: Tensor, block: Block) -> Tensor:
+        return self._smooth_from(self.channels, projected, block)
+
+    def finish(self, halfway: Tensor, block: Block) -> Tensor:
+        return self._smooth_from(2 * self.channels, halfway, block) + self.bias
+
+    @staticmethod
+    def _smooth_from(column: int, h: Tensor, block: Block) -> Tensor:
+        return torch.cat([h[block.own, :column], smooth(h[:, column:], block)], dim=1)
+
+
+class GraphSAGE(Network):
+    """Hamilton, Ying and Leskovec (2017), with the mean aggregator."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        sizes = (in_channels, hidden_channels, num_layers, out_channels)
+        super().__init__(lambda inputs, outputs, _: SAGELayer(inputs, outputs), *sizes, dropout, input_dropout)
+
+
+class GIN(Network):
+    """Xu et al. (2019), classifying nodes instead of graphs."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        def layer(inputs: int, outputs: int, is_last: bool) -> GINLayer:
+            return GINLayer(inputs, hidden_channels, outputs)
+
+        super().__init__(layer, in_channels, hidden_channels, num_layers, out_channels, dropout, input_dropout)
+
+
+class MixHop(Network):
+    """Abu-El-Haija et al. (2019), with powers 0, 1 and 2. A batch needs two hops for each layer.
+
+    The powers share `hidden_channels`, rounded up to a multiple of 3. In the last layer each power gives
+    logits, and a learned softmax mixes them.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        def layer(inputs: int, outputs: int, is_last: bool) -> MixHopLayer:
+            return MixHopLayer(inputs, outputs if is_last else outputs // 3)
+
+        hidden_channels += -hidden_channels % 3
+        super().__init__(layer, in_channels, hidden_channels, num_layers, out_channels, dropout, input_dropout)
+        self.num_hops = 2 * num_layers
+        self.mixture = nn.Parameter(torch.zeros(3))
+
+    def forward(self, x: Tensor, batch: Batch, return_messages: bool = False) -> Any:
+        self._check_features(x, batch.nodes.shape[0], "batch")
+        batch = batch.to(x.device)
+        hops = len(batch.num_sampled_edges)
+        if self.num_hops > hops and batch.num_sampled_nodes[-1]:
+            raise ValueError(f"this model needs {self.num_hops} hops, two for each layer; the batch has {hops}")
+        first = Block.of_batch(batch, hops)
+        out = dropout(x, self.input_dropout, self.training)
+        layer: Any
+        for depth, layer in enumerate(self.convs):
+            left = self.num_hops - 2 * depth
+            if depth:
+                out = dropout(out.relu(), self.dropout, self.training)
+            halfway, _ = layer(out, Block.of_batch(batch, left) if depth else first)
+            out = layer.finish(halfway, Block.of_batch(batch, left - 1))
+        logits = self._mix(out[: batch.num_sampled_nodes[0]])
+        if not return_messages:
+            return logits
+        with torch.no_grad():
+            layer = self.convs[0]
+            return logits, layer.messages(layer.project(x), first)
+
+    @torch.no_grad()
+    def inference(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:
+        self._check_features(x, graph.num_nodes, "graph")
+        layer: Any
+        for depth, layer in enumerate(self.convs):
+            x = self._everywhere(layer.project, layer.propagate, x.relu_() if depth else x, graph, backend)
+            x = self._everywhere(lambda rows: rows, layer.finish, x, graph, backend)
+        return self._mix(x)
+
+    def _mix(self, powers: Tensor) -> Tensor:
+        return self.mixture.softmax(0).to(powers) @ powers.view(-1, 3, self.out_channels)
