@@ -20,7 +20,7 @@ bench: .venv/installed
 	$(BIN)/thanos-gnn bench --dataset products-shaped --scale 0.1 --out runs/bench
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed $(LINKS)
 	$(BIN)/ruff check .
@@ -50,7 +50,7 @@ gpu-check: gpu-present
 	$(HARNESS) check --device $(DEVICE)
 
 gpu-test-kernels gpu-test-sampler gpu-test-models: gpu-test-%: gpu-present
-	OMP_NUM_THREADS=2 $(LINKED) -m pytest -q -n auto --maxprocesses 8 tests/$*
+	OMP_NUM_THREADS=2 $(LINKED) -m pytest -q -n auto --maxprocesses 8 tests/$* $(if $(filter models,$*),tests/harness/test_static_step.py)
 
 gpu-kernels: gpu-present
 	$(HARNESS) bench-kernels $(GRAPH) --device $(DEVICE) --out "$(RESULTS)/gpu/kernels"

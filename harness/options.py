@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -37,7 +37,7 @@ def with_settings(*, only: tuple[str, ...] = (), without: tuple[str, ...] = ()) 
 def _parameter(spec: Any) -> inspect.Parameter:
     kind = str if spec.name == "fanouts" else spec.type
     option = typer.Option(flag(spec.name), help=spec.metadata["help"], rich_help_panel="Settings")
-    annotation = Annotated[kind | None, option]
+    annotation = cast(Any, Annotated)[kind | None, option]
     return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 

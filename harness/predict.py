@@ -18,7 +18,7 @@ from thanos_gnn.harness.training import build_trainer
 def load_run(run: Path, **moved: Any) -> Trainer:
     """A trainer that holds the best model of `run`. `moved` may name another `dataset`, `device` and so on."""
     saved = Checkpoint.load(run)
-    settings = replace(saved.settings, **{"device": "auto", "backend": "auto"} | moved)
+    settings = replace(replace(saved.settings, device="auto", backend="auto"), **moved)
     trainer = build_trainer(dataset_of(settings, saved.schema), settings)
     trainer.model.load_state_dict(saved.history.best_model)
     return trainer

@@ -1,6 +1,7 @@
 """`thanos-gnn train`: one run with checkpoints, alone or under torchrun."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +22,7 @@ from thanos_gnn.harness.results import write_json
 from thanos_gnn.harness.scores import metric
 from thanos_gnn.harness.settings import Settings, flag
 from thanos_gnn.harness.training import History, build_trainer, run_epochs
+from thanos_gnn.sampler import StepSizeWarning
 
 MOVABLE = {"epochs", "dataset", "data_root", "device", "backend", "host_features"}
 """Settings that may differ from a checkpoint's. A moved data set is recognised by its graph."""
@@ -42,6 +44,8 @@ def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, A
         leads = trainer.rank == 0
         if leads:
             _announce(out, resume, len(history.epochs))
+        else:
+            warnings.simplefilter("ignore", StepSizeWarning)
         for record in run_epochs(trainer, history):
             if leads:
                 record |= trainer.sampler.stats()

@@ -82,6 +82,21 @@ class Drawn(NamedTuple):
     """The row's degree over the number of arms drawn from it."""
 
 
+class Expansion(NamedTuple):
+    """All hops of a batch, in local ids. `sampler.Batch` describes the fields. Padding is -1 throughout."""
+
+    nodes: Tensor
+    degrees: Tensor
+    edge_index: Tensor
+    arms: Tensor
+    probs: Tensor
+    degree_over_k: Tensor
+    rowptr: Tensor
+    rows: Tensor
+    num_sampled_nodes: list[int]
+    num_sampled_edges: list[int]
+
+
 class Feedback(NamedTuple):
     """The rewards of one batch, grouped by row."""
 
@@ -96,6 +111,8 @@ class Feedback(NamedTuple):
 
 
 class Backend(Protocol):
+    """A back end may also have `expand`, a shortcut for all the hops of `sampler.expansion`, as Numba's does."""
+
     NAME: str
 
     def exp3m_probabilities(self, log_weights: Tensor, indptr: Tensor, k: int, gamma: float) -> Tensor:

@@ -62,12 +62,14 @@ def vector(name: str, values: Any, length: int, device: torch.device, dtype: tor
     tensor = as_tensor(name, values)
     if tensor.shape != (length,):
         raise ValueError(f"{name} must have shape [{length}]; got {list(tensor.shape)}")
-    return tensor.detach().to(device, dtype).contiguous()
+    if tensor.requires_grad or tensor.dtype != dtype or tensor.device != device:
+        tensor = tensor.detach().to(device, dtype)
+    return tensor.contiguous()
 
 
 def check_ids(name: str, ids: Tensor, size: int) -> None:
     if ids.numel():
-        low, high = map(int, torch.aminmax(ids))
+        low, high = map(Tensor.item, torch.aminmax(ids))
         if low < 0 or high >= size:
             raise ValueError(f"{name} must lie in [0, {size}); got {low if low < 0 else high}")
 

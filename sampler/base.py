@@ -14,6 +14,7 @@ from thanos_gnn.kernels.rng import fold, stream_start
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.expansion import Expander
 from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.policy import Policy
 from thanos_gnn.sampler.seeds import as_fanouts, as_ids, as_padded_ids
 
 STATE_FORMAT = 1
@@ -25,6 +26,11 @@ class Sampler:
     `fanouts[0]` applies to the seeds; -1 takes every neighbour and 0 none. `seed=None` takes a seed from
     torch's global generator. With a `process_group`, each rank has a random stream of its own.
     """
+
+    fused = True
+    """Whether hops are drawn by the back end's `draw` alone. A subclass that overrides `_draw` clears it."""
+
+    _policy: Policy | None = None
 
     def __init__(
         self,
@@ -47,10 +53,18 @@ class Sampler:
         self._views = 0
         self._start(checks.seed_or_random(seed))
 
+    def _draw_only(self, mask: Tensor) -> None:
+        """Hide from draws the edges outside `mask`, which is in the order of the graph's rows."""
+        graph, kept = self.graph, mask.nonzero().flatten()
+        ids = kept if graph.edge_order is None else graph.edge_order[kept]
+        self._drawable = Graph(torch.searchsorted(kept, graph.offsets), graph.indices[kept], ids)
+        self._start(self.seed)
+
     def _start(self, seed: int) -> None:
         """Create what a frozen view must not share. Counters stay on the device, for CUDA graphs to advance."""
         self.seed = seed
         self._stream = torch.tensor([stream_start(seed, self._rank)], device=self.graph.device)
+        self._one = torch.ones_like(self._stream)  # a Python 1 would be made into a tensor at every call
         self._bad_seeds = torch.zeros_like(self._stream)
         self._expander = Expander(self._drawable, self._ops)
 
@@ -59,13 +73,18 @@ class Sampler:
         return self._ops.NAME
 
     @property
+    def num_neighbors(self) -> list[int]:
+        """`fanouts`, by the name that PyG's `inference` reads."""
+        return self.fanouts
+
+    @property
     def learns(self) -> bool:
         """Whether `update` changes anything, and so whether its messages are worth computing."""
         return False
 
     @property
     def supports_static(self) -> bool:
-        return -1 not in self.fanouts
+        return self.fused and -1 not in self.fanouts
 
     def split(self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None) -> list[Tensor]:
         """One epoch's batches of `seeds`, in an order that `generator` shuffles."""
@@ -80,11 +99,16 @@ class Sampler:
         if static and not self.supports_static:
             raise ValueError("a static batch needs fixed shapes, which fan-out -1 and fused=False do not give")
         seeds = as_padded_ids(seeds, self.graph, self._bad_seeds) if static else as_ids(seeds, self.graph)
-        found = self._expander.expand(seeds, self.fanouts, self._draw, static)
-        self._stream += 1
+        found = None
+        if self.fused and not static:
+            weights, gamma = (None, 1.0) if self._policy is None else (self._policy.weights, self._policy.gamma)
+            found = self._expander.expand_at_once(seeds, self.fanouts, weights, gamma, self._stream)
+        if found is None:
+            found = self._expander.expand(seeds, self.fanouts, self._draw, static)
+        self._stream.add_(self._one)
         return Batch(
             nodes=found.nodes,
-            degrees=self.graph.padded_degrees.take(found.nodes),
+            degrees=found.degrees if self._drawable is self.graph else self.graph.padded_degrees.take(found.nodes),
             edge_index=found.edge_index.remainder(len(found.nodes)) if static else found.edge_index,
             edge_ids=self._edge_ids(found.arms, static),
             probs=found.probs,
@@ -101,7 +125,9 @@ class Sampler:
         )
 
     def _draw(self, hop: Hop) -> Drawn:
-        return self._ops.draw(self.graph.offsets, self.graph.indices, None, 1.0, hop, self._stream)
+        if self._policy is not None:
+            return self._policy.draw(hop, self._stream)
+        return self._ops.draw(self._drawable.offsets, self._drawable.indices, None, 1.0, hop, self._stream)
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         """The estimator's factor. `degree_over_k` is 0 for padding, which must stay 0."""

@@ -48,7 +48,7 @@ class Batch:
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
         """This batch on `device`. Its sampler can still learn from it."""
-        if self.nodes.to(device, non_blocking=non_blocking) is self.nodes:
+        if device == self.device or self.nodes.to(device, non_blocking=non_blocking) is self.nodes:
             return self
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         moved: dict[str, Any] = {name: t.to(device, non_blocking=non_blocking) for name, t in tensors.items()}

@@ -9,7 +9,7 @@ from torch import Tensor
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Drawn, Hop
 from thanos_gnn.sampler.fixed import FullSampler
-from thanos_gnn.sampler.graph import Graph, offsets_from
+from thanos_gnn.sampler.graph import Graph
 
 
 class ClusterSampler(FullSampler):
@@ -21,6 +21,8 @@ class ClusterSampler(FullSampler):
     keyword options.
     """
 
+    fused = False
+
     def __init__(self, graph: Graph, num_parts: int, num_hops: int = 2, **options: Any) -> None:
         super().__init__(graph, num_hops, **options)
         self.num_parts = checks.whole_number("num_parts", num_parts, 1)
@@ -29,11 +31,8 @@ class ClusterSampler(FullSampler):
         self.parts = _partition(graph, self.num_parts)
         """Each node's part."""
         self._inside = self.parts[graph.indices] == self.parts.repeat_interleave(graph.degrees)
-        kept = self._inside.nonzero().flatten()
-        ids = kept if graph.edge_order is None else graph.edge_order[kept]
-        self._drawable = Graph(offsets_from(self._inside.long())[graph.offsets], graph.indices[kept], ids)
+        self._draw_only(self._inside)
         self._stands_for = graph.padded_degrees / self._drawable.padded_degrees.clamp(min=1)
-        self._start(self.seed)
 
     def split(self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None) -> list[Tensor]:
         """The parts in a shuffled order. One with more than `batch_size` seeds is cut into even batches."""
@@ -44,7 +43,7 @@ class ClusterSampler(FullSampler):
         return [batch for group in groups if len(group) for batch in group.tensor_split(-(-len(group) // batch_size))]
 
     def _draw(self, hop: Hop) -> Drawn:
-        drawn = self._ops.draw(self._drawable.offsets, self._drawable.indices, None, 1.0, hop, self._stream)
+        drawn = super()._draw(hop)
         factor = self._stands_for.take(hop.rows).repeat_interleave(hop.rowptr.diff(), output_size=len(drawn.scale))
         return drawn._replace(scale=drawn.scale * factor)
 

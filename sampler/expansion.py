@@ -1,29 +1,17 @@
 """Hop-by-hop expansion of seeds into local ids, with shapes that follow the data or are fixed."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import UNSEEN, Backend, Drawn, Hop
+from thanos_gnn.kernels.backend import UNSEEN, Backend, Drawn, Expansion, Hop, Weights
 from thanos_gnn.sampler import memory
 from thanos_gnn.sampler.graph import Graph, offsets_from
 
-
-class Expansion(NamedTuple):
-    """The fields of `Batch` that do not depend on the kind of sampler. Padding is -1 throughout."""
-
-    nodes: Tensor
-    edge_index: Tensor
-    arms: Tensor
-    probs: Tensor
-    degree_over_k: Tensor
-    rowptr: Tensor
-    rows: Tensor
-    num_sampled_nodes: list[int]
-    num_sampled_edges: list[int]
+_MAX_FUSED_EDGES = 2**22
+"""The shortcut allocates for the largest possible batch. Past this, the calls that it saves no longer matter."""
 
 
 class Expander:
@@ -31,11 +19,11 @@ class Expander:
 
     def __init__(self, graph: Graph, ops: Backend) -> None:
         self._graph, self._ops = graph, ops
+        self._shortcut = getattr(ops, "expand", None)
         self._clean_tables: list[Tensor] = []
 
     def expand(self, seeds: Tensor, fanouts: Sequence[int], draw: Callable[[Hop], Drawn], static: bool) -> Expansion:
-        # A table goes back only once it is clean again, so an interrupted call cannot spoil the next.
-        table = self._clean_tables.pop() if self._clean_tables else self._new_table()
+        table = self._take_table()
         distinct = self._enter_seeds(seeds, table, static)
         nodes, rowptrs, hops, sources = [seeds], [], [], []
         num_rows = num_edges = 0
@@ -53,6 +41,7 @@ class Expander:
         arms, _, targets, probs, degree_over_k = zip(*hops, strict=True)
         return Expansion(
             all_nodes,
+            self._graph.padded_degrees.take(all_nodes),
             torch.cat([*sources, *targets]).view(2, -1),
             torch.cat(arms),
             torch.cat(probs),
@@ -63,8 +52,30 @@ class Expander:
             [group.shape[0] for group in sources],
         )
 
-    def _new_table(self) -> Tensor:
-        """Each node's local id, and a last entry for padding."""
+    def expand_at_once(
+        self, seeds: Tensor, fanouts: Sequence[int], weights: Weights | None, gamma: float, stream: Tensor
+    ) -> Expansion | None:
+        """What `expand` gives with the back end's own `draw`, in one call; None where there is no such call."""
+        if self._shortcut is None or -1 in fanouts:
+            return None
+        graph, rows, max_edges = self._graph, seeds.shape[0], 0
+        fanouts = [min(fanout, graph.max_degree) for fanout in fanouts]
+        for fanout in fanouts:
+            max_edges, rows = max_edges + rows * fanout, min(rows * fanout, graph.num_nodes)
+        if max_edges > _MAX_FUSED_EDGES:
+            return None
+        table = self._take_table()
+        found = self._shortcut(graph.offsets, graph.indices, weights, gamma, seeds, fanouts, max_edges, stream, table)
+        self._clean_tables.append(table)
+        return found
+
+    def _take_table(self) -> Tensor:
+        """Each node's local id, and a last entry for padding.
+
+        A table goes back only once it is clean again, so an interrupted call cannot spoil the next.
+        """
+        if self._clean_tables:
+            return self._clean_tables.pop()
         return memory.table(self._graph.device, np.int32, self._graph.num_nodes + 1).fill_(UNSEEN)
 
     def _enter_seeds(self, seeds: Tensor, table: Tensor, static: bool) -> Tensor:

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Drawn, Hop
 from thanos_gnn.sampler.base import Sampler
-from thanos_gnn.sampler.graph import Graph, offsets_from
+from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.policy import Policy
 
 
@@ -31,6 +30,8 @@ class WeightedSampler(Sampler):
     never drawn, even at fan-out -1. It takes `Sampler`'s keyword options.
     """
 
+    _policy: Policy
+
     def __init__(self, graph: Graph, fanouts: Sequence[int], weights: Any, **options: Any) -> None:
         super().__init__(graph, fanouts, **options)
         weights = checks.vector("weights", weights, graph.num_edges, graph.device, torch.float64)
@@ -38,15 +39,9 @@ class WeightedSampler(Sampler):
         weights = graph.to_row_order(weights)
         self._positive = weights > 0
         if not self._positive.all():
-            kept = self._positive.nonzero().flatten()
-            ids = kept if graph.edge_order is None else graph.edge_order[kept]
-            self._drawable = Graph(offsets_from(self._positive.long())[graph.offsets], graph.indices[kept], ids)
-            self._start(self.seed)
+            self._draw_only(self._positive)
         self._policy = Policy(self._drawable, self._ops, gamma=0.0)
         self._policy.assign(weights[self._positive].log().float())
-
-    def _draw(self, hop: Hop) -> Drawn:
-        return self._policy.draw(hop, self._stream)
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         return degree_over_k.sign() / probs

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Drawn, Feedback, Hop, get_backend
+from thanos_gnn.kernels.backend import Feedback, get_backend
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.exchange import gather_feedback
@@ -29,6 +29,8 @@ class LearningSampler(Sampler):
 
     max_step = math.inf
     """The most that one reward adds to a log-weight."""
+
+    _policy: Policy
 
     def __init__(
         self,
@@ -60,13 +62,6 @@ class LearningSampler(Sampler):
     @property
     def learns(self) -> bool:
         return not self.is_frozen
-
-    @property
-    def supports_static(self) -> bool:
-        return self.fused and super().supports_static
-
-    def _draw(self, hop: Hop) -> Drawn:
-        return self._policy.draw(hop, self._stream)
 
     def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor) -> Tensor:
         """One reward an edge. All three arguments are on one device, and the tensors are float32."""

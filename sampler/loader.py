@@ -96,7 +96,6 @@ class ThanosLoader(NeighborLoader):
             sampler = _given_sampler(neighbor_sampler, data, num_neighbors, process_group, settings)
             if process_group is None and not sampler.is_frozen:
                 process_group = sampler.process_group
-        vars(sampler)["num_neighbors"] = sampler.fanouts  # PyG's `model.inference` reads it
 
         self.data, self.node_sampler, self.transform, self.process_group = data, sampler, transform, process_group
         self.input_nodes, self.input_id, self.input_time = input_nodes, input_id, None

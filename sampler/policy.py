@@ -11,6 +11,8 @@ from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Drawn, Fe
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import table
 
+_ROWS_AT_ONCE = 2**16
+
 
 class Policy:
     """4.5 bytes an edge and 16 a node. Values are in the order of the graph's rows.
@@ -21,6 +23,7 @@ class Policy:
     def __init__(self, graph: Graph, ops: Backend, gamma: float, restart_every: int | None = None) -> None:
         self.graph, self.ops, self.gamma, self.restart_every = graph, ops, gamma, restart_every
         self.updates, self.dropped, generation = (table(graph.device, np.int64, 1) for _ in range(3))
+        self._one, self._period = torch.tensor([[1], [min(restart_every or 1, 2**62)]], device=graph.device)
         self.weights = Weights(
             log_weights=table(graph.device, np.float32, graph.num_edges),
             summaries=table(graph.device, np.float32, graph.num_edges // BLOCK + graph.num_nodes + 1, 2),
@@ -36,19 +39,24 @@ class Policy:
 
     def tick(self) -> None:
         """Count one update. A restart only moves the generation on, which makes every stamp stale."""
-        self.updates += 1
+        self.updates.add_(self._one)
         self._set_generation()
 
     def _set_generation(self) -> None:
         if self.restart_every is not None:
-            torch.div(self.updates, self.restart_every, rounding_mode="floor", out=self.weights.generation)
+            torch.div(self.updates, self._period, rounding_mode="floor", out=self.weights.generation)
 
     def fresh(self) -> Tensor:
         """The mask of rows that have learned nothing since the last restart."""
         return self.weights.stamps != self.weights.generation
 
     def log_weights(self) -> Tensor:
-        return self.weights.log_weights.masked_fill(self.fresh().repeat_interleave(self.graph.degrees), 0)
+        copy, graph = self.weights.log_weights.clone(), self.graph
+        for first in range(0, graph.num_nodes, _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            stale = (self.weights.stamps[rows] != self.weights.generation).repeat_interleave(graph.degrees[rows])
+            copy.narrow(0, int(graph.offsets[first]), len(stale)).masked_fill_(stale, 0)
+        return copy
 
     def probabilities(self, k: int) -> Tensor:
         return self.ops.exp3m_probabilities(self.log_weights(), self.graph.offsets, k, self.gamma)

@@ -28,7 +28,7 @@ def as_ids(seeds: Any, graph: Graph) -> Tensor:
         seeds = seeds.nonzero().flatten()
     seeds = _vector(seeds)
     checks.check_ids("seeds", seeds, graph.num_nodes)
-    return seeds.to(graph.device).contiguous()
+    return (seeds if seeds.device == graph.device else seeds.to(graph.device)).contiguous()
 
 
 def as_padded_ids(seeds: Any, graph: Graph, bad: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from thanos_gnn.kernels.numba_ops.aggregate import aggregate, aggregate_grad_weight, aggregate_grad_x
 from thanos_gnn.kernels.numba_ops.depround import depround
 from thanos_gnn.kernels.numba_ops.draw import draw
+from thanos_gnn.kernels.numba_ops.expand import expand
 from thanos_gnn.kernels.numba_ops.probabilities import exp3m_probabilities
 from thanos_gnn.kernels.numba_ops.relabel import relabel
 from thanos_gnn.kernels.numba_ops.reward import thanos_reward
@@ -20,6 +21,7 @@ __all__ = [
     "depround",
     "draw",
     "exp3m_probabilities",
+    "expand",
     "relabel",
     "summarize",
     "thanos_reward",

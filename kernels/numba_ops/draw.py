@@ -82,7 +82,14 @@ def _draw_fresh(
 
 @inner
 def _draw_learned(
-    learned: Array, policy: Arrays, gamma: float, hop: tuple, key: np.uint64, out: Arrays, blocks: Blocks
+    learned: Array,
+    indices: Array,
+    policy: Arrays,
+    gamma: float,
+    hop: tuple,
+    key: np.uint64,
+    out: Arrays,
+    blocks: Blocks,
 ) -> None:
     log_weights, summaries, _, _ = policy
     _, rowptr, _, k, _, _ = hop
@@ -93,7 +100,7 @@ def _draw_learned(
         plan = a
         if i < len(learned):
             coming = min(i + _AHEAD, len(learned) - 1)
-            for offset in range(0, min(learned[coming, 2] // BLOCK + 8, 64), 8):
+            for offset in range(0, min(learned[coming, 2] // BLOCK + 16, 128), 8):
                 prefetch(summaries, 2 * (learned[coming, 3] + offset))
             row, start, degree, summary = learned[i, 0], learned[i, 1], learned[i, 2], learned[i, 3]
             slots = slice(rowptr[row], rowptr[row] + k)
@@ -115,6 +122,8 @@ def _draw_learned(
             row = learned[i - _GROUP + 1, 0]
             slots = slice(rowptr[row], rowptr[row] + k)
             finish_row(log_weights, blocks, a, fold(key, row), arms[slots], probs[slots])
+            for slot in range(slots.start, slots.stop):
+                prefetch(indices, arms[slot])
         a, b, c = b, c, plan
 
 
@@ -138,13 +147,13 @@ def _draw_part(part: int, parts: int, gamma: float, stream: Array, indptr: Array
         size = _GROUP * (longest // BLOCK + 1 + BLOCK)  # whole vectors are stored past a row's end
         floats = np.empty((3, size), np.float32)
         blocks = Blocks(floats[0], floats[1], floats[2], np.empty(size, np.int32), np.empty(size))
-        _draw_learned(learned[:found], policy, gamma, hop, key, out, blocks)
+        _draw_learned(learned[:found], indices, policy, gamma, hop, key, out, blocks)
     slots = slice(rowptr[first], rowptr[last])
     _fetch_sources(indices, out[0][slots], out[1][slots])
 
 
 @threaded
-def _draw(parts: int, *args: Array) -> None:
+def draw_rows(parts: int, *args: Array) -> None:
     if parts == 1:
         _draw_part(0, 1, *args)
     else:
@@ -152,9 +161,18 @@ def _draw(parts: int, *args: Array) -> None:
             _draw_part(np.int64(part), parts, *args)
 
 
+def policy_arrays(weights: Weights | None) -> Arrays:
+    return _NO_POLICY if weights is None else tuple(map(Tensor.numpy, weights))
+
+
+def edge_cost(weights: Weights | None) -> int:
+    """Roughly, in nanoseconds."""
+    return 30 if weights is None else 100
+
+
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
     out = [np.empty(hop.num_edges, kind) for kind in (np.int64, np.int64, np.int64, np.float32, np.float32)]
-    policy = _NO_POLICY if weights is None else map(Tensor.numpy, weights)
-    inputs = stream.numpy(), indptr.numpy(), indices.numpy(), *policy, hop.rows.numpy(), hop.rowptr.numpy(), *hop[2:]
-    launch(_draw, hop.num_edges * (20 if weights is None else 100), float(gamma), *inputs, *out)
+    graph = indptr.numpy(), indices.numpy(), *policy_arrays(weights)
+    rows = hop.rows.numpy(), hop.rowptr.numpy(), *hop[2:]
+    launch(draw_rows, hop.num_edges * edge_cost(weights), float(gamma), stream.numpy(), *graph, *rows, *out)
     return Drawn(*map(torch.from_numpy, out))

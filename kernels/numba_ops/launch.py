@@ -40,7 +40,7 @@ def launch(kernel: Callable[..., Any], nanoseconds: int, *args: Any) -> Any:
     """Run a `threaded` kernel on as many threads as about `nanoseconds` of work can keep busy."""
     global _owner
     threads = min(torch.get_num_threads(), _pool_size())
-    parts = max(1, min(threads, nanoseconds // _GRAIN))
+    parts = parts_for.py_func(nanoseconds, threads)
     if threads > 1 and _owner not in (None, os.getpid()):
         raise RuntimeError(
             "this process was forked after its parent started threads, which do not survive a fork: "
@@ -67,6 +67,11 @@ def _pool_size() -> int:
     if torch.get_num_threads() != before:
         torch.set_num_threads(before)
     return size
+
+
+@inner
+def parts_for(nanoseconds: int, threads: int) -> int:
+    return max(1, min(threads, nanoseconds // _GRAIN))
 
 
 @inner

@@ -12,7 +12,7 @@ _AHEAD = 32
 
 
 @serial
-def _relabel(ids: Array, table: Array, base: int, local: Array, new: Array) -> int:
+def number_ids(ids: Array, table: Array, base: int, local: Array, new: Array) -> int:
     count = 0
     for i in range(len(ids)):
         prefetch(table, ids[min(i + _AHEAD, len(ids) - 1)])
@@ -30,7 +30,7 @@ def _relabel(ids: Array, table: Array, base: int, local: Array, new: Array) -> i
 
 def relabel(ids: Tensor, table: Tensor, base: int, static: bool) -> tuple[Tensor, Tensor]:
     local, new = np.empty(ids.shape[0], np.int64), np.empty(ids.shape[0], np.int64)
-    count = _relabel(ids.numpy(), table.numpy(), base, local, new)
+    count = number_ids(ids.numpy(), table.numpy(), base, local, new)
     if static:
         new[count:] = -1
     return torch.from_numpy(local), torch.from_numpy(new if static else new[:count])

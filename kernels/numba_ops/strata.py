@@ -137,7 +137,8 @@ def plan_row(
     for done in range(0, count, BLOCK):
         at, left = 2 * (summary + done), 2 * (count - done)
         low = load(summaries, at, first_lanes(left), -np.inf)
-        high = load(summaries, at + BLOCK, first_lanes(left - BLOCK), -np.inf)
+        # A load waits for its cache lines even with no lane on, so an empty one stays on lines already here.
+        high = load(summaries, at + BLOCK * (left > BLOCK), first_lanes(left - BLOCK), -np.inf)
         store(blocks.tops, first + done, _ALL, unzip(low, high, 0))
         store(blocks.sums, first + done, _ALL, unzip(low, high, 1))
         for block in range(BLOCK):  # a fixed length makes this one store

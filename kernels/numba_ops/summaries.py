@@ -18,7 +18,7 @@ def first_summary(start: int, node: int) -> int:
 
 
 @inner
-def block_summary(log_weights: Array, start: int, bits: int) -> tuple[float, float]:
+def block_summary(log_weights: Array, start: int, bits: int) -> tuple[np.float32, np.float32]:
     """The summary of the arms in `bits` of the block at `start`; `NO_WEIGHT` and 0 if there are none."""
     block = load(log_weights, start, bits, -np.inf)
     top = max(largest(block), NO_WEIGHT)

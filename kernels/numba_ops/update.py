@@ -58,35 +58,44 @@ def _clear_row(log_weights: Array, summaries: Array, node: int, start: int, end:
 
 @inner
 def _update_policy_part(part: int, parts: int, eta: float, max_step: float, *args: Array) -> int:
+    """Each turn starts the loads of one row, adds to an earlier one, and sums the blocks of a still earlier one.
+
+    A vector load of a value that was just stored would stall until that store is complete.
+    """
     indptr, log_weights, summaries, stamps, generation, rows, rowptr, arms, rewards, probs = args
     first, last = share(part, parts, len(rows))
     dropped = 0
-    for row in range(first, last):
-        prefetch(indptr, rows[min(row + 3 * _AHEAD, last - 1)])
-        prefetch(stamps, rows[min(row + 3 * _AHEAD, last - 1)])
-        coming = min(row + _AHEAD, last - 1)
-        start = indptr[rows[coming]]
-        for edge in range(rowptr[coming], rowptr[coming + 1]):
-            if _moves(rewards[edge], probs[edge]):
-                block = (arms[edge] - start) // BLOCK
-                prefetch(log_weights, start + block * BLOCK)
-                prefetch(log_weights, start + block * BLOCK + BLOCK - 1)
-                prefetch(summaries, 2 * (first_summary(start, rows[coming]) + block))
+    for turn in range(first, last + 2 * _AHEAD):
+        if turn < last and rows[turn] >= 0:
+            prefetch(indptr, rows[min(turn + 2 * _AHEAD, last - 1)])
+            prefetch(stamps, rows[min(turn + 2 * _AHEAD, last - 1)])
+            node = rows[turn]
+            start = indptr[node]
+            for edge in range(rowptr[turn], rowptr[turn + 1]):
+                if _moves(rewards[edge], probs[edge]):
+                    block = (arms[edge] - start) // BLOCK
+                    prefetch(log_weights, start + block * BLOCK)
+                    prefetch(log_weights, start + block * BLOCK + BLOCK - 1)
+                    prefetch(summaries, 2 * (first_summary(start, node) + block))
 
-        node = rows[row]
-        if node < 0:
-            continue
-        start, end = indptr[node], indptr[node + 1]
-        for edge in range(rowptr[row], rowptr[row + 1]):
-            dropped += (arms[edge] >= 0) & (not abs(rewards[edge]) < np.inf)
-            if _moves(rewards[edge], probs[edge]):
-                if stamps[node] != generation[0]:
-                    _clear_row(log_weights, summaries, node, start, end)
-                    stamps[node] = generation[0]
-                _add(log_weights, arms[edge], min(eta * rewards[edge] / probs[edge], max_step))
-        for edge in range(rowptr[row], rowptr[row + 1]):
-            if _moves(rewards[edge], probs[edge]):
-                refresh_block(log_weights, summaries, node, start, end, (arms[edge] - start) // BLOCK)
+        row = turn - _AHEAD
+        if first <= row < last and rows[row] >= 0:
+            node = rows[row]
+            for edge in range(rowptr[row], rowptr[row + 1]):
+                dropped += (arms[edge] >= 0) & (not abs(rewards[edge]) < np.inf)
+                if _moves(rewards[edge], probs[edge]):
+                    if stamps[node] != generation[0]:
+                        _clear_row(log_weights, summaries, node, indptr[node], indptr[node + 1])
+                        stamps[node] = generation[0]
+                    _add(log_weights, arms[edge], min(eta * rewards[edge] / probs[edge], max_step))
+
+        row = turn - 2 * _AHEAD
+        if row >= first and rows[row] >= 0:
+            node = rows[row]
+            start, end = indptr[node], indptr[node + 1]
+            for edge in range(rowptr[row], rowptr[row + 1]):
+                if _moves(rewards[edge], probs[edge]):
+                    refresh_block(log_weights, summaries, node, start, end, (arms[edge] - start) // BLOCK)
     return dropped
 
 

@@ -41,6 +41,18 @@ def test_one_seed_gives_the_same_picks_on_every_back_end(kind, backend, device):
         assert torch.equal(ours.sample(range(20)).edge_ids.cpu(), other.sample(range(20)).edge_ids)
 
 
+@pytest.mark.parametrize("kind", ["uniform", "weighted", "thanos"])
+@pytest.mark.parametrize("fanouts", [[3], [2, 0, 2], [10**12, 4, 1]])
+def test_all_hops_in_one_call_equal_one_hop_at_a_time(kind, fanouts, monkeypatch):
+    at_once, by_hop = (build(kind, GRAPH, fanouts, backend="numba") for _ in range(2))
+    monkeypatch.setattr(at_once._expander, "expand", None)
+    monkeypatch.setattr(by_hop._expander, "_shortcut", None)
+    for seeds in ([], [57], [0, 9, 0], torch.arange(3000) % 60):
+        ours, expected = at_once.sample(seeds), by_hop.sample(seeds)
+        assert same(ours, expected) and ours.edge_index.is_contiguous()
+        assert all(torch.equal(getattr(ours, name), getattr(expected, name)) for name in ("rowptr", "rows", "arms"))
+
+
 def test_fanout_minus_one_takes_all_and_zero_none(backend, device):
     graph = GRAPH.to(device)
     batch = build("thanos", graph, [-1, 0], backend=backend).sample([0])
@@ -128,8 +140,8 @@ def test_bad_fixed_weights_are_named(bad):
 
 
 def test_an_interrupted_call_does_not_spoil_the_next(monkeypatch):
-    sampler = UniformSampler(GRAPH, [3, 2], seed=0)
+    sampler = UniformSampler(GRAPH, [3, -1], seed=0)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(sampler, "_draw", lambda hop: 1 / 0)
         sampler.sample([5, 6, 7])
-    assert same(sampler.sample([0, 1]), UniformSampler(GRAPH, [3, 2], seed=0).sample([0, 1]))
+    assert same(sampler.sample([0, 1]), UniformSampler(GRAPH, [3, -1], seed=0).sample([0, 1]))
