@@ -25,20 +25,19 @@ class Block:
     degrees: Tensor
     """Of each input node, in the whole graph."""
     ops: Backend
+    whole: "Block | None" = None
+    """A block that this one is the beginning of, and whose derived values it borrows."""
 
     @classmethod
-    def of_batch(cls, batch: Batch, hops: int) -> "Block":
-        """The first `hops` hops, which is all that a layer needs with `hops - 1` layers above it."""
-        rows, edges = sum(batch.num_sampled_nodes[:hops]), sum(batch.num_sampled_edges[:hops])
+    def of_batch(cls, batch: Batch) -> "Block":
         ops = get_backend(batch.backend, batch.device)
-        return cls(
-            slice(0, rows),
-            batch.rowptr[: rows + 1],
-            batch.sources[:edges],
-            batch.scale[:edges],
-            batch.degrees,
-            ops,
-        )
+        return cls(slice(0, batch.rowptr.shape[0] - 1), batch.rowptr, batch.sources, batch.scale, batch.degrees, ops)
+
+    def first_hops(self, batch: Batch, hops: int) -> "Block":
+        """Of `batch`'s block, all that a layer needs with `hops - 1` layers above it."""
+        rows, edges = sum(batch.num_sampled_nodes[:hops]), sum(batch.num_sampled_edges[:hops])
+        head = self.rowptr[: rows + 1], self.sources[:edges], self.scale[:edges]
+        return Block(slice(0, rows), *head, self.degrees, self.ops, self)
 
     @classmethod
     def covering(cls, graph: Graph, budget: int, backend: str) -> Iterator["Block"]:
@@ -74,9 +73,19 @@ class Block:
 
     @cached_property
     def targets(self) -> Tensor:
+        if self.whole is not None:
+            return self.whole.targets[: self.sources.shape[0]]
         return torch.repeat_interleave(self.rowptr.diff(), output_size=self.sources.shape[0])
+
+    @cached_property
+    def normalization(self) -> tuple[Tensor, Tensor]:
+        """GCN's 1 / sqrt((D_v + 1) (D_i + 1)) for each edge, and for each target with itself."""
+        if self.whole is not None:
+            edges, own = self.whole.normalization
+            return edges[: self.sources.shape[0]], own[: self.num_targets]
+        own = (self.degrees[self.own] + 1.0).reciprocal_()
+        return (own.take(self.targets) / (self.degrees.take(self.sources) + 1.0)).sqrt_(), own
 
     def combine(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor) -> Tensor:
         """For x [N, H, F]: each target's own row times `own_weight` [R, H], plus its edges' by [E, H]."""
-        neighbours = aggregate(x, edge_weight, self.rowptr, self.sources, self.ops)
-        return torch.addcmul(neighbours, x[self.own], own_weight.unsqueeze(2).to(x.dtype))
+        return aggregate(x, edge_weight, self.rowptr, self.sources, self.ops, own_weight, self.own.start)

@@ -1,5 +1,7 @@
 """Dropout that is cheap on a CPU, where torch's own takes as long as a step's matrix products."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,8 +15,34 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
         return x
     if x.device.type != "cpu":
         return torch.nn.functional.dropout(x, rate)
+    mask, scale = _mask(x, rate)
+    return x * mask.mul_(scale)
+
+
+def relu_dropout(x: Tensor, rate: float, training: bool) -> Tensor:
+    """`dropout` of the ReLU of `x`, in one buffer."""
+    if training and rate and x.device.type == "cpu":
+        return _ReluDropout.apply(x, rate)
+    return dropout(x.relu(), rate, training)
+
+
+class _ReluDropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
+        mask, ctx.scale = _mask(x, rate)
+        out = torch.addcmul(x.new_zeros(()), mask, x, value=ctx.scale, out=mask).relu_()
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        """The output is positive just where the gradient passes, so no mask is kept."""
+        return torch.ops.aten.threshold_backward(grad, *ctx.saved_tensors, 0).mul_(ctx.scale), None
+
+
+def _mask(x: Tensor, rate: float) -> tuple[Tensor, float]:
+    """Ones and zeros like `x`, from 16 random bits each, and the factor that keeps the mean."""
     cut = min(round(rate * _LEVELS), _LEVELS - 1)
     bits = np.random.SFC64(torch.randint(2**62, (1,), device="cpu").numpy()).random_raw(x.numel() // 4 + 1)
     kept = bits.view(np.uint16)[: x.numel()] >= cut
-    mask = torch.from_numpy(kept.view(np.uint8)).view(x.shape).to(x.dtype)
-    return x * mask.mul_(_LEVELS / (_LEVELS - cut))
+    return torch.from_numpy(kept.view(np.uint8)).view(x.shape).to(x.dtype), _LEVELS / (_LEVELS - cut)

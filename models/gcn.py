@@ -34,12 +34,12 @@ class GCNLayer(Layer):
     def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
         """The product and the sum commute, so whichever order is cheaper is taken."""
         outputs, inputs = self.lin.weight.shape
-        edge_weight = coefficients(block)
+        edge_weight = block.normalization[0]
         saved = (x.shape[0] - block.num_targets) * inputs * outputs
         if saved > _GATHER_COST * edge_weight.shape[0] * (inputs - outputs):
-            return self.dense(smooth(x, block, edge_weight)), lambda: (self.stand_in(x), edge_weight)
+            return self.dense(smooth(x, block)), lambda: (self.stand_in(x), edge_weight)
         h = self.lin(x)
-        return smooth(h, block, edge_weight) + self.bias, lambda: (h.detach(), edge_weight)
+        return smooth(h, block) + self.bias, lambda: (h.detach(), edge_weight)
 
     def stand_in(self, x: Tensor) -> Tensor:
         """Rows with the inner products of xW. On a CPU, a square root of W Wᵀ is cheaper than a wide W."""
@@ -48,21 +48,14 @@ class GCNLayer(Layer):
             return self.lin(x)
         weight = self.lin.weight.double()
         gram = weight.T @ weight
-        gram.diagonal().add_(1e-12 * gram.trace() + 1e-300)  # so that a W of low rank has a root too
+        gram.diagonal().mul_(1 + 1e-12).add_(1e-300)  # so that a W of low rank has a root too
         return x @ torch.linalg.cholesky_ex(gram, upper=True).L.T.to(x.dtype)
 
 
-def coefficients(block: Block) -> Tensor:
-    """1 / sqrt((D_v + 1) (D_i + 1)) for each edge."""
-    own = (block.degrees[block.own] + 1).take(block.targets)
-    return (own * (block.degrees.take(block.sources) + 1)).float().rsqrt_()
-
-
-def smooth(x: Tensor, block: Block, edge_weight: Tensor | None = None) -> Tensor:
+def smooth(x: Tensor, block: Block) -> Tensor:
     """The sampler's estimate of Âx. The self term is exact."""
-    weight = (coefficients(block) if edge_weight is None else edge_weight) * block.scale
-    own_weight = (block.degrees[block.own] + 1).float().reciprocal_()
-    return block.combine(x.unsqueeze(1), weight.unsqueeze(1), own_weight.unsqueeze(1)).squeeze(1)
+    edge_weight, own_weight = block.normalization
+    return block.combine(x.unsqueeze(1), (edge_weight * block.scale).unsqueeze(1), own_weight.unsqueeze(1)).squeeze(1)
 
 
 class GCN(Network):
@@ -99,4 +92,4 @@ class GCN(Network):
         layer = self.layers[0]
         assert isinstance(layer, GCNLayer)
         h = layer.lin(x)
-        return h + layer.bias, lambda: (h.detach(), coefficients(block))
+        return h + layer.bias, lambda: (h.detach(), block.normalization[0])

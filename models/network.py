@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.models.block import Block
-from thanos_gnn.models.dropout import dropout
+from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.sampler import Batch, Graph
 
 _VALUES_AT_ONCE = 2**24
@@ -68,12 +68,12 @@ class Network(nn.Module):
         if self.num_hops > hops and batch.num_sampled_nodes[-1]:
             raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")
         # The first layer takes every hop, even one too many, so that every edge has a message.
-        block = Block.of_batch(batch, hops)
+        block = Block.of_batch(batch)
         dropped = dropout(x, self.input_dropout, self.training)
         out, messages = self._first_layer(dropped, block)
         for depth, layer in enumerate(self.layers[1:], 1):
-            out = dropout(out.relu(), self.dropout, self.training)
-            out, _ = layer(out, Block.of_batch(batch, self.num_layers - depth))
+            out = relu_dropout(out, self.dropout, self.training)
+            out, _ = layer(out, block.first_hops(batch, self.num_layers - depth))
         logits = out[: batch.num_sampled_nodes[0]]
         if not return_messages:
             return logits

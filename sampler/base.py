@@ -28,7 +28,7 @@ class Sampler:
     """
 
     fused = True
-    """Whether hops are drawn by the back end's `draw` alone. A subclass that overrides `_draw` clears it."""
+    """Whether hops are drawn by the back end's `draw`, and not by its three public operations."""
 
     _policy: Policy | None = None
 
@@ -100,7 +100,7 @@ class Sampler:
             raise ValueError("a static batch needs fixed shapes, which fan-out -1 and fused=False do not give")
         seeds = as_padded_ids(seeds, self.graph, self._bad_seeds) if static else as_ids(seeds, self.graph)
         found = None
-        if self.fused and not static:
+        if self.fused and not static and type(self)._draw is Sampler._draw:
             weights, gamma = (None, 1.0) if self._policy is None else (self._policy.weights, self._policy.gamma)
             found = self._expander.expand_at_once(seeds, self.fanouts, weights, gamma, self._stream)
         if found is None:

@@ -21,8 +21,6 @@ class ClusterSampler(FullSampler):
     keyword options.
     """
 
-    fused = False
-
     def __init__(self, graph: Graph, num_parts: int, num_hops: int = 2, **options: Any) -> None:
         super().__init__(graph, num_hops, **options)
         self.num_parts = checks.whole_number("num_parts", num_parts, 1)

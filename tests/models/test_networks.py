@@ -8,7 +8,7 @@ from torch_geometric.utils import remove_self_loops
 from tests.graphs import random_edges, star
 from tests.sampler.kinds import build
 from thanos_gnn.models import GAT, GCN, network
-from thanos_gnn.models.dropout import dropout
+from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.sampler import FullSampler, Graph, UniformSampler
 
 EDGES = remove_self_loops(random_edges())[0]
@@ -153,3 +153,13 @@ def test_dropout_keeps_the_mean_and_follows_torchs_seed():
     assert first.max() == pytest.approx(1 / 0.7, rel=1e-4)
     torch.manual_seed(0)
     assert torch.equal(first, dropout(ones, 0.3, True)) and not torch.equal(first, second)
+
+
+def test_fused_relu_and_dropout_are_the_two_in_turn():
+    x, pull = torch.randn(50, 7, requires_grad=True), torch.randn(50, 7)
+    results = []
+    for function in (relu_dropout, lambda x, *options: dropout(x.relu(), *options)):
+        torch.manual_seed(0)
+        out = function(x, 0.3, True)
+        results.append((out, torch.autograd.grad(out, x, pull)))
+    torch.testing.assert_close(*results)
