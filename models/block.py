@@ -29,9 +29,11 @@ class Block:
     """A block that this one is the beginning of, and whose derived values it borrows."""
 
     @classmethod
-    def of_batch(cls, batch: Batch) -> "Block":
+    def of_batch(cls, batch: Batch, hops: int | None = None) -> "Block":
+        """The first `hops` hops, or all."""
         ops = get_backend(batch.backend, batch.device)
-        return cls(slice(0, batch.rowptr.shape[0] - 1), batch.rowptr, batch.sources, batch.scale, batch.degrees, ops)
+        whole = cls(slice(0, batch.rowptr.shape[0] - 1), batch.rowptr, batch.sources, batch.scale, batch.degrees, ops)
+        return whole if hops is None else whole.first_hops(batch, hops)
 
     def first_hops(self, batch: Batch, hops: int) -> "Block":
         """Of `batch`'s block, all that a layer needs with `hops - 1` layers above it."""

@@ -34,7 +34,7 @@ class GCNLayer(Layer):
     def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
         """The product and the sum commute, so whichever order is cheaper is taken."""
         outputs, inputs = self.lin.weight.shape
-        edge_weight = block.normalization[0]
+        edge_weight = coefficients(block)
         saved = (x.shape[0] - block.num_targets) * inputs * outputs
         if saved > _GATHER_COST * edge_weight.shape[0] * (inputs - outputs):
             return self.dense(smooth(x, block)), lambda: (self.stand_in(x), edge_weight)
@@ -50,6 +50,11 @@ class GCNLayer(Layer):
         gram = weight.T @ weight
         gram.diagonal().mul_(1 + 1e-12).add_(1e-300)  # so that a W of low rank has a root too
         return x @ torch.linalg.cholesky_ex(gram, upper=True).L.T.to(x.dtype)
+
+
+def coefficients(block: Block) -> Tensor:
+    """Each edge's weight in Â, without the estimator's scale."""
+    return block.normalization[0]
 
 
 def smooth(x: Tensor, block: Block) -> Tensor:
@@ -92,4 +97,4 @@ class GCN(Network):
         layer = self.layers[0]
         assert isinstance(layer, GCNLayer)
         h = layer.lin(x)
-        return h + layer.bias, lambda: (h.detach(), block.normalization[0])
+        return h + layer.bias, lambda: (h.detach(), coefficients(block))
