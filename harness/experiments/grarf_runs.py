@@ -4,18 +4,21 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row
 from thanos_gnn.harness.presets import dataset_of, resolve
-from thanos_gnn.harness.settings import Settings
+from thanos_gnn.harness.settings import Settings, flag
 from thanos_gnn.harness.trainer import Trainer
 from thanos_gnn.harness.training import build_trainer, fit
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.grarf.features import SparseRows, compact, drop
 
 CITATIONS = ("cora", "citeseer", "pubmed")
+DATASETS = [*CITATIONS, "humloc", "github"]
 BASELINES = ("gcn", "gat", "sage", "gin", "mixhop")
 FIELDS = {"grarf": "learned", "grarf-random": "random", "grarf-none": "none"}
 NAMES = {
@@ -52,6 +55,12 @@ def baseline_choices(dataset: str, model: str) -> list[Row]:
     return [exact | wide | {"epochs": epochs, "dropout": 0.5, "input_dropout": 0.7, "weight_decay": d} for d in decays]
 
 
+def refuse(request: Request, *names: str) -> None:
+    """Options that the experiment sets itself."""
+    if given := [flag(name) for name in names if name in request.given]:
+        raise UserError(f"this experiment sets {' and '.join(given)} itself; leave that out")
+
+
 def settings_for(request: Request, dataset: str, model: str, seed: int, **own: Any) -> Settings:
     """`model` is a key of `NAMES`. The user's options come before the experiment's `own`."""
     kind = {"model": "grarf", "field": FIELDS[model]} if model in FIELDS else {"model": model}
@@ -71,8 +80,7 @@ def trained(dataset: Dataset, settings: Settings) -> tuple[Trainer, Row]:
     if settings.model != "grarf" and settings.dataset in CITATIONS:  # as the baselines' authors do
         dataset = replace(dataset, x=nn.functional.normalize(dataset.x, p=1))
     trainer = build_trainer(dataset, settings)
-    if settings.model != "grarf":
-        skip_zeros(trainer)
+    (skip_unscored if settings.model == "grarf" else skip_zeros)(trainer)
     history = fit(trainer, max(settings.epochs // _SCORINGS, 1))
     trainer.model.load_state_dict(history.best_model)
     scores = {name: history.best[name] for name in ("val_score", "test_score")}
@@ -89,3 +97,14 @@ def skip_zeros(trainer: Any) -> None:
         rate, model.input_dropout = model.input_dropout, 0.0
         trainer.x = trainer.inputs = rows
         layer.forward = lambda x, block: (layer.propagate(layer.project(drop(x, rate, layer.training)), block), None)
+
+
+def skip_unscored(trainer: Any) -> None:
+    """Have GRARF grow fields for validation and test nodes alone. The logits of all others become 0."""
+    scored = torch.cat([trainer.dataset.val, trainer.dataset.test]).to(trainer.device)
+
+    def logits() -> Tensor:
+        rows = trainer.model.logits(trainer.prepared, scored)
+        return rows.new_zeros(trainer.graph.num_nodes, rows.shape[1]).index_copy_(0, scored, rows)
+
+    trainer.logits = logits

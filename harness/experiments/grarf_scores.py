@@ -9,23 +9,38 @@ from thanos_gnn.harness.console import show_table
 from thanos_gnn.harness.experiments.grarf_runs import (
     BASELINES,
     CITATIONS,
+    DATASETS,
     NAMES,
     baseline_choices,
     load,
+    refuse,
     settings_for,
     trained,
 )
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid, intervals
 from thanos_gnn.harness.results import markdown_table, plotting, write_text
 
-DATASETS = [*CITATIONS, "humloc", "github"]
 MODELS = BASELINES
 PUBLISHED = {"gcn": (81.5, 70.3, 79.0), "gat": (83.0, 72.5, 79.0), "mixhop": (81.9, 71.4, 80.8)}
 """The authors' accuracy on each of `CITATIONS`."""
 
+_START = {"q_head": "bilinear", "node_vector": "sage", "constructor_lr": 0.001, "dropout": 0.5}
+_CITATION_START = _START | {"input_dropout": 0.5, "weight_decay": 5e-3}
+_STRUCTURES: list[Row] = [{}, {"q_head": "linear"}, {"node_vector": "raw"}]
+_REGULARISED = {"input_dropout": 0.8, "weight_decay": 2e-2}
+_TRIED = {
+    # For each data set, the settings that GRARF's tuning starts from, the changes it tries, and the seeds of each.
+    "cora": (_CITATION_START, [*_STRUCTURES, _REGULARISED, {"weight_decay": 2e-2}, {"constructor_lr": 0.01}], 2),
+    "citeseer": (_CITATION_START, [*_STRUCTURES, _REGULARISED], 1),
+    "pubmed": (_CITATION_START, _STRUCTURES, 1),
+    "humloc": (_START, [*_STRUCTURES, {"dropout": 0.1}], 1),
+}
+
 
 def run(request: Request) -> None:
+    refuse(request, "field")
     datasets = request.datasets or DATASETS
+    _record_tuning(request, datasets)
     chosen = _choose_baselines(request, datasets)
 
     def score(job: Row) -> list[Row]:
@@ -47,6 +62,19 @@ def _validate(request: Request, name: str, jobs: list[Row]) -> pd.DataFrame:
         return [{"val_score": trained(load(settings), settings)[1]["val_score"]}]
 
     return collect(request, name, jobs, validate)
+
+
+def _record_tuning(request: Request, datasets: list[str]) -> None:
+    """The evidence for GRARF's defaults."""
+    jobs = [
+        {"dataset": dataset, "model": "grarf", "settings": json.dumps(start | change), "seed": seed}
+        for dataset, (start, changes, seeds) in _TRIED.items()
+        for change in changes
+        for seed in range(seeds)
+        if dataset in datasets
+    ]
+    if jobs:
+        _validate(request, "tuning", jobs)
 
 
 def _choose_baselines(request: Request, datasets: list[str]) -> dict[tuple[str, str], Row]:

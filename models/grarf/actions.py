@@ -21,7 +21,9 @@ class Options(NamedTuple):
 
     def where(self, keep: Tensor) -> "Options":
         at = keep.nonzero().squeeze(1)
-        return Options(torch.searchsorted(at, self.rowptr), self.rows.take(at), self.nodes.take(at))
+        return Options(
+            torch.searchsorted(at, self.rowptr), self.rows.index_select(0, at), self.nodes.index_select(0, at)
+        )
 
     def highest(self, values: Tensor) -> Tensor:
         """Each list's highest value, or 0 if it is empty."""
@@ -30,7 +32,7 @@ class Options(NamedTuple):
 
     def best(self, values: Tensor) -> Tensor:
         """The first node of highest value."""
-        leaders = self.where(values == self.highest(values).take(self.rows))
+        leaders = self.where(values == self.highest(values).index_select(0, self.rows))
         return leaders.at(torch.zeros_like(leaders.rowptr[1:]))
 
     def at(self, shares: Tensor) -> Tensor:
@@ -69,5 +71,8 @@ class Actions:
             at = (degrees > MAX_CANDIDATES).nonzero().squeeze(1)
             slots = rowptr[at, None] + torch.arange(MAX_CANDIDATES, device=at.device)
             arms.put_(slots, self.hub_arms.index_select(0, torch.searchsorted(self.hubs, members[at])))
-        options = Options(rowptr, torch.repeat_interleave(counts), self.graph.indices.index_select(0, arms).long())
-        return options.where((fields.index_select(0, options.rows) - options.nodes.unsqueeze(1)).abs_().amin(1) > 0)
+        rows, nodes = torch.repeat_interleave(counts), self.graph.indices.index_select(0, arms)
+        inside = torch.zeros_like(nodes, dtype=torch.bool)
+        for column in fields.T.to(nodes.dtype).contiguous():  # several times faster than reducing a short axis
+            inside |= column.index_select(0, rows) == nodes
+        return Options(rowptr, rows, nodes.long()).where(~inside)

@@ -88,8 +88,9 @@ Rows = Tensor | SparseRows
 
 
 def compact(x: Tensor, ops: Backend) -> Rows:
-    """`x` in the form whose products are faster."""
-    return SparseRows.of(x, ops) if torch.count_nonzero(x) < _SPARSE_BELOW * x.numel() else x
+    """A dense or COO matrix in the form whose products are faster."""
+    stored = torch.count_nonzero(x.coalesce().values() if x.is_sparse else x)
+    return SparseRows.of(x, ops) if stored < _SPARSE_BELOW * x.numel() else x.to_dense()
 
 
 def drop(rows: Rows, rate: float, training: bool) -> Rows:
@@ -107,7 +108,7 @@ def neighbour_means(x: Rows, graph: Graph, ops: Backend) -> Rows:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         adjacency = _coo(graph.offsets, graph.indices, shares, len(x))
-        return SparseRows.of(torch.sparse.mm(adjacency, _coo(rowptr, columns, values, x.width)), ops)
+        return compact(torch.sparse.mm(adjacency, _coo(rowptr, columns, values, x.width)).coalesce(), ops)
 
 
 def _coo(rowptr: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
