@@ -95,7 +95,7 @@ def _draw_learned(
     _, rowptr, _, k, _, _ = hop
     arms, _, _, probs, _ = out
     room = len(blocks.ends) // _GROUP
-    a = b = c = Plan(0, 0, 0, 0, NO_WEIGHT, 0.0, 0.0)
+    a = b = c = Plan(0, 0, 0.0, 0, NO_WEIGHT, 0.0, 0.0)
     for i in range(len(learned) + _GROUP - 1):
         plan = a
         if i < len(learned):
@@ -144,9 +144,9 @@ def _draw_part(part: int, parts: int, gamma: float, stream: Array, indptr: Array
     learned = np.empty((last - first, 4), np.int64)
     found, longest = _draw_fresh(first, last, indptr, policy, hop, key, out, learned)
     if found:
-        size = _GROUP * (longest // BLOCK + 1 + BLOCK)  # whole vectors are stored past a row's end
-        floats = np.empty((3, size), np.float32)
-        blocks = Blocks(floats[0], floats[1], floats[2], np.empty(size, np.int32), np.empty(size))
+        size = _GROUP * BLOCK * (longest // BLOCK**2 + 1)
+        floats, doubles = np.empty((4, size), np.float32), np.empty((2, size))
+        blocks = Blocks(floats[0], floats[1], floats[2], floats[3], np.empty(size, np.int32), doubles[0], doubles[1])
         _draw_learned(learned[:found], indices, policy, gamma, hop, key, out, blocks)
     slots = slice(rowptr[first], rowptr[last])
     _fetch_sources(indices, out[0][slots], out[1][slots])

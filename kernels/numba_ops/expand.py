@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import UNSEEN, Expansion, Weights
 from thanos_gnn.kernels.numba_ops.draw import draw_rows, edge_cost, policy_arrays
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, parts_for, serial
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, parts_for, serial, share, threaded
 from thanos_gnn.kernels.numba_ops.relabel import number_ids
 
 _AHEAD = 32
@@ -25,10 +26,24 @@ def _enter_seeds(seeds: Array, table: Array, nodes: Array, rows: Array) -> None:
 
 
 @inner
-def _look_up_degrees(indptr: Array, nodes: Array, degrees: Array) -> None:
-    for i in range(len(nodes)):
-        prefetch(indptr, nodes[min(i + _AHEAD, len(nodes) - 1)])
+def _degrees_part(part: int, parts: int, indptr: Array, nodes: Array, degrees: Array, clean: Array) -> None:
+    first, last = share(part, parts, len(nodes))
+    for i in range(first, last):
+        prefetch(indptr, nodes[min(i + _AHEAD, last - 1)])
         degrees[i] = indptr[nodes[i] + 1] - indptr[nodes[i]]
+        if len(clean):
+            clean[nodes[i]] = UNSEEN
+
+
+@threaded
+def _degrees(threads: int, indptr: Array, nodes: Array, degrees: Array, clean: Array) -> None:
+    """Look up the degrees of `nodes`, and take them out of the table `clean` unless that is empty."""
+    parts = parts_for(len(nodes) * 20, threads)
+    if parts == 1:
+        _degrees_part(0, 1, indptr, nodes, degrees, clean)
+    else:
+        for part in prange(parts):
+            _degrees_part(np.int64(part), parts, indptr, nodes, degrees, clean)
 
 
 @serial
@@ -57,7 +72,7 @@ def _expand(
     first, last, edges = 0, len(seeds), 0
     rowptr[0], counts[0, 0] = 0, last
     for depth, fanout in enumerate(fanouts):
-        _look_up_degrees(indptr, nodes[first:last], degrees[first:last])
+        _degrees(threads, indptr, nodes[first:last], degrees[first:last], table[:0])
         begin = edges
         for row in range(first, last):
             edges += min(degrees[row], fanout)
@@ -69,8 +84,8 @@ def _expand(
         counts[0, depth + 1], counts[1, depth] = new, edges - begin
         first, last = last, last + new
 
-    _look_up_degrees(indptr, nodes[first:last], degrees[first:last])
-    for i in range(last):
+    _degrees(threads, indptr, nodes[first:last], degrees[first:last], table)
+    for i in range(first):
         table[nodes[i]] = UNSEEN
     for row in range(len(seeds), first):
         rows[row] = nodes[row]

@@ -110,23 +110,25 @@ def lane(_: Any, lanes: Any, index: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, start: Any, bits: Any, fill: Any) -> Any:
-    """The float32 values from flat position `start` in the lanes of `bits`, and `fill` in the others."""
+    """The values from flat position `start` in the lanes of `bits`, and `fill` in the others."""
 
     def emit(builder: Any, data: Any, at: Any, on: Any, off: Any) -> Any:
         off = _spread(builder, off)
         address = builder.bitcast(builder.gep(data, [at]), off.type.as_pointer())
-        return _call(builder, f"masked.load.v{BLOCK}f32.p0", off.type, address, _I32(4), _mask(builder, on), off)
+        name = f"masked.load.v{BLOCK}f{array.dtype.bitwidth}.p0"
+        return _call(builder, name, off.type, address, _I32(4), _mask(builder, on), off)
 
-    return _typed(_SINGLES(array, types.int64, types.int64, types.float32))(emit)
+    return _typed(Lanes(array.dtype)(array, types.int64, types.int64, array.dtype))(emit)
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, bits: Any, lanes: Any) -> Any:
     def emit(builder: Any, data: Any, at: Any, on: Any, v: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [at]), v.type.as_pointer())
-        return _call(builder, f"masked.store.v{BLOCK}f32.p0", ir.VoidType(), v, address, _I32(4), _mask(builder, on))
+        name = f"masked.store.v{BLOCK}f{array.dtype.bitwidth}.p0"
+        return _call(builder, name, ir.VoidType(), v, address, _I32(4), _mask(builder, on))
 
-    return _typed(types.none(array, types.int64, types.int64, _SINGLES))(emit)
+    return _typed(types.none(array, types.int64, types.int64, Lanes(array.dtype)))(emit)
 
 
 @intrinsic

@@ -10,7 +10,6 @@ import numpy as np
 
 from thanos_gnn.kernels.backend import BLOCK, CERTAIN
 from thanos_gnn.kernels.numba_ops.lanes import (
-    count_bits,
     exp,
     first_lanes,
     highest_bit,
@@ -28,23 +27,27 @@ from thanos_gnn.kernels.numba_ops.lanes import (
 )
 from thanos_gnn.kernels.numba_ops.launch import Array, inner
 from thanos_gnn.kernels.numba_ops.rng import uniform
-from thanos_gnn.kernels.numba_ops.summaries import NO_WEIGHT, block_summary
+from thanos_gnn.kernels.numba_ops.summaries import block_summary
 
 _ALL = 2**BLOCK - 1
-_JUST_BELOW = 1 - 2.0**-52
+_JUST_BELOW = 1 - 2.0**-45
+_LANE_STARTS = np.arange(0, BLOCK * BLOCK, BLOCK, dtype=np.float32)
 
 
 class Blocks(NamedTuple):
-    """Scratch space, with a value for each block of the rows in hand."""
+    """Scratch space, with a value for each block of the rows in hand. Each row is padded to whole vectors."""
 
     tops: Array
     sums: Array
     masses: Array
     """The block's uncapped weight, relative to the row's largest uncapped weight."""
+    counts: Array
+    """Of its uncapped arms, as a float."""
     uncapped: Array
     """A bit for each arm."""
+    lengths: Array
     ends: Array
-    """Where the block ends on the line of probabilities."""
+    """The block's place on the line of probabilities. One of no length ends at -1, so no search finds it."""
 
 
 class Plan(NamedTuple):
@@ -52,8 +55,9 @@ class Plan(NamedTuple):
 
     start: int
     first: int
-    last: int
-    """`first` and `last` are the row's own places in `Blocks`."""
+    """Where the row begins in `Blocks`."""
+    limit: float
+    """Just below the end of its line."""
     capped: int
     top: Any
     factor: float
@@ -63,12 +67,11 @@ class Plan(NamedTuple):
 @inner
 def _weigh(blocks: Blocks, first: int, end: int) -> tuple[Any, float]:
     """Fill in the masses; return the largest uncapped log-weight and the row's weight relative to it."""
-    top, weight = NO_WEIGHT, 0.0
+    top, weight = largest(load(blocks.tops, first, _ALL, 0)), 0.0
+    for at in range(first + BLOCK, end, BLOCK):
+        top = max(top, largest(load(blocks.tops, at, _ALL, 0)))
     for at in range(first, end, BLOCK):
-        top = max(top, largest(load(blocks.tops, at, first_lanes(end - at), -np.inf)))
-    for at in range(first, end, BLOCK):
-        bits = first_lanes(end - at)
-        masses = exp(load(blocks.tops, at, bits, -np.inf) - top) * load(blocks.sums, at, bits, 0)
+        masses = exp(load(blocks.tops, at, _ALL, 0) - top) * load(blocks.sums, at, _ALL, 0)
         store(blocks.masses, at, _ALL, masses)
         weight += total(widen(masses))
     return top, weight
@@ -85,20 +88,20 @@ def _cap_heaviest(log_weights: Array, blocks: Blocks, start: int, first: int, to
     at = start + (block - first) * BLOCK
     arm = lowest_bit(load(log_weights, at, blocks.uncapped[block], -np.inf) >= top)
     blocks.uncapped[block] &= ~(1 << arm)
+    blocks.counts[block] -= 1
     blocks.tops[block], blocks.sums[block] = block_summary(log_weights, at, blocks.uncapped[block])
     return at + arm
 
 
 @inner
-def _block_at(ends: Array, block: int, last: int, point: float) -> int:
-    """The block under `point`, from `block` to `last`. It is never an empty one."""
-    point = min(point, ends[last] * _JUST_BELOW)
-    count = last - block + 1
-    while count > 1:
-        half = count >> 1
-        block += half * (ends[block + half - 1] <= point)
-        count -= half
-    return block
+def _block_at(ends: Array, first: int, block: int, point: float) -> int:
+    """The block under `point` in the row that begins at `first`. It is `block` or a later one."""
+    at = first + (block - first) // BLOCK * BLOCK
+    beyond = load(ends, at, _ALL, 0) > point
+    while beyond == 0:
+        at += BLOCK
+        beyond = load(ends, at, _ALL, 0) > point
+    return at + lowest_bit(beyond)
 
 
 @inner
@@ -109,8 +112,8 @@ def _arm_at(log_weights: Array, blocks: Blocks, plan: Plan, block: int, point: f
     probs = where(bits, widen(weights) * plan.factor + plan.floor, 0)
     sums = running_sum(probs)
     # The arms are stretched, by a rounding error, to fill exactly what the summary gave their block.
-    begin = blocks.ends[block - 1] if block > plan.first else 0.0
-    length, filled = blocks.ends[block] - begin, lane(sums, BLOCK - 1)
+    length, filled = blocks.lengths[block], lane(sums, BLOCK - 1)
+    begin = blocks.ends[block] - length
     possible = probs > 0
     beyond = possible & (sums * length > (point - begin) * filled)
     arm = lowest_bit(beyond | 1 << highest_bit(possible))
@@ -140,7 +143,9 @@ def plan_row(
         # A load waits for its cache lines even with no lane on, so an empty one stays on lines already here.
         high = load(summaries, at + BLOCK * (left > BLOCK), first_lanes(left - BLOCK), -np.inf)
         store(blocks.tops, first + done, _ALL, unzip(low, high, 0))
-        store(blocks.sums, first + done, _ALL, unzip(low, high, 1))
+        store(blocks.sums, first + done, _ALL, where(first_lanes(count - done), unzip(low, high, 1), 0))
+        rest = load(_LANE_STARTS, 0, _ALL, 0) * -1 + min(degree - done * BLOCK, BLOCK * BLOCK)
+        store(blocks.counts, first + done, _ALL, where(rest > 0, where(~(rest > BLOCK), rest, BLOCK), 0))
         for block in range(BLOCK):  # a fixed length makes this one store
             blocks.uncapped[first + done + block] = _ALL
     blocks.uncapped[last] = first_lanes(degree - (count - 1) * BLOCK)
@@ -156,14 +161,18 @@ def plan_row(
         capped += 1
 
     end = 0.0
-    for block in range(first, last + 1):
-        end += factor * blocks.masses[block] + floor * count_bits(blocks.uncapped[block])
-        blocks.ends[block] = end
+    for at in range(first, last + 1, BLOCK):
+        lengths = widen(load(blocks.masses, at, _ALL, 0)) * factor + widen(load(blocks.counts, at, _ALL, 0)) * floor
+        ends = running_sum(lengths) + end
+        store(blocks.lengths, at, _ALL, lengths)
+        store(blocks.ends, at, _ALL, where(lengths > 0, ends, -1))
+        end = lane(ends, BLOCK - 1)
+    block, limit = first, end * _JUST_BELOW
     for j in range(k - capped):
-        arms[capped + j] = block = _block_at(blocks.ends, first, last, j + uniform(key, 2 * j))
+        arms[capped + j] = block = _block_at(blocks.ends, first, block, min(j + uniform(key, 2 * j), limit))
         prefetch(log_weights, start + (block - first) * BLOCK)
         prefetch(log_weights, start + (block - first) * BLOCK + BLOCK - 1)
-    return Plan(start, first, last, capped, top, factor, floor)
+    return Plan(start, first, limit, capped, top, factor, floor)
 
 
 @inner
@@ -180,7 +189,7 @@ def finish_row(log_weights: Array, blocks: Blocks, plan: Plan, key: np.uint64, a
         if again or (j > 0 and coin < rare):
             # The nudge keeps a coin of nearly 0 from rounding back onto the same arm.
             point = max(end + coin * (j + 1 - end), end * (1 + 2.0**-44)) if again else j
-            block = _block_at(blocks.ends, plan.first, plan.last, point)
+            block = _block_at(blocks.ends, plan.first, plan.first, min(point, plan.limit))
             other, length, end = _arm_at(log_weights, blocks, plan, block, point)
             b = end - j
             a = length - b
