@@ -10,6 +10,7 @@ from scipy.sparse import csgraph, csr_array
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.datasets.edges import simple_graph
+from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.experiments.grarf_runs import (
     FIELDS,
     NAMES,
@@ -39,6 +40,7 @@ def stretch(dataset: Dataset, mean: float, seed: int) -> Dataset:
     edges = dataset.graph.edge_index().numpy()
     starts, ends = edges[:, edges[0] < edges[1]]
     counts = rng.poisson(mean, len(starts))
+    require_memory(16 * (real + int(counts.sum())) * dataset.x.shape[1], f"{dataset.label} stretched by λ = {mean}")
     noise = real + np.arange(counts.sum())
     after = counts.cumsum()
     paths = np.stack([np.insert(noise, after - counts, starts), np.insert(noise, after, ends)])

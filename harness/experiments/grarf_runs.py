@@ -48,11 +48,16 @@ def baseline_choices(dataset: str, model: str) -> list[Row]:
     if model == "gcn":
         return [exact | {"hidden": 16, "epochs": 200, "dropout": 0.5, "input_dropout": 0.5}]
     if model == "gat":
-        rates = dict.fromkeys(("dropout", "input_dropout", "attention_dropout"), 0.6)
+        dropouts = dict.fromkeys(("dropout", "input_dropout", "attention_dropout"), 0.6)
         steps = {"lr": 0.01, "weight_decay": 1e-3} if dataset == "pubmed" else {"lr": 0.005}
-        return [exact | wide | rates | steps | {"epochs": 300}]
+        return [exact | wide | dropouts | steps | {"epochs": 300}]
     epochs, decays = (150, (5e-4, 2e-3)) if model == "mixhop" else (60, (5e-4, 5e-3))
-    return [exact | wide | {"epochs": epochs, "dropout": 0.5, "input_dropout": 0.7, "weight_decay": d} for d in decays]
+    rates = (0.5, 0.9) if (dataset, model) == ("pubmed", "mixhop") else (0.5,)
+    return [
+        exact | wide | {"epochs": epochs, "dropout": rate, "input_dropout": 0.7, "weight_decay": decay}
+        for rate in rates
+        for decay in decays
+    ]
 
 
 def refuse(request: Request, *names: str) -> None:
