@@ -12,7 +12,7 @@ LINKED := PYTHONPATH="$(CURDIR)/$(LINKS)" $(PYTHON)
 HARNESS := $(LINKED) -m thanos_gnn.harness
 NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
 
-.PHONY: bench test lint peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-kernels gpu-efficiency
+.PHONY: bench test test-sparse lint peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-kernels gpu-efficiency
 # Timings must have the machine to themselves.
 .NOTPARALLEL:
 
@@ -21,6 +21,13 @@ bench: .venv/installed
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+# Against the real torch-sparse and pyg-lib, which conda-forge has built for the oldest torch that we support.
+test-sparse:
+	test -x build/pyg/bin/pytest || micromamba create -q -y -p "$(CURDIR)/build/pyg" -c conda-forge python=3.11 \
+		'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric pytest hypothesis pip
+	build/pyg/bin/python -m pip install -q --no-deps .
+	build/pyg/bin/pytest -q tests/sampler/test_sparse.py
 
 lint: .venv/installed $(LINKS)
 	$(BIN)/ruff check .

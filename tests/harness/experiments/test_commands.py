@@ -1,0 +1,130 @@
+"""Each experiment from the command line, on a graph that trains in a moment."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.graphs import planted
+from thanos_gnn.harness.experiments import corruption, csbm, regret
+from thanos_gnn.harness.results import read_csv
+
+TINY = ("--epochs", 2, "--hidden", 8, "--seeds", 2)
+
+
+@pytest.fixture
+def experiment(command, tmp_path):
+    """Runs one to its end, and again to see that nothing is left to run. Returns its rows."""
+
+    def run(name, *options, stem=None):
+        arguments = ("experiment", name, "--out", tmp_path, *options)
+        status, _, progress = command(*arguments)
+        assert status == 0, progress
+        path = tmp_path / name / (stem or name)
+        assert "±" in path.with_suffix(".md").read_text()
+        before = path.with_suffix(".csv").read_bytes()
+        path.with_suffix(".png").unlink()
+        assert command(*arguments)[::2] == (0, "")
+        assert path.with_suffix(".csv").read_bytes() == before and path.with_suffix(".png").exists()
+        return read_csv(path.with_suffix(".csv"))
+
+    return run
+
+
+def test_accuracy(experiment, small_graph):
+    table = experiment("accuracy", "--dataset", small_graph, *TINY, "--lr", 0.1, "--batch-size", 64)
+    assert len(table) == 2 * 6 * 2
+    assert table["exact"].min() > 0.5
+    vanilla = table[table["sampler"] == "vanilla"]
+    assert (vanilla["exact"] == vanilla["sampled"]).all()
+    assert (table["exact"] != table["sampled"]).any()
+
+
+def test_only_the_normalized_reward_is_bounded_and_ignores_scale(experiment, small_graph):
+    largest = experiment("rewards", "--dataset", small_graph, *TINY).groupby("sampler").max(numeric_only=True)
+    assert 0.5 < largest.loc["normalized", "reward_max"] <= 1 < largest.loc["bandit", "reward_max"]
+    assert largest.loc["normalized", "rescaling_change"] < 1e-5 < 100 < largest.loc["thanos", "rescaling_change"]
+
+
+def test_only_vanilla_has_no_approximation_error(experiment, small_graph):
+    table = experiment("approximation", "--dataset", small_graph, *TINY)
+    assert sorted(set(table["epoch"])) == [0, 1, 2]
+    assert ((table["error"] == 0) == (table["sampler"] == "vanilla")).all()
+
+
+def test_thanos_shuns_corrupted_neighbours_and_bandit_seeks_them(experiment, small_graph, monkeypatch):
+    monkeypatch.setattr(corruption, "MAGNITUDES", [20])
+    table = experiment("corruption", "--dataset", small_graph, *TINY, "--epochs", 15)
+    share = table.groupby("sampler")["corrupted_share"].mean()
+    assert share["graphsage"] == pytest.approx(0.1, abs=0.015)
+    assert share["normalized-sharp"] < 0.06 and share["bandit"] > 0.13
+
+
+def test_csbm(experiment, monkeypatch):
+    monkeypatch.setattr(csbm, "SIGMAS", [0.1, 10.0])
+    table = experiment("csbm", *TINY)
+    uniform = table[table["sampler"] == "graphsage"]
+    assert uniform["p_intra_scaled"].mean() == pytest.approx((1 + 10**-0.5) / 2, abs=0.04)
+
+
+def test_regret(experiment, monkeypatch):
+    monkeypatch.setattr(regret, "HORIZONS", [100, 400])
+    share = experiment("regret").groupby("policy")[["regret", "uniform"]].sum().eval("regret / uniform")
+    assert 0 < share["restarts, tuned per period"] < share["restarts"] < 1
+
+
+def test_exact_first_layer(experiment, small_graph):
+    table = experiment("exact-first-layer", "--dataset", small_graph, *TINY, "--batch-size", 8, stem="scores")
+    rows = table[table["sampler"] == "graphsage"].groupby("first_layer")["feature_nodes"].max()
+    assert rows["exact"] <= 8 * 4 < 2 * rows["exact"] < rows["sampled"]
+
+
+def test_rows_are_only_counted_on_a_generated_graph(command, tmp_path):
+    options = ("--dataset", "products-shaped", "--scale", 0.002, "--data-root", tmp_path, "--batch-size", 16)
+    assert command("experiment", "exact-first-layer", *options, *TINY, "--out", tmp_path)[0] == 0
+    folder = tmp_path / "exact-first-layer"
+    rows = read_csv(folder / "feature_rows.csv").groupby("first_layer")["feature_nodes"].mean()
+    assert 0.28 < rows["exact"] / rows["sampled"] < 0.4
+    assert "synthetic" in (folder / "feature_rows.md").read_text() and not (folder / "scores.csv").exists()
+
+
+def test_compare_runs_again_when_the_graph_has_changed(command, tmp_path):
+    path = tmp_path / "$a_|b^$.npz"
+    arguments = ("compare", "--dataset", path, *TINY, "--out", tmp_path)
+    np.savez(path, **planted())
+    status, table, _ = command(*arguments)
+    assert status == 0 and "within noise" in table and "exact-first-layer" in table
+    assert r"\$a\_\|b^\$" in (tmp_path / "compare.md").read_text() and (tmp_path / "compare.png").exists()
+    assert command(*arguments) == (0, table, "")
+    np.savez(path, **planted(seed=1))
+    assert command(*arguments)[2].count("\n") == 14
+    rows = read_csv(tmp_path / "compare.csv")
+    assert len(rows) == 28 and (rows["seconds"] > rows["setup_seconds"]).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cure"),
+    [
+        (("csbm", "--dataset", "cora"), "leave out --dataset"),
+        (("regret", "--eta", 1), "leave out --eta"),
+        (("regret", "--dataset", "cora"), "leave out --dataset"),
+        (("exact-first-layer", "--exact-first-layer"), "leave it out"),
+        (("approximation", "--exact-first-layer"), "leave out --exact-first-layer"),
+        (("corruption", "--exact-first-layer"), "leave out --exact-first-layer"),
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(command, tmp_path, arguments, cure):
+    status, _, error = command("experiment", *arguments, "--out", tmp_path)
+    assert status == 2 and cure in error and error.count("\n") == 1
+
+
+def test_the_cluster_sampler_trains_resumes_and_predicts(command, small_graph, tmp_path):
+    def losses(out, *options):
+        arguments = ("--dataset", small_graph, "--sampler", "cluster", "--hidden", 8, "--partitions", 5)
+        assert command("train", *arguments, "--out", tmp_path / out, *options)[0] == 0
+        return [epoch["loss"] for epoch in json.loads((tmp_path / out / "metrics.json").read_text())["epochs"]]
+
+    losses("cut", "--epochs", 1)
+    assert losses("cut", "--epochs", 3, "--resume") == losses("whole", "--epochs", 3)
+    assert command("predict", "--run", tmp_path / "cut")[0] == 0
+    assert len((tmp_path / "cut" / "predictions.csv").read_text().splitlines()) == 301
