@@ -45,7 +45,9 @@ def resolve(**given: Any) -> Settings:
     if name in _PAPER:
         gcn, gat, parts = _PAPER[name]
         preset["partitions"] = math.ceil(parts * asked.scale) if 0 < asked.scale < 1 else parts
-        policy = dict(zip(("gamma", "eta", "restart_every"), gat if asked.model == "gat" else gcn, strict=True))
+        policy: dict[str, Any] = dict(
+            zip(("gamma", "eta", "restart_every"), gat if asked.model == "gat" else gcn, strict=True)
+        )
     else:
         policy = {} if name in DATASETS else dict(_OWN_GRAPH)
     if asked.sampler != "bandit":  # the paper runs BanditSampler at the plain defaults everywhere

@@ -70,7 +70,7 @@ class Trainer:
     def build_sampler(self) -> Sampler:
         s = self.settings
         if s.exact_first_layer:
-            s = replace(s, fanouts=s.fanouts[:-1])
+            s = replace(s, fanouts=s.fanouts[:-1], exact_first_layer=False)
         return sampler_builder(s.sampler)(self.graph, s, backend=s.backend, seed=s.seed, process_group=self.group)
 
     def build_inputs(self) -> Tensor:

@@ -30,7 +30,9 @@ def test_the_wheel_is_complete_and_runs_bench(tmp_path):
 
     np.savez(tmp_path / "graph.npz", **planted())
     program = "from thanos_gnn.harness import cli; print(cli.__file__); cli.main()"
-    options = "bench --dataset graph.npz --models gcn --samplers thanos --backend torch --epochs 1".split()
+    options = "bench --dataset graph.npz --models gcn --samplers thanos --backend torch --epochs 1"
     environment = os.environ | {"PYTHONPATH": str(site)}
-    printed = subprocess.check_output([sys.executable, "-c", program, *options], cwd=tmp_path, env=environment, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, *options.split()], cwd=tmp_path, env=environment, text=True
+    )
     assert printed.startswith(str(site)) and "thanos" in (tmp_path / "runs/bench/efficiency.md").read_text()

@@ -1,5 +1,7 @@
 """Test score of GCN and GAT under every sampler, with exact and with sampled inference."""
 
+import pandas as pd
+
 from thanos_gnn.harness.experiments import report
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import SAMPLERS, scores, settings_of, trainer_of
@@ -7,21 +9,29 @@ from thanos_gnn.harness.presets import dataset_of
 from thanos_gnn.harness.results import plotting
 
 DATASETS = ["chameleon", "squirrel", "chameleon-filtered", "squirrel-filtered", "cora", "amazon-computers"]
+_SLOWER = (1, 3, 10)
+"""Each sampler tries the usual learning rate divided by these."""
+_RUN = ["dataset", "model", "sampler"]
 
 
 def run(request: Request) -> None:
     def trial(job: Row) -> list[Row]:
-        settings = settings_of(request, job)
+        settings = settings_of(request, job, lr=job["lr"])
         trainer = trainer_of(dataset_of(settings), settings)
         return [scores(trainer) | {"entropy_ratio": trainer.sampler.stats().get("entropy_ratio")}]
 
     models = ["gcn"] if request.given.get("exact_first_layer") else ["gcn", "gat"]
-    jobs = grid(dataset=request.datasets or DATASETS, seed=range(request.seeds), model=models, sampler=SAMPLERS)
-    table = report.labelled(collect(request, "accuracy", jobs, trial))
+    runs = grid(dataset=request.datasets or DATASETS, model=models, sampler=SAMPLERS)
+    divisors = _SLOWER[:1] if "lr" in request.given else _SLOWER
+    tuning = [run | {"seed": 0, "lr": settings_of(request, run).lr / by} for run in runs for by in divisors]
+    chosen = best_rates(collect(request, "accuracy", tuning, trial))
+    rates = chosen.set_index(_RUN)["lr"]
+    jobs = [run | {"seed": seed, "lr": rates[*run.values()]} for seed in range(request.seeds) for run in runs]
+    table = report.labelled(collect(request, "accuracy", jobs, trial).merge(chosen))
 
     columns = report.score_columns(table, ["dataset", "model"])
     columns["entropy ratio"] = table["entropy_ratio"], report.number(".3f")
-    lines = report.summary(table, ["dataset", "model", "sampler"], columns)
+    lines = report.summary(table.round({"lr": 6}), [*_RUN, "lr"], columns)
     report.write_tables(request.out / "accuracy.md", {"Test score in percent.": lines})
 
     width = table["dataset"].nunique()
@@ -31,3 +41,10 @@ def run(request: Request) -> None:
             report.score_dots(axes, runs)
             axes.set_title(f"{dataset}\n{model.upper()}, test score (%)", parse_math=False, fontsize=10)
         report.legend(figure)
+
+
+def best_rates(table: pd.DataFrame) -> pd.DataFrame:
+    """For each data set, model and sampler, the `lr` with the best validation scores on the first seed."""
+    first = table[table["seed"] == 0]
+    best = first.assign(val=first["exact_val"] + first["sampled_val"]).groupby(_RUN, sort=False)["val"].idxmax()
+    return first.loc[best, [*_RUN, "lr"]]

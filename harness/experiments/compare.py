@@ -28,7 +28,7 @@ _NOTE = (
 
 
 def run(request: Request) -> None:
-    (name,) = request.datasets or ()
+    (name,) = request.datasets or []
     plain = resolve(**request.given, dataset=name)
     if trainer_class(plain.model).own_sampler:
         raise UserError(f"--model {plain.model} picks its own neighbours; compare samplers with another model")

@@ -20,21 +20,21 @@ from thanos_gnn.harness.experiments.grarf_runs import (
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid, intervals
 from thanos_gnn.harness.results import markdown_table, plotting, write_text
 
-MODELS = BASELINES
 PUBLISHED = {"gcn": (81.5, 70.3, 79.0), "gat": (83.0, 72.5, 79.0), "mixhop": (81.9, 71.4, 80.8)}
 """The authors' accuracy on each of `CITATIONS`."""
 
-_START = {"q_head": "bilinear", "node_vector": "sage", "constructor_lr": 0.001, "dropout": 0.5}
-_CITATION_START = _START | {"input_dropout": 0.5, "weight_decay": 5e-3}
+_START = {"q_head": "bilinear", "node_vector": "sage", "constructor_lr": 0.001, "dropout": 0.5, "hidden": 64}
+_CITATION_START = _START | {"input_dropout": 0.8, "weight_decay": 2e-2}
 _STRUCTURES: list[Row] = [{}, {"q_head": "linear"}, {"node_vector": "raw"}]
-_REGULARISED = {"input_dropout": 0.8, "weight_decay": 2e-2}
+_LOOSER: list[Row] = [{"input_dropout": 0.5}, {"input_dropout": 0.5, "weight_decay": 5e-3}]
 _TRIED = {
-    # For each data set, the settings that GRARF's tuning starts from, the changes it tries, and the seeds of each.
-    "cora": (_CITATION_START, [*_STRUCTURES, _REGULARISED, {"weight_decay": 2e-2}, {"constructor_lr": 0.01}], 2),
-    "citeseer": (_CITATION_START, [*_STRUCTURES, _REGULARISED], 1),
-    "pubmed": (_CITATION_START, _STRUCTURES, 1),
-    "humloc": (_START, [*_STRUCTURES, {"dropout": 0.1}], 1),
+    # For each data set, the settings that GRARF's tuning starts from, and the changes that it tries.
+    "cora": (_CITATION_START, [*_STRUCTURES, *_LOOSER, {"hidden": 128, "dropout": 0.7}, {"constructor_lr": 0.01}]),
+    "citeseer": (_CITATION_START, [*_STRUCTURES, *_LOOSER]),
+    "pubmed": (_CITATION_START, [*_STRUCTURES, *_LOOSER]),
+    "humloc": (_START, [*_STRUCTURES, {"dropout": 0.1}]),
 }
+_TUNING_SEEDS = 2
 
 
 def run(request: Request) -> None:
@@ -48,7 +48,7 @@ def run(request: Request) -> None:
         dataset = load(settings)
         return [{"label": dataset.label} | trained(dataset, settings)[1]]
 
-    table = collect(request, "scores", grid(dataset=datasets, seed=range(request.seeds), model=MODELS), score)
+    table = collect(request, "scores", grid(dataset=datasets, seed=range(request.seeds), model=NAMES), score)
     summary = intervals(table.assign(score=100 * table["test_score"]), ["label", "model"], "score")
     _tabulate(summary, request)
     _plot(summary, request)
@@ -68,9 +68,9 @@ def _record_tuning(request: Request, datasets: list[str]) -> None:
     """The evidence for GRARF's defaults."""
     jobs = [
         {"dataset": dataset, "model": "grarf", "settings": json.dumps(start | change), "seed": seed}
-        for dataset, (start, changes, seeds) in _TRIED.items()
+        for dataset, (start, changes) in _TRIED.items()
         for change in changes
-        for seed in range(seeds)
+        for seed in range(_TUNING_SEEDS)
         if dataset in datasets
     ]
     if jobs:

@@ -45,7 +45,7 @@ def settings_of(request: Request, job: Row, **own: Any) -> Settings:
     """The user's settings, over the experiment's `own`, over the presets. The job names the rest."""
     name, variant = job["dataset"], VARIANTS[job["sampler"]]
     quick = QUICK | {"epochs": _EPOCHS[name]} if name in _EPOCHS else {}
-    fixed = {key: job[key] for key in ("dataset", "model", "seed") if key in job}
+    fixed: Row = {key: job[key] for key in ("dataset", "model", "seed") if key in job}
     fixed |= {key: variant[key] for key in ("sampler", "reward") if key in variant}
     return resolve(**quick | variant | own | request.given | fixed)
 

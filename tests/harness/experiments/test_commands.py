@@ -40,6 +40,14 @@ def test_accuracy(experiment, small_graph):
     assert (table["exact"] != table["sampled"]).any()
 
 
+def test_accuracy_repeats_the_learning_rate_that_validates_best(experiment, small_graph):
+    table = experiment("accuracy", "--dataset", small_graph, *TINY, "--exact-first-layer")
+    for _, runs in table.groupby("sampler"):
+        tried, (repeated,) = runs[runs["seed"] == 0].set_index("lr"), runs.loc[runs["seed"] == 1, "lr"]
+        validated = tried["exact_val"] + tried["sampled_val"]
+        assert len(tried) == 3 and validated[repeated] == validated.max()
+
+
 def test_only_the_normalized_reward_is_bounded_and_ignores_scale(experiment, small_graph):
     largest = experiment("rewards", "--dataset", small_graph, *TINY).groupby("sampler").max(numeric_only=True)
     assert 0.5 < largest.loc["normalized", "reward_max"] <= 1 < largest.loc["bandit", "reward_max"]

@@ -45,7 +45,9 @@ def test_the_evaluator_is_an_mlp_on_the_centre_and_the_fields_mean(node_vector):
     x, graph = scattered()
     model = randomised(5, 3, node_vector=node_vector, dropout=0.5, input_dropout=0.5)
     net, field = model.evaluator, [4, 9, 2]
-    vectors, weight = (x, net.first.weight) if net.encoder is None else (encoded(net.encoder, x, graph), net.first.weight.T)
+    vectors, weight = (
+        (x, net.first.weight) if net.encoder is None else (encoded(net.encoder, x, graph), net.first.weight.T)
+    )
     joined = torch.stack([torch.cat([vectors[4], vectors[field[:n]].mean(0)]) for n in (1, 2, 3, 3)])
     expected = net.second((joined @ torch.cat(weight.chunk(2, dim=1)) + net.bias).relu())
     inputs, fields = Inputs(x, graph), torch.tensor([[*field, -1]])
