@@ -1,5 +1,7 @@
 """Replaying a static training step from a CUDA graph, so that it costs the host one launch."""
 
+import gc
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -27,11 +29,13 @@ class CapturedStep:
                 self._side, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
             if self._calls <= WARM_UP_STEPS:
                 self._side.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(self._side):
+                with torch.cuda.stream(self._side), warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
                     self._result = self._step(self._seeds)
                 torch.cuda.current_stream().wait_stream(self._side)
                 return self._result
             if self._calls == WARM_UP_STEPS + 1:
+                gc.collect()  # an earlier trainer's graph would break the capture if it were freed during it
                 with torch.cuda.graph(self._graph, stream=self._side):  # records the step without running it
                     self._result = self._step(self._seeds)
             self._graph.replay()
