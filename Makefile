@@ -12,7 +12,7 @@ LINKED := PYTHONPATH="$(CURDIR)/$(LINKS)" $(PYTHON)
 HARNESS := $(LINKED) -m thanos_gnn.harness
 NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
 
-.PHONY: bench test test-sparse lint peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-kernels gpu-efficiency
+.PHONY: bench test test-sparse lint peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-efficiency
 # Timings must have the machine to themselves.
 .NOTPARALLEL:
 
@@ -48,7 +48,7 @@ $(PEERS)/dgl:
 		&& "$@/bin/python" -m pip install --no-deps torchdata==0.8.0; } || { rm -rf "$@"; exit 1; }
 
 # Uses $(PYTHON) as it is and downloads nothing. Each part can be run alone.
-gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-kernels gpu-efficiency
+gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-efficiency
 
 gpu-present: $(LINKS)
 	@test "$(DEVICE)" = cpu || $(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("$(NO_GPU)")'
@@ -57,7 +57,10 @@ gpu-check: gpu-present
 	$(HARNESS) check --device $(DEVICE)
 
 gpu-test-kernels gpu-test-sampler gpu-test-models: gpu-test-%: gpu-present
-	OMP_NUM_THREADS=2 $(LINKED) -m pytest -q -n auto --maxprocesses 8 tests/$* $(if $(filter models,$*),tests/harness/test_static_step.py)
+	OMP_NUM_THREADS=2 $(LINKED) -m pytest -q -n auto --maxprocesses 8 tests/$*
+
+gpu-test-harness: gpu-present
+	$(LINKED) -m pytest -q tests/harness/test_static_step.py tests/harness/test_bench_kernels.py tests/test_examples.py
 
 gpu-kernels: gpu-present
 	$(HARNESS) bench-kernels $(GRAPH) --device $(DEVICE) --out "$(RESULTS)/gpu/kernels"

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import torch
@@ -20,6 +22,8 @@ from thanos_gnn.models import GAT, GCN
 from thanos_gnn.sampler import Batch, Sampler
 
 PHASES = ("sample", "gather", "forward", "update", "backward", "optimizer")
+_MOST_PADDED_VALUES = 2**28
+"""The largest padded feature matrix for which a step is captured."""
 
 
 class Trainer:
@@ -49,12 +53,13 @@ class Trainer:
             self.sampler = self.build_sampler()
         self.inputs = self.build_inputs()
         self.parallel = self.model if group is None else nn.parallel.DistributedDataParallel(self.model)
+        self.captured = self._capture()
         self.optimizer = torch.optim.Adam(
             self.model.parameters(),
             lr=settings.lr,
             weight_decay=settings.weight_decay,
             fused=True,
-            capturable=self.device.type == "cuda",
+            capturable=self.captured is not None,
         )
         self.feature_nodes = torch.zeros((), dtype=torch.int64, device=self.device)
         """The nodes whose features were read, summed over all steps."""
@@ -62,7 +67,6 @@ class Trainer:
         """The latest step's."""
         self.phase_ended: Callable[[str], None] = lambda phase: None
         """Called with each of `PHASES` in turn, unless the step is captured."""
-        self.captured = self._capture()
 
     def build_model(self) -> nn.Module:
         raise NotImplementedError
@@ -80,10 +84,13 @@ class Trainer:
     def _capture(self) -> CapturedStep | None:
         on_gpu = self.device.type == "cuda" and self.inputs.device == self.device
         alone = self.group is None and self.sampler.backend == "triton"
-        if on_gpu and alone and self.capturable and self.sampler.supports_static:
-            size = min(self.settings.batch_size, len(self.dataset.train))
-            return CapturedStep(lambda seeds: self.learn(seeds, static=True), size, self.device)
-        return None
+        if not (on_gpu and alone and self.capturable and self.sampler.supports_static):
+            return None
+        size = min(self.settings.batch_size, len(self.dataset.train))
+        nodes = size * sum(accumulate(self.sampler.fanouts, mul, initial=1))
+        if nodes * max(self.inputs.shape[1], self.settings.hidden) > _MOST_PADDED_VALUES:
+            return None
+        return CapturedStep(lambda seeds: self.learn(seeds, static=True), size, self.device)
 
     def start_epoch(self, epoch: int) -> list[Tensor]:
         """This rank's seeds for each step. All of an epoch's randomness follows from its number.
@@ -150,6 +157,8 @@ class Trainer:
         # The groups stay this trainer's own: they hold options that belong to its device.
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
+        if self.captured is not None:  # it would go on writing to the optimizer's old tensors
+            self.captured = self._capture()
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:

@@ -55,6 +55,7 @@ def training(given: dict[str, Any], policy: str) -> Step:
     """The step of `thanos-gnn train`: GraphSAGE's sampler if `policy` is uniform, or else Thanos."""
     settings = resolve(**given, sampler="graphsage" if policy == "uniform" else "thanos", restart_every=NEVER)
     trainer = build_trainer(dataset_of(settings), settings)
+    trainer.captured = None  # the peers are not captured, and a padded batch would count its padding
     if isinstance(trainer.sampler, LearningSampler):
         trainer.sampler.set_log_weights(seeded_log_weights(policy, trainer.graph.num_edges).to(trainer.device))
 

@@ -101,6 +101,7 @@ def skip_zeros(trainer: Any) -> None:
     if isinstance(rows, SparseRows):
         rate, model.input_dropout = model.input_dropout, 0.0
         trainer.x = trainer.inputs = rows
+        trainer.captured = None  # sparse rows read their sizes back
         layer.forward = lambda x, block: (layer.propagate(layer.project(drop(x, rate, layer.training)), block), None)
 
 

@@ -5,6 +5,8 @@ from tests.graphs import random_edges
 from thanos_gnn.models import GAT, GCN
 from thanos_gnn.sampler import ClusterSampler, Graph
 
+pytest.importorskip("pymetis")  # `make gpu` installs nothing
+
 
 def ring_of_cliques(cliques=4, size=10):
     """Node v is in clique v % cliques. One directed edge leads from each clique to the next."""
