@@ -32,7 +32,7 @@ _TRIED = {
     "cora": (_CITATION_START, [*_STRUCTURES, *_LOOSER, {"hidden": 128, "dropout": 0.7}, {"constructor_lr": 0.01}]),
     "citeseer": (_CITATION_START, [*_STRUCTURES, *_LOOSER]),
     "pubmed": (_CITATION_START, [*_STRUCTURES, *_LOOSER]),
-    "humloc": (_START, [*_STRUCTURES, {"dropout": 0.1}]),
+    "humloc": (_START, [*_STRUCTURES, {"dropout": 0.1}, {"dropout": 0.1, "hidden": 128}]),
 }
 _TUNING_SEEDS = 2
 

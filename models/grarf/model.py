@@ -35,7 +35,7 @@ class GRARF(nn.Module):
         max_field_size: int = 2,
         *,
         field: str = "learned",
-        q_head: str = "bilinear",
+        q_head: str = "linear",
         node_vector: str = "sage",
         dropout: float = 0.0,
         input_dropout: float = 0.0,

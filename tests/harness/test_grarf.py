@@ -52,7 +52,6 @@ def test_learned_fields_beat_random_ones_by_ten_points(tmp_path):
         fields = trainer.fields(trainer.dataset.test)
         assert (fields >= 0).all()
         found[field] = (fields == informative[trainer.dataset.test, None]).any(1).float().mean()
-    print(scores, found)
     assert scores["learned"] >= scores["random"] + 0.10
     assert found["learned"] > 0.8 > 0.3 > found["random"]
 

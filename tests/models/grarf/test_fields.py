@@ -19,9 +19,9 @@ def star(leaves):
     return mirrored(torch.stack([torch.zeros(leaves, dtype=torch.int64), torch.arange(1, leaves + 1)]), leaves + 1)
 
 
-def randomised(features, size, **options):
+def randomised(features, size, q_head="bilinear", **options):
     torch.manual_seed(0)
-    model = GRARF(features, 8, 3, size, seed=0, **options)
+    model = GRARF(features, 8, 3, size, seed=0, q_head=q_head, **options)
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
     return model
