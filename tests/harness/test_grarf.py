@@ -87,9 +87,8 @@ def test_validation_and_test_labels_change_no_weight(several, small_graph, tmp_p
 
 def test_resuming_is_bit_for_bit(command, tmp_path):
     """With a hub, and past an update of the target network."""
-    arrays = planted()
-    nodes = len(arrays["x"])
-    assert nodes > 301
+    nodes = 330
+    arrays = planted(nodes)
     spokes = np.stack([np.zeros(nodes, int), np.arange(nodes)])
     np.savez(tmp_path / "hub.npz", **arrays | {"edge_index": np.hstack([arrays["edge_index"], spokes])})
     options = ["train", "--dataset", tmp_path / "hub.npz", "--model", "grarf", "--input-dropout", 0.1, *QUICK]
