@@ -27,9 +27,9 @@ _ANY_GRAPH = {"hidden": 64, "batch_size": 512, "lr": 0.01, "dropout": 0.5}
 _CITATIONS = {"epochs": 200, "batch_size": 256, "input_dropout": 0.5, "weight_decay": 2e-2}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     # The field sizes are the paper's. Validation chose the rest: see results/grarf-scores/tuning.csv.
-    "cora": _CITATIONS | {"max_field_size": 2, "input_dropout": 0.8},
+    "cora": _CITATIONS | {"max_field_size": 2, "input_dropout": 0.8, "lr": 0.03},
     "citeseer": _CITATIONS | {"max_field_size": 2},
-    "pubmed": _CITATIONS | {"max_field_size": 4, "weight_decay": 5e-3},
+    "pubmed": _CITATIONS | {"max_field_size": 4, "weight_decay": 5e-3, "lr": 0.03, "dropout": 0.2},
     "github": {"max_field_size": 8, "epochs": 3},
     "humloc": {"max_field_size": 8, "epochs": 40, "hidden": 128, "dropout": 0.1},
     "ppi": {"max_field_size": 8},

@@ -13,8 +13,6 @@ from thanos_gnn.harness.training import build_trainer, fit
 from thanos_gnn.models.grarf.actions import Options
 
 WINDOW = 25
-_MEASURED = 64
-"""The most actions of a step whose entropy is taken."""
 
 
 def run(request: Request) -> None:
@@ -49,8 +47,7 @@ def entropies(options: Options, values: Tensor) -> Tensor:
 
 def _entropies(trainer: Any) -> Row:
     """Of Q₂ over the candidates of the latest actions, and what equal Q-values would give."""
-    every = len(trainer.latest.members) // _MEASURED + 1
-    fields, members = trainer.latest.fields[::every], trainer.latest.members[::every]
+    fields, members = trainer.latest.fields, trainer.latest.members
     scorer, options = trainer.model.scorer(trainer.prepared), trainer.actions.candidates(fields, members)
     if not len(fields):
         return {"entropy": None, "uniform_entropy": None}

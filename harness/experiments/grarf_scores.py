@@ -23,16 +23,21 @@ from thanos_gnn.harness.results import markdown_table, plotting, write_text
 PUBLISHED = {"gcn": (81.5, 70.3, 79.0), "gat": (83.0, 72.5, 79.0), "mixhop": (81.9, 71.4, 80.8)}
 """The authors' accuracy on each of `CITATIONS`."""
 
-_START = {"q_head": "bilinear", "node_vector": "sage", "constructor_lr": 0.001, "dropout": 0.5, "hidden": 64}
-_CITATION_START = _START | {"input_dropout": 0.8, "weight_decay": 2e-2}
-_STRUCTURES: list[Row] = [{}, {"q_head": "linear"}, {"node_vector": "raw"}]
-_LOOSER: list[Row] = [{"input_dropout": 0.5}, {"input_dropout": 0.5, "weight_decay": 5e-3}]
+_START = {"q_head": "linear", "node_vector": "sage", "lr": 0.01, "constructor_lr": 0.001, "dropout": 0.5, "hidden": 64}
+_STRUCTURES: list[Row] = [{}, {"q_head": "bilinear"}, {"node_vector": "raw"}]
+_FASTER: list[Row] = [{"lr": 0.03}, {"lr": 0.03, "dropout": 0.2}]
 _TRIED = {
     # For each data set, the settings that GRARF's tuning starts from, and the changes that it tries.
-    "cora": (_CITATION_START, [*_STRUCTURES, *_LOOSER, {"hidden": 128, "dropout": 0.7}, {"constructor_lr": 0.01}]),
-    "citeseer": (_CITATION_START, [*_STRUCTURES, *_LOOSER]),
-    "pubmed": (_CITATION_START, [*_STRUCTURES, *_LOOSER]),
-    "humloc": (_START, [*_STRUCTURES, {"dropout": 0.1}, {"dropout": 0.1, "hidden": 128}]),
+    "cora": (
+        _START | {"input_dropout": 0.8, "weight_decay": 2e-2},
+        [*_STRUCTURES, *_FASTER, {"input_dropout": 0.5}, {"constructor_lr": 0.01}],
+    ),
+    "citeseer": (
+        _START | {"input_dropout": 0.5, "weight_decay": 2e-2},
+        [*_STRUCTURES, *_FASTER, {"input_dropout": 0.8}, {"weight_decay": 5e-3}],
+    ),
+    "pubmed": (_START | {"input_dropout": 0.5, "weight_decay": 5e-3}, [*_STRUCTURES, *_FASTER, {"weight_decay": 2e-2}]),
+    "humloc": (_START | {"dropout": 0.1, "hidden": 128}, [*_STRUCTURES, {"dropout": 0.5}, {"hidden": 64}]),
 }
 _TUNING_SEEDS = 2
 
