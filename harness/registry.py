@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from thanos_gnn.harness.trainer import Trainer
 
 MODELS = {
-    # Named, not imported: the baselines bring PyG, which would count in every row's memory.
+    # Named, not imported: every trainer imports this module.
     "gcn": "thanos_gnn.harness.trainer:GCNTrainer",
     "gat": "thanos_gnn.harness.trainer:GATTrainer",
     "sage": "thanos_gnn.harness.baselines:SAGETrainer",

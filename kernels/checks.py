@@ -32,6 +32,11 @@ def rate(name: str, value: float) -> float:
     return float(value)
 
 
+def one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
 def seed_or_random(seed: int | None) -> int:
     """`seed`, or one drawn from torch's global generator."""
     return int(torch.randint(2**62, (), device="cpu")) if seed is None else whole_number("seed", seed, 0)

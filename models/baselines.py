@@ -30,8 +30,7 @@ class ProjectingLayer(Layer):
 
 
 def _summed(h: Tensor, edge_weight: Tensor, own: float, block: Block) -> Tensor:
-    own_weight = edge_weight.new_full((block.num_targets, 1), own)
-    return block.combine(h.unsqueeze(1), (edge_weight * block.scale).unsqueeze(1), own_weight).squeeze(1)
+    return block.estimate(h, edge_weight, edge_weight.new_full((block.num_targets,), own))
 
 
 class SAGELayer(ProjectingLayer):
@@ -159,27 +158,14 @@ class MixHop(Network):
         self.num_hops = 2 * num_layers
         self.mixture = nn.Parameter(torch.zeros(3))
 
-    def forward(self, x: Tensor, batch: Batch, return_messages: bool = False) -> Any:
-        self._check_features(x, batch.nodes.shape[0], "batch")
-        batch = batch.to(x.device)
-        hops = len(batch.num_sampled_edges)
-        if self.num_hops > hops and batch.num_sampled_nodes[-1]:
-            raise ValueError(f"this model needs {self.num_hops} hops, two for each layer; the batch has {hops}")
-        first = Block.of_batch(batch, hops)
-        out = dropout(x, self.input_dropout, self.training)
+    def _upper_layers(self, out: Tensor, block: Block, batch: Batch) -> Tensor:
         layer: Any
         for depth, layer in enumerate(self.convs):
             left = self.num_hops - 2 * depth
             if depth:
-                out = dropout(out.relu(), self.dropout, self.training)
-            halfway, _ = layer(out, Block.of_batch(batch, left) if depth else first)
-            out = layer.finish(halfway, Block.of_batch(batch, left - 1))
-        logits = self._mix(out[: batch.num_sampled_nodes[0]])
-        if not return_messages:
-            return logits
-        with torch.no_grad():
-            layer = self.convs[0]
-            return logits, layer.messages(layer.project(x), first)
+                out, _ = layer(dropout(out.relu(), self.dropout, self.training), block.first_hops(batch, left))
+            out = layer.finish(out, block.first_hops(batch, left - 1))
+        return self._mix(out[: batch.num_sampled_nodes[0]])
 
     @torch.no_grad()
     def inference(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:

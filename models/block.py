@@ -88,6 +88,10 @@ class Block:
         own = (self.degrees[self.own] + 1.0).reciprocal_()
         return (own.take(self.targets) / (self.degrees.take(self.sources) + 1.0)).sqrt_(), own
 
+    def estimate(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor) -> Tensor:
+        """`combine` for x [N, F] and one weight an edge, which the estimator's `scale` multiplies."""
+        return self.combine(x.unsqueeze(1), (edge_weight * self.scale).unsqueeze(1), own_weight.unsqueeze(1)).squeeze(1)
+
     def combine(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor) -> Tensor:
         """For x [N, H, F]: each target's own row times `own_weight` [R, H], plus its edges' by [E, H]."""
         return aggregate(x, edge_weight, self.rowptr, self.sources, self.ops, own_weight, self.own.start)

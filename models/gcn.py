@@ -59,8 +59,7 @@ def coefficients(block: Block) -> Tensor:
 
 def smooth(x: Tensor, block: Block) -> Tensor:
     """The sampler's estimate of Âx. The self term is exact."""
-    edge_weight, own_weight = block.normalization
-    return block.combine(x.unsqueeze(1), (edge_weight * block.scale).unsqueeze(1), own_weight.unsqueeze(1)).squeeze(1)
+    return block.estimate(x, *block.normalization)
 
 
 class GCN(Network):

@@ -71,10 +71,7 @@ class Network(nn.Module):
         block = Block.of_batch(batch)
         dropped = dropout(x, self.input_dropout, self.training)
         out, messages = self._first_layer(dropped, block)
-        for depth, layer in enumerate(self.layers[1:], 1):
-            out = relu_dropout(out, self.dropout, self.training)
-            out, _ = layer(out, block.first_hops(batch, self.num_layers - depth))
-        logits = out[: batch.num_sampled_nodes[0]]
+        logits = self._upper_layers(out, block, batch)
         if not return_messages:
             return logits
         with torch.no_grad():
@@ -82,6 +79,13 @@ class Network(nn.Module):
 
     def _first_layer(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
         return self.layers[0](x, block)
+
+    def _upper_layers(self, out: Tensor, block: Block, batch: Batch) -> Tensor:
+        """The seeds' logits from the first layer's output. `block` is that of the whole `batch`."""
+        for depth, layer in enumerate(self.layers[1:], 1):
+            out = relu_dropout(out, self.dropout, self.training)
+            out, _ = layer(out, block.first_hops(batch, self.num_layers - depth))
+        return out[: batch.num_sampled_nodes[0]]
 
     @torch.no_grad()
     def inference(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:

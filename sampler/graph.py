@@ -133,10 +133,7 @@ class Graph:
 
     def arms_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The positions in `indices` of all edges into `rows`, and each row's offset among those."""
-        degrees = self.degrees[rows]
-        rowptr = offsets_from(degrees)
-        shifts = torch.repeat_interleave(self.offsets[rows] - rowptr[:-1], degrees)
-        return shifts + torch.arange(len(shifts), device=self.device), rowptr
+        return spans(self.offsets[rows], self.degrees[rows])
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, device='{self.device}')"
@@ -147,3 +144,10 @@ def offsets_from(counts: Tensor) -> Tensor:
     offsets = counts.new_zeros(counts.shape[0] + 1)
     torch.cumsum(counts, 0, out=offsets[1:])
     return offsets
+
+
+def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The ranges [start, start + count) end to end, and the offset of each among them."""
+    rowptr = offsets_from(counts)
+    shifts = torch.repeat_interleave(starts - rowptr[:-1], counts)
+    return shifts.add_(torch.arange(len(shifts), device=shifts.device)), rowptr

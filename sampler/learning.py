@@ -153,8 +153,7 @@ class ThanosSampler(LearningSampler):
         fused: bool = True,
         **options: Any,
     ) -> None:
-        if reward not in REWARDS:
-            raise ValueError(f"reward must be one of {', '.join(REWARDS)}; got {reward!r}")
+        checks.one_of("reward", reward, REWARDS)
         super().__init__(graph, fanouts, gamma, eta, restart_every, fused, **options)
         self.reward = reward
 

@@ -6,10 +6,10 @@ from typing import Any
 from thanos_gnn.harness.benchmarks.efficiency_report import report
 from thanos_gnn.harness.benchmarks.epoch import time_epochs
 from thanos_gnn.harness.benchmarks.isolation import OUT_OF_MEMORY, measure_alone
+from thanos_gnn.harness.benchmarks.workloads import check_budget
 from thanos_gnn.harness.console import say
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.environment import environment, versions
-from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.presets import dataset_of, resolve
 from thanos_gnn.harness.registry import trainer_class
 from thanos_gnn.harness.results import write_csv, write_json
@@ -27,8 +27,7 @@ COLUMNS = (
 
 def efficiency(given: dict[str, Any], models: list[str], samplers: list[str], budget: float, out: Path) -> bool:
     """Measure, store and show a row for each model and sampler. Returns whether none of them crashed."""
-    if not budget > 0:
-        raise UserError(f"--budget must be a positive number of seconds; got {budget}")
+    check_budget(budget)
     runs = {
         (model, trainer_class(model).own_sampler or sampler): resolve(
             **{"epochs": EPOCHS} | given, model=model, sampler=sampler
@@ -40,12 +39,12 @@ def efficiency(given: dict[str, Any], models: list[str], samplers: list[str], bu
     device = choose_device(first.device)
     label = dataset_of(first).label  # also fills the cache, so that no row pays for that
     out.mkdir(parents=True, exist_ok=True)
+    stamp = {f"{name.replace('-', '_')}_version": version for name, version in versions().items()}
     rows = []
     for number, ((model, sampler), settings) in enumerate(runs.items(), 1):
         say(f"[{number}/{len(runs)}] {model} with {sampler} on {label}")
         row = {"dataset": label, "model": model, "sampler": sampler, "device": str(device)}
         row |= measure_alone(time_epochs, settings, budget)
-        stamp = {f"{name.replace('-', '_')}_version": version for name, version in versions().items()}
         rows.append({column: row.get(column) for column in COLUMNS} | stamp)
         write_csv(rows, out / "efficiency.csv")
     write_json(environment(device), out / "environment.json")

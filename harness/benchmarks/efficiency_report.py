@@ -1,9 +1,9 @@
 """The efficiency table and plot, drawn from `efficiency.csv`."""
 
-import math
 from pathlib import Path
 from typing import Any
 
+from thanos_gnn.harness.benchmarks.targets import number
 from thanos_gnn.harness.console import show_table
 from thanos_gnn.harness.results import markdown_table, markdown_text, plotting, read_csv, write_text
 
@@ -32,23 +32,19 @@ def report(folder: Path) -> None:
         colours = ["tab:purple" if name.startswith("thanos") else "tab:gray" for name in done.sampler]
         for axes, (column, name) in zip(figure.subplots(1, 3, sharey=True), _PANELS.items(), strict=True):
             bars = axes.barh(labels, done[column], color=colours, log=column != "rss_peak_gb" and len(done) > 0)
-            axes.bar_label(bars, [_number(value) for value in done[column]], padding=3)
+            axes.bar_label(bars, [number(value) for value in done[column]], padding=3)
             axes.set(xlabel=name, ylim=(max(len(done), 1) - 0.5, -0.5))
             axes.margins(x=0.2)
 
 
 def _cells(row: Any, gpu: bool) -> dict[str, str]:
-    time = "~" * bool(row.estimated) + f"{_number(row.epoch_seconds)} s" if row.status == "ok" else row.status
+    time = "~" * bool(row.estimated) + f"{number(row.epoch_seconds)} s" if row.status == "ok" else row.status
     return {
         "Model": row.model,
         "Sampler": row.sampler,
-        "Feature nodes": _number(row.feature_nodes),
-        "Mean RSS, GB": _number(row.rss_mean_gb),
-        "Peak RSS, GB": _number(row.rss_peak_gb),
-        **({"Peak GPU, GB": _number(row.gpu_peak_gb)} if gpu else {}),
+        "Feature nodes": number(row.feature_nodes),
+        "Mean RSS, GB": number(row.rss_mean_gb),
+        "Peak RSS, GB": number(row.rss_peak_gb),
+        **({"Peak GPU, GB": number(row.gpu_peak_gb)} if gpu else {}),
         "Time an epoch": time,
     }
-
-
-def _number(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"

@@ -17,6 +17,7 @@ from thanos_gnn.harness.benchmarks.workloads import (
     NEVER,
     POLICIES,
     WORKLOADS,
+    check_budget,
     draw_and_update,
     seed_batches,
     seeded_sampler,
@@ -27,7 +28,6 @@ from thanos_gnn.harness.capture import WARM_UP_STEPS, CapturedStep
 from thanos_gnn.harness.console import say
 from thanos_gnn.harness.devices import choose_device, synchronize
 from thanos_gnn.harness.environment import environment
-from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.presets import dataset_of, resolve
 from thanos_gnn.harness.results import write_csv, write_json
 from thanos_gnn.kernels.backend import get_backend
@@ -42,8 +42,7 @@ QUEUED_CALLS, LEAST_GROUPS, MOST_GROUPS, EPOCHS = 5, 3, 200, 5
 
 def bench_kernels(given: dict[str, Any], budget: float, out: Path) -> None:
     """Time each row for about `budget` seconds, then store and show them all."""
-    if not budget > 0:
-        raise UserError(f"--budget must be a positive number of seconds; got {budget}")
+    check_budget(budget)
     device = choose_device(given.get("device", "auto"))
     settings = resolve(**given, backend=timed_backends(device)[0], epochs=EPOCHS, restart_every=NEVER)
     if device.type == "cuda":

@@ -14,7 +14,14 @@ from torch import Tensor
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up, within
 from thanos_gnn.harness.benchmarks.sampling_report import report
-from thanos_gnn.harness.benchmarks.workloads import POLICIES, WORKLOADS, seed_batches, spread, timed_backends
+from thanos_gnn.harness.benchmarks.workloads import (
+    POLICIES,
+    WORKLOADS,
+    check_budget,
+    seed_batches,
+    spread,
+    timed_backends,
+)
 from thanos_gnn.harness.console import say
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.environment import environment
@@ -124,8 +131,7 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
     """Measure `parts`, then store and show them. Returns whether no contender failed; a missing one is fine."""
     if unknown := [part for part in parts if part not in PARTS]:
         raise UserError(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
-    if not budget > 0:
-        raise UserError(f"--budget must be a positive number of seconds; got {budget}")
+    check_budget(budget)
     given = {"device": "cpu"} | given
     settings = resolve(**given)
     device, dataset = choose_device(settings.device), dataset_of(settings)

@@ -1,4 +1,4 @@
-"""What the sampling and kernel benchmarks share: batch shapes, seeds, the timed step and its summary."""
+"""What the benchmarks share: batch shapes, seeds, the timed step and its summary."""
 
 import os
 import warnings
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
+from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler import Batch, Graph, Sampler, StepSizeWarning, ThanosSampler, UniformSampler
 
 
@@ -23,6 +24,11 @@ WORKLOADS = {"paper": Workload(256, (3, 3)), "common": Workload(1024, (15, 10, 5
 POLICIES = ("uniform", "learned", "sharp")
 NEVER = 10**9
 """A restart period that keeps the clock running, but that no timing reaches."""
+
+
+def check_budget(budget: float) -> None:
+    if not budget > 0:
+        raise UserError(f"--budget must be a positive number of seconds; got {budget}")
 
 
 def timed_backends(device: torch.device) -> list[str]:

@@ -17,6 +17,7 @@ from thanos_gnn.harness.experiments.grarf_runs import (
     settings_for,
     trained,
 )
+from thanos_gnn.harness.experiments.report import number
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid, intervals
 from thanos_gnn.harness.results import markdown_table, plotting, write_text
 
@@ -104,7 +105,7 @@ def _tabulate(summary: pd.DataFrame, request: Request) -> None:
         found: Any = cells.get((label, model))
         if found is None:
             return ""
-        text = f"{found.mean:.1f}" + (f" ± {found.half_width:.1f}" if found.count > 1 else "")
+        text = number(".1f")(found.mean, found.half_width)
         if model in PUBLISHED and label in CITATIONS:
             text += f" ({found.mean - PUBLISHED[model][CITATIONS.index(label)]:+.1f} on published)"
         elif model == "grarf" and (label, "gcn") in cells:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from thanos_gnn.models.grarf.features import spans
 from thanos_gnn.sampler import Graph, UniformSampler
-from thanos_gnn.sampler.graph import offsets_from
+from thanos_gnn.sampler.graph import offsets_from, spans
 
 MAX_CANDIDATES = 300
 

@@ -11,17 +11,10 @@ from thanos_gnn.kernels.aggregate import aggregate
 from thanos_gnn.kernels.backend import Backend
 from thanos_gnn.models.dropout import dropout
 from thanos_gnn.sampler import Graph
-from thanos_gnn.sampler.graph import offsets_from
+from thanos_gnn.sampler.graph import offsets_from, spans
 
 _SPARSE_BELOW = 1 / 8
 """The share of values other than 0 up to which skipping the zeros beats a dense product."""
-
-
-def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """The ranges [start, start + count) end to end, and the offset of each among them."""
-    rowptr = offsets_from(counts)
-    shifts = torch.repeat_interleave(starts - rowptr[:-1], counts)
-    return shifts.add_(torch.arange(len(shifts), device=shifts.device)), rowptr
 
 
 @dataclass(frozen=True)

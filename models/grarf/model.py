@@ -42,9 +42,9 @@ class GRARF(nn.Module):
         seed: int | None = None,
     ) -> None:
         super().__init__()
-        _check_choice("field", field, FIELDS)
-        _check_choice("q_head", q_head, Q_HEADS)
-        _check_choice("node_vector", node_vector, NODE_VECTORS)
+        checks.one_of("field", field, FIELDS)
+        checks.one_of("q_head", q_head, Q_HEADS)
+        checks.one_of("node_vector", node_vector, NODE_VECTORS)
         checks.whole_number("max_field_size", max_field_size, 0)
         self.max_field_size = 0 if field == "none" else max_field_size
         self.evaluator = Evaluator(
@@ -88,8 +88,3 @@ class GRARF(nn.Module):
         actions = Actions(inputs.graph, seed, inputs.ops.NAME)
         for centres in nodes.split(max(_MEMBERS_AT_ONCE // (1 + self.max_field_size), 1)):
             yield grow(actions, centres, self.max_field_size, scorer, seed)[0]
-
-
-def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
