@@ -1,6 +1,7 @@
 """A user's own graph, as a folder with `nodes.csv` and `edges.csv`."""
 
 import sys
+import unicodedata
 from array import array
 from pathlib import Path
 from typing import Any
@@ -130,9 +131,10 @@ def _doubt(classes: list[str]) -> tuple[str, str] | None:
     """A class that may be a slip, and the cure. A label may be any text, so this is no error."""
     spellings: dict[str, str] = {}
     for name in classes:
-        if name.lower() in WORDS_FOR_MISSING:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;:\0").removesuffix(".0")
+        if plain in WORDS_FOR_MISSING:
             return name, "leave the cell empty if the node has no label"
-        if (other := spellings.setdefault(name.lower().removesuffix(".0"), name)) != name:
+        if (other := spellings.setdefault(plain, name)) != name:
             return name, f"spell it {other!r:.60} if the two are the same"
     return None
 

@@ -180,11 +180,23 @@ def test_a_huge_file_is_refused_unread(folder, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("label", "note"), [("N/A", "line 5: 'N/A' is read as a class"), ("Retired", "spell it 'Retired'")]
+    ("label", "note"),
+    [
+        ("N/A", "line 5: 'N/A' is read as a class"),
+        ("-1.0", "leave the cell empty"),
+        ("Retired", "spell it 'Retired'"),
+        ("retired.", "spell it 'retired'"),
+        ("\uff52etired", "spell it 'retired'"),
+    ],
 )
 def test_doubtful_labels_are_classes_and_get_a_note(load, capsys, label, note):
     assert label in load(NODES.replace("7,,", f"7,{label},")).classes
     assert note in capsys.readouterr().err
+
+
+def test_labels_that_differ_by_a_sign_get_no_note(load, capsys):
+    assert "retired+" in load(NODES.replace("7,,", "7,retired+,")).classes
+    assert not capsys.readouterr().err
 
 
 def test_no_edges_get_a_note(load, capsys):
