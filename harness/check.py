@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, pairwise, product
+from itertools import chain, count, islice, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,17 @@ from thanos_gnn.kernels.backend import (
     CERTAIN,
     MAX_LOG_WEIGHT,
     UNSEEN,
+    Adjacency,
     Backend,
+    Clock,
+    Counters,
     Drawn,
+    Expansion,
     Feedback,
     Hop,
+    Request,
     Weights,
+    Workspace,
     get_backend,
 )
 
@@ -106,6 +112,8 @@ def _cases(check: "Checker") -> dict[str, Callable[[], float]]:
     ]
     sources = [random.integers(-1, 50, degree) for degree in (0, 1, 2, 3, 3, 8, 70)]
     values, x = random.random((4, 100)), random.normal(1, 1, (50, 2, 20))
+    # On a GPU the first call of one shape launches plainly, the second records a CUDA graph and the third replays it.
+    again = [[random.integers(0, len(rows), size).tolist() for size in (4, 2)] for _ in range(3)]
     return {
         "uniforms": lambda: check.uniforms_error(rng.stream_start(0), 1000),
         "exp3m_probabilities": lambda: check.probabilities_error(rows, 3, 0.2),
@@ -115,9 +123,22 @@ def _cases(check: "Checker") -> dict[str, Callable[[], float]]:
         ),
         "summarize": lambda: check.summarize_error(rows),
         "draw": lambda: check.draw_error(check.policy(rows, fresh), nodes, 3, 0.2),
-        "update_policy": lambda: check.update_policy_error(check.policy(rows, fresh), feedback, 0.5, 2.0),
+        "expand": lambda: max(
+            check.expand_error(check.policy(rows, fresh), calls, fanouts, 0.2, **options)
+            for calls, fanouts, options in (
+                (again, (3, 2), {}),
+                ([[[15, -1, 3]], [[len(rows), 9, 9]], [[-1, 12, 16]]], (2, 2), {"static": True}),
+                ([[[15, 9, 9], [13]]], (3, 2), {"disjoint": True, "timed": True}),
+                ([[[12, 0, 7]]], (-1,), {}),
+            )
+        ),
+        "gather": lambda: check.gather_error(check.tensor(x), random.integers(0, 50, 80)),
+        "copies": lambda: check.copies_error([check.tensor(x), *check.pack(sources), check.tensor([], torch.int64)]),
+        "update_policy": lambda: check.update_policy_error(check.policy(rows, fresh), feedback, 0.5, 2.0, True),
         "relabel": lambda: check.relabel_error(np.concatenate(sources), [4, 9, 2], 50),
-        "thanos_reward": lambda: max(check.reward_error(x[:, 0], sources, flag) for flag in (False, True)),
+        "thanos_reward": lambda: max(
+            check.reward_error(x[:, 0], sources, *flags) for flags in product((False, True), (False, True))
+        ),
         "aggregate": lambda: check.aggregate_error("aggregate", x, sources),
         "aggregate_grad_x": lambda: check.aggregate_error("aggregate_grad_x", x, sources),
         "aggregate_grad_weight": lambda: check.aggregate_error("aggregate_grad_weight", x, sources),
@@ -265,14 +286,85 @@ class Checker:
             relative_error(drawn.scale, _array(expected.scale), _TINY),
         )
 
+    def expand_error(
+        self,
+        policy: Policy,
+        calls: Sequence[Sequence[Sequence[int]]],
+        fanouts: Sequence[int],
+        gamma: float,
+        static: bool = False,
+        disjoint: bool = False,
+        timed: bool = False,
+    ) -> float:
+        """Each of `calls` is a list of batches of seeds. All run on one workspace before any result is read."""
+        random, degrees = np.random.default_rng(0), policy.indptr.diff()
+        rows, fresh = policy.rows(), policy.fresh()
+        # Times that tie, and that float32 could not tell apart.
+        times = [2**60 + time for row in rows for time in sorted(random.integers(1, 9, len(row)).tolist())]
+        until = [[(2**60 + random.integers(0, 10, len(seeds))).tolist() * timed for seeds in call] for call in calls]
+        edge_ids = self.tensor(random.permutation(len(times)), torch.int64)
+        graph = Adjacency(*policy[:2], int(degrees.max()), degrees + 1, edge_ids, self.tensor(times, torch.int64))
+        weights, state = None if fresh.all() else policy.weights, rng.stream_start(0)
+        counters = Counters(self.tensor([state], torch.int64), self.tensor([7], torch.int64))
+        workspace: Workspace = {}
+        results: list[Expansion] = []
+        for call, limits in zip(calls, until, strict=True):
+            seeds, until_each = (self.tensor([*chain(*each)], torch.int64) for each in (call, limits))
+            shape = tuple(map(len, call)), tuple(fanouts), static, disjoint
+            request = Request(seeds, *shape, until_each if timed else None)
+            results += self.ops.expand(graph, weights, gamma, request, counters, workspace)
+        batches = [*chain(*calls)]
+        _require_equal("the stream", counters.stream.item(), state + len(batches))
+        _require_equal(
+            "bad seeds", counters.bad_seeds.item(), 7 + sum(not -1 <= v < len(rows) for v in chain(*batches))
+        )
+
+        indptr, error = policy.indptr.tolist(), 0.0
+
+        def choose(node: int, eligible: int, k: int, key: int) -> tuple[list[int], list[float]]:
+            """The back end's next picks, once they are shown to be the reference's."""
+            picks = [arm - indptr[node] for arm in islice(arms, eligible if k == -1 else min(k, eligible))]
+            return picks, _explain_picks(picks, rows[node][:eligible], fresh[node], k, gamma, key).tolist()
+
+        for number, (found, ids, limit) in enumerate(zip(results, batches, chain(*until), strict=True)):
+            arms = iter(found.arms[found.arms >= 0].tolist())
+            given = ids, fanouts, choose, state + number, static, disjoint, times, limit
+            expected = reference.expand(indptr, policy.indices.tolist(), *given)
+            for name, table, at, padding in (
+                ("degrees", graph.degrees, "nodes", 0),
+                ("edge_ids", edge_ids, "arms", -1),
+            ):
+                expected[name] = np.append(_array(table), padding)[expected[at]].tolist()
+            error = max(error, _expansion_error(found, expected, disjoint))
+        return error
+
+    def gather_error(self, values: Tensor, ids: ArrayLike) -> float:
+        rows = self.ops.gather(values, self.tensor(ids, torch.int64), {})
+        _require_equal("the type", str(rows.dtype), str(values.dtype))
+        _require_equal("the rows", _array(rows), _array(values)[np.asarray(ids, np.int64)])
+        return 0.0
+
+    def copies_error(self, tensors: Sequence[Tensor]) -> float:
+        expected, copies = [_array(tensor).copy() for tensor in tensors], self.ops.copies(tensors, {})
+        for tensor in tensors:
+            tensor.add_(1)
+        for copy, original in zip(copies, expected, strict=True):
+            _require_equal("the type", str(_array(copy).dtype), str(original.dtype))
+            _require_equal("a copy", _array(copy), original)
+        return 0.0
+
     def update_policy_error(
         self,
         policy: Policy,
         feedback: Sequence[tuple[int, Sequence[tuple[int, float, float]]]],
         eta: float,
         max_step: float = math.inf,
+        restart: bool = False,
     ) -> float:
-        """`feedback` pairs a node with its (position of the arm in the row, reward, probability) triples."""
+        """`feedback` pairs a node with its (position of the arm in the row, reward, probability) triples.
+
+        With `restart`, the call also ticks a clock that is one update short of the next generation.
+        """
         indptr, rows, fresh, dropped = policy.indptr.tolist(), policy.rows(), policy.fresh(), 7
         for node, triples in feedback:
             for arm, reward, prob in triples:
@@ -292,14 +384,14 @@ class Checker:
         )
         rewards, probs = (self.tensor([triple[i] for _, row in feedback for triple in row]) for i in (1, 2))
         nodes, counter = self.tensor([node for node, _ in feedback], torch.int64), arms.new_tensor([7])
-        self.ops.update_policy(
-            policy.indptr,
-            policy.weights,
-            Feedback(nodes, rowptr, arms, rewards, probs),
-            eta,
-            max_step,
-            counter,
-        )
+        generation = int(policy.weights.generation)
+        clock = Clock(arms.new_tensor([5 * generation + 4]), 5, arms.new_tensor([0])) if restart else None
+        given = Feedback(nodes, rowptr, arms, rewards, probs), eta, max_step, counter, clock
+        self.ops.update_policy(policy.indptr, policy.weights, *given)
+        if clock is not None:
+            after = [int(value) for value in (clock.updates, clock.arrivals, policy.weights.generation)]
+            _require_equal("updates, arrivals and generation", after, [5 * generation + 5, 0, generation + 1])
+            policy.weights.generation.fill_(generation)  # which the rewards belong to
         _require_equal("the count of dropped rewards", counter.item(), dropped)
         _require_equal("whether a row is fresh", policy.fresh(), fresh)
         return max(relative_error(policy.weights.log_weights, _join(rows), 1), _summaries_error(policy))
@@ -320,12 +412,12 @@ class Checker:
             _require_equal("the table", table.tolist(), [numbers.get(v, UNSEEN) for v in range(num_nodes)])
         return 0.0
 
-    def reward_error(self, h: ArrayLike, sources: Rows, normalized: bool) -> float:
+    def reward_error(self, h: ArrayLike, sources: Rows, normalized: bool, weighted: bool = True) -> float:
         """A reward is a difference of squares, so its error is relative to the largest of the call."""
         features, (ids, rowptr) = self.tensor(h), self.pack(sources, torch.int64)
         weight = self.tensor(np.random.default_rng(0).uniform(0.5, 1.5, len(ids)))
-        rewards = self.ops.thanos_reward(features, rowptr, ids, weight, normalized)
-        messages = _array(weight.double()[:, None] * features[ids])
+        rewards = self.ops.thanos_reward(features, rowptr, ids, weight if weighted else None, normalized)
+        messages = _array((weight.double()[:, None] if weighted else 1) * features[ids].double())
         real, expected = _array(ids >= 0), np.zeros(len(ids))
         for start, end in pairwise(rowptr.tolist()):
             if len(edges := start + np.flatnonzero(real[start:end])):
@@ -351,6 +443,19 @@ class Checker:
         }[operation]
         floor = abs(_array(expected)).max(initial=_TINY)
         return relative_error(getattr(self.ops, operation)(*arguments), _array(expected), floor)
+
+
+def _expansion_error(found: Expansion, expected: dict[str, list[Any]], disjoint: bool) -> float:
+    floats = "probs", "degree_over_k"
+    for name, value in found._asdict().items():
+        if name == "groups" and not disjoint:
+            _require_equal("whether there are groups", value is not None, False)
+        elif isinstance(value, list):
+            _require_equal(name, value, expected[name])
+        elif name not in floats:
+            _require_equal(f"{name}'s layout", f"{value.dtype} {value.is_contiguous()}", f"{torch.int64} True")
+            _require_equal(name, _array(value), expected[name])
+    return max(relative_error(getattr(found, name), expected[name], _TINY) for name in floats)
 
 
 def _explain_picks(picks: list[int], log_weights: Array, fresh: bool, k: int, gamma: float, key: int) -> Array:

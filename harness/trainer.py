@@ -1,6 +1,6 @@
 """A model, its sampler and its optimizer, and the one training step that every command uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from operator import mul
@@ -17,13 +17,18 @@ from thanos_gnn.harness.errors import blaming_options
 from thanos_gnn.harness.registry import sampler_builder
 from thanos_gnn.harness.scores import losses
 from thanos_gnn.harness.settings import Settings
+from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models import GAT, GCN
 from thanos_gnn.sampler import Batch, Sampler
+from thanos_gnn.sampler.overrides import is_stock
 
 PHASES = ("sample", "gather", "forward", "update", "backward", "optimizer")
 _MOST_PADDED_VALUES = 2**28
 """The largest padded feature matrix for which a step is captured."""
+
+_LEAST_DRAWS = 48
+"""An epoch is drawn in at least this many goes, so that no batch misses more than a small share of its updates."""
 
 
 class Trainer:
@@ -83,7 +88,7 @@ class Trainer:
 
     def _capture(self) -> CapturedStep | None:
         on_gpu = self.device.type == "cuda" and self.inputs.device == self.device
-        alone = self.group is None and self.sampler.backend == "triton"
+        alone = self.group is None and get_backend(self.sampler.backend, self.device).CAPTURABLE
         if not (on_gpu and alone and self.capturable and self.sampler.supports_static):
             return None
         size = min(self.settings.batch_size, len(self.dataset.train))
@@ -109,8 +114,29 @@ class Trainer:
         """Train on `seeds` and return the loss, without waiting for the device where that is possible."""
         return self.learn(seeds) if self.captured is None else self.captured(seeds)
 
+    @property
+    def lookahead(self) -> int:
+        """How many batches `train_on` draws at once."""
+        if self.captured is not None or not (is_stock(self.step, Trainer.step) and is_stock(self.learn, Trainer.learn)):
+            return 1
+        size = self.settings.batch_size
+        steps = len(self.dataset.train) // (size * self.world_size)
+        return max(min(self.sampler.default_lookahead(size), steps // _LEAST_DRAWS), 1)
+
+    def train_on(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Take a step on each of these seeds, and yield its loss."""
+        if (ahead := self.lookahead) == 1:
+            yield from map(self.step, batches)
+            return
+        for first in range(0, len(batches), ahead):
+            group = batches[first : first + ahead]
+            yield from map(self._learn_from, group, self.sampler.sample_many(group))
+
     def learn(self, seeds: Tensor, static: bool = False) -> Tensor:
-        batch = self.batch = self.sampler.sample(seeds, static)
+        return self._learn_from(seeds, self.sampler.sample(seeds, static))
+
+    def _learn_from(self, seeds: Tensor, batch: Batch) -> Tensor:
+        self.batch, static = batch, batch.static
         self.feature_nodes += (batch.nodes >= 0).sum() if static else batch.nodes.shape[0]
         self.phase_ended("sample")
         x = gather_features(self.inputs, batch.nodes.clamp(min=0) if static else batch.nodes)

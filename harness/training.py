@@ -40,8 +40,8 @@ def run_epochs(trainer: Trainer, history: History, score_every: int = 1) -> Iter
         start, read = time.perf_counter(), int(trainer.feature_nodes)
         batches = trainer.start_epoch(epoch)
         total = torch.zeros((), device=trainer.device)
-        for seeds in batches:
-            total += trainer.step(seeds)
+        for loss in trainer.train_on(batches):
+            total += loss
         synchronize(trainer.device)
         record = {
             "epoch": epoch,

@@ -1,16 +1,17 @@
 """The interface that every back end implements, and how one is chosen.
 
-A back end is a package of loops. It checks nothing: its tensors are contiguous, on one device and in
-range. Ids and offsets are int64 and values float32, unless stated. A *row* is one node's neighbours (one
-bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on data and nothing is
-read back to the host, except in `relabel` when it is not `static`. `reference.py` defines every result.
+A back end is a package of loops. It checks nothing but `expand`'s seeds: its tensors are contiguous, on one
+device and in range. Ids and offsets are int64 and values float32, unless stated. A *row* is one node's
+neighbours (one bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on data,
+except in `expand` and `relabel` when they are not static. `reference.py` defines every result.
 """
 
 import importlib
 import importlib.util
 import os
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -32,6 +33,12 @@ MAX_LOG_WEIGHT = 1e30
 
 UNSEEN = 2**31 - 1
 """What `relabel`'s table holds for a node that is not in the batch."""
+
+MAX_BATCHES = 2**16 - 1
+"""The most batches in one expansion: the length of a GPU grid's second axis."""
+
+Workspace = dict[Any, Any]
+"""Where a back end keeps buffers and CUDA graphs between calls. The caller supplies an empty one and owns it."""
 
 
 class Weights(NamedTuple):
@@ -66,6 +73,8 @@ class Hop(NamedTuple):
     """The hop's number in its batch. With a row's position in `rows`, it keys the random numbers."""
     first_target: int
     """The local id of `rows[0]`."""
+    stops: Tensor | None = None
+    """[R]: where each row's eligible arms end, if not with the row. A row is drawn as if it had no others."""
 
 
 class Drawn(NamedTuple):
@@ -82,8 +91,48 @@ class Drawn(NamedTuple):
     """The row's degree over the number of arms drawn from it."""
 
 
+class Adjacency(NamedTuple):
+    """The rows that `expand` draws from."""
+
+    indptr: Tensor
+    indices: Tensor
+    """int32 or int64."""
+    max_degree: int
+    degrees: Tensor
+    """What a batch reports as each node's degree. The rows may be only part of a graph."""
+    edge_ids: Tensor | None = None
+    """What a batch calls each arm, if not by its position."""
+    times: Tensor | None = None
+    """[E] int64, ascending within each row. Read only where a `Request` has `until`."""
+
+
+class Request(NamedTuple):
+    """The batches that one call of `expand` draws."""
+
+    seeds: Tensor
+    """Those of all batches, end to end. They may repeat."""
+    sizes: tuple[int, ...]
+    """Each batch's number of seeds; from 1 to `MAX_BATCHES` batches."""
+    fanouts: tuple[int, ...]
+    static: bool = False
+    """Whether each row gets its full fan-out of slots and each slot a node, with padding where there is none."""
+    disjoint: bool = False
+    """Whether each seed is a group. Otherwise each batch is. A node is numbered and expanded once a group."""
+    until: Tensor | None = None
+    """An int64 time for each seed, if `disjoint`. Later arms are not eligible anywhere in its group."""
+
+
+class Counters(NamedTuple):
+    """What `expand` advances. Both are [1] int64."""
+
+    stream: Tensor
+    """Batch i of a call is drawn at this state plus i. The call then adds its number of batches."""
+    bad_seeds: Tensor
+    """Gains the seeds of a static call that are neither a node nor -1."""
+
+
 class Expansion(NamedTuple):
-    """All hops of a batch, in local ids. `sampler.Batch` describes the fields. Padding is -1 throughout."""
+    """All hops of a batch, in local ids. `sampler.Batch` describes the fields, and their padding."""
 
     nodes: Tensor
     degrees: Tensor
@@ -95,6 +144,10 @@ class Expansion(NamedTuple):
     rows: Tensor
     num_sampled_nodes: list[int]
     num_sampled_edges: list[int]
+    sources: Tensor
+    edge_ids: Tensor
+    groups: Tensor | None
+    """If the request was `disjoint`, the position of each node's seed in its batch; -1 for padding."""
 
 
 class Feedback(NamedTuple):
@@ -110,10 +163,24 @@ class Feedback(NamedTuple):
     probs: Tensor
 
 
-class Backend(Protocol):
-    """A back end may also have `expand`, a shortcut for all the hops of `sampler.expansion`, as Numba's does."""
+class Clock(NamedTuple):
+    """A policy's count of updates. Its generation is `updates // period`."""
 
+    updates: Tensor
+    """[1] int64."""
+    period: int
+    arrivals: Tensor
+    """[1] int64 scratch for the back end, 0 between calls."""
+
+
+class Backend(Protocol):
     NAME: str
+
+    CAPTURABLE: bool
+    """Whether static calls read nothing back to the host, so that a CUDA graph can record them."""
+
+    LOOKAHEAD: int
+    """How many small batches are worth drawing in one call of `expand`."""
 
     def exp3m_probabilities(self, log_weights: Tensor, indptr: Tensor, k: int, gamma: float) -> Tensor:
         """Every arm's capped inclusion probability, for k >= 1 and gamma in [0, 1]. Capped arms get 1.
@@ -148,6 +215,27 @@ class Backend(Protocol):
         `indices` is int32 or int64. Without `weights`, every row is fresh. `stream` is only read.
         """
 
+    def expand(
+        self,
+        graph: Adjacency,
+        weights: Weights | None,
+        gamma: float,
+        request: Request,
+        counters: Counters,
+        workspace: Workspace,
+    ) -> list[Expansion]:
+        """`reference.expand` for each batch: `draw` at every hop, with new nodes numbered as they first appear.
+
+        Unless the request is static, a seed that is no node raises a `ValueError` and nothing advances. No
+        later call writes to a result that is still held.
+        """
+
+    def gather(self, values: Tensor, ids: Tensor, workspace: Workspace) -> Tensor:
+        """`values.index_select(0, ids)`, for `values` of any type and strides, gradient included."""
+
+    def copies(self, tensors: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
+        """A contiguous copy of each, in as few launches as may be. On a GPU those of one type share their storage."""
+
     def update_policy(
         self,
         indptr: Tensor,
@@ -156,12 +244,13 @@ class Backend(Protocol):
         eta: float,
         max_step: float,
         dropped: Tensor,
+        clock: Clock | None = None,
     ) -> None:
         """Add min(eta * reward / prob, max_step) to the arms with prob < 1, and refresh their summaries.
 
         A fresh row is zeroed and stamped by its first reward that is not 0 on such an arm. A reward that
         is not finite changes nothing, and is counted in the [1] int64 `dropped` whatever its probability,
-        unless its arm or row is -1.
+        unless its arm or row is -1. A `clock` then ticks once, and sets the generation.
         """
 
     def relabel(self, ids: Tensor, table: Tensor, base: int, static: bool) -> tuple[Tensor, Tensor]:
@@ -173,13 +262,13 @@ class Backend(Protocol):
         """
 
     def thanos_reward(
-        self, h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool
+        self, h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool
     ) -> Tensor:
         """max(0, z · (2 mean - z)) for each edge, where z = edge_weight * h[source] and the mean is its row's.
 
         `normalized` divides by |mean|², giving 0 where that is 0 and never more than 1. A source of -1 is
         padding: it is left out of the mean and gets 0. NaN and overflow come out as values that are not
-        finite, never as 0.
+        finite, never as 0. Without `edge_weight`, z is h[source].
         """
 
     def aggregate(self, x: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor) -> Tensor:

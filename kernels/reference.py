@@ -5,14 +5,15 @@ Network Sampler with Near-Optimal Regret" (NeurIPS 2021). Weights are kept as lo
 ratios pass the range of float64 in ordinary training.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from thanos_gnn.kernels.backend import CERTAIN, PAIRING_TILE
-from thanos_gnn.kernels.rng import uniform
+from thanos_gnn.kernels.rng import row_key, uniform
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -153,6 +154,64 @@ def draw(log_weights: ArrayLike, fresh: bool, k: int, gamma: float, key: int) ->
     arms = np.argsort(-log_w, kind="stable")[: capped.sum()].tolist()
     arms += draw_strata(np.where(capped, 0, probs), numbers)
     return arms, probs[arms].tolist()
+
+
+def expand(
+    indptr: Sequence[int],
+    indices: Sequence[int],
+    seeds: Sequence[int],
+    fanouts: Sequence[int],
+    choose: Callable[[int, int, int, int], tuple[Sequence[int], Sequence[float]]],
+    state: int,
+    static: bool = False,
+    disjoint: bool = False,
+    times: Sequence[int] = (),
+    until: Sequence[int] = (),
+) -> dict[str, list[Any]]:
+    """One batch, as lists named after the fields of `backend.Expansion`.
+
+    `choose(node, eligible, k, key)` is `draw` on the first `eligible` arms of a node's row. Those are all of
+    them or, with `until`, the ones whose `times` are not after that of the node's seed.
+    """
+    members = [(i * disjoint, seed) if 0 <= seed < len(indptr) - 1 else (-1, -1) for i, seed in enumerate(seeds)]
+    numbers = {member: number for number, member in reversed(list(enumerate(members)))}  # the first copy's
+    edges: list[tuple[int, int, int, float, float]] = []
+    rowptr, num_nodes, num_edges = [0], [len(seeds)], []
+    for depth, k in enumerate(fanouts):
+        first_row, known, first_edge = len(rowptr) - 1, len(members), len(edges)
+        for target in range(first_row, known):
+            group, node = members[target]
+            arms = range(indptr[node], indptr[node + 1]) if node >= 0 else range(0)
+            eligible = sum(times[arm] <= until[group] for arm in arms) if until else len(arms)
+            key = row_key(state, depth, target - first_row)
+            picks, probs = choose(node, eligible, k, key) if k and eligible else ((), ())
+            for pick, prob in zip(picks, probs, strict=True):
+                member = group, indices[arms[pick]]
+                if member not in numbers:
+                    numbers[member] = len(members)
+                    members.append(member)
+                edges.append((numbers[member], target, arms[pick], prob, eligible / len(picks)))
+            edges += [(-1, -1, -1, 1, 0)] * (k - len(picks)) * static
+            rowptr.append(len(edges))
+        num_edges.append(len(edges) - first_edge)
+        members += [(-1, -1)] * (known + num_edges[-1] - len(members)) * static
+        num_nodes.append(len(members) - known)
+    members += [(-1, -1)] * static  # the spare node
+
+    groups, nodes = ([member[i] for member in members] for i in range(2))
+    firsts = {node: number for number, node in reversed(list(enumerate(nodes)))}
+    names = "sources", "targets", "arms", "probs", "degree_over_k"
+    found: dict[str, list[Any]] = {name: [edge[i] for edge in edges] for i, name in enumerate(names)}
+    ends = found["sources"], found.pop("targets")
+    return found | {
+        "nodes": nodes,
+        "groups": groups,
+        "edge_index": [[number % len(nodes) for number in end] for end in ends],
+        "rowptr": rowptr,
+        "rows": [node if firsts[node] == number else -1 for number, node in enumerate(nodes[: len(rowptr) - 1])],
+        "num_sampled_nodes": num_nodes,
+        "num_sampled_edges": num_edges,
+    }
 
 
 def thanos_reward(z: ArrayLike, normalized: bool = False) -> Floats:

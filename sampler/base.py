@@ -1,7 +1,7 @@
 """What all samplers share: the random stream, frozen views and saved state."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import torch
@@ -9,13 +9,25 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Drawn, Hop, get_backend
+from thanos_gnn.kernels.backend import (
+    MAX_BATCHES,
+    Adjacency,
+    Counters,
+    Drawn,
+    Expansion,
+    Hop,
+    Request,
+    Workspace,
+    get_backend,
+)
 from thanos_gnn.kernels.rng import fold, stream_start
+from thanos_gnn.kernels.room import AFFORDABLE, most_edges
+from thanos_gnn.kernels.torch_ops.expand import expand_with
 from thanos_gnn.sampler.batch import Batch
-from thanos_gnn.sampler.expansion import Expander
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.policy import Policy
-from thanos_gnn.sampler.seeds import as_fanouts, as_ids, as_padded_ids
+from thanos_gnn.sampler.overrides import is_stock
+from thanos_gnn.sampler.policy import Law
+from thanos_gnn.sampler.seeds import as_fanouts, unchecked_ids
 
 STATE_FORMAT = 1
 
@@ -29,8 +41,6 @@ class Sampler:
 
     fused = True
     """Whether hops are drawn by the back end's `draw`, and not by its three public operations."""
-
-    _policy: Policy | None = None
 
     def __init__(
         self,
@@ -48,7 +58,7 @@ class Sampler:
         self.process_group = process_group
         self.is_frozen = False
         self._ops = get_backend(backend, graph.device)
-        self._drawable = graph
+        self._draw_from(graph)
         self._rank = 0 if process_group is None else dist.get_rank(process_group)
         self._views = 0
         self._start(checks.seed_or_random(seed))
@@ -57,16 +67,19 @@ class Sampler:
         """Hide from draws the edges outside `mask`, which is in the order of the graph's rows."""
         graph, kept = self.graph, mask.nonzero().flatten()
         ids = kept if graph.edge_order is None else graph.edge_order[kept]
-        self._drawable = Graph(torch.searchsorted(kept, graph.offsets), graph.indices[kept], ids)
-        self._start(self.seed)
+        self._draw_from(Graph(torch.searchsorted(kept, graph.offsets), graph.indices[kept], ids))
+
+    def _draw_from(self, rows: Graph) -> None:
+        ids = None if rows.edge_order is None else rows.edge_order.long().contiguous()
+        self._drawable, self._policy = rows, Law(rows, self._ops)
+        self._adjacency = Adjacency(rows.offsets, rows.indices, rows.max_degree, self.graph.degrees, ids)
 
     def _start(self, seed: int) -> None:
         """Create what a frozen view must not share. Counters stay on the device, for CUDA graphs to advance."""
         self.seed = seed
         self._stream = torch.tensor([stream_start(seed, self._rank)], device=self.graph.device)
-        self._one = torch.ones_like(self._stream)  # a Python 1 would be made into a tensor at every call
         self._bad_seeds = torch.zeros_like(self._stream)
-        self._expander = Expander(self._drawable, self._ops)
+        self._workspace: Workspace = {}
 
     @property
     def backend(self) -> str:
@@ -98,25 +111,54 @@ class Sampler:
         """
         if static and not self.supports_static:
             raise ValueError("a static batch needs fixed shapes, which fan-out -1 and fused=False do not give")
-        seeds = as_padded_ids(seeds, self.graph, self._bad_seeds) if static else as_ids(seeds, self.graph)
-        found = None
-        if self.fused and not static and type(self)._draw is Sampler._draw:
-            weights, gamma = (None, 1.0) if self._policy is None else (self._policy.weights, self._policy.gamma)
-            found = self._expander.expand_at_once(seeds, self.fanouts, weights, gamma, self._stream)
-        if found is None:
-            found = self._expander.expand(seeds, self.fanouts, self._draw, static)
-        self._stream.add_(self._one)
+        return self._sample([unchecked_ids(seeds, self.graph, allow_mask=not static)], static)[0]
+
+    def sample_many(self, list_of_seeds: Iterable[Any]) -> list[Batch]:
+        """What `sample` would give for each in turn, with no update between, from one call of the kernels."""
+        if not is_stock(self.sample, Sampler.sample):
+            return [self.sample(seeds) for seeds in list_of_seeds]
+        ids = [unchecked_ids(seeds, self.graph) for seeds in list_of_seeds]
+        if len(ids) > MAX_BATCHES:
+            raise ValueError(f"sample_many takes at most {MAX_BATCHES} batches; got {len(ids)}")
+        return self._sample(ids, static=False) if ids else []
+
+    def default_lookahead(self, batch_size: int) -> int:
+        """How many batches of this size are worth drawing together. It is the same on every machine.
+
+        Those of a sampler that learns cover only a small part of the graph, so that few miss each other's updates.
+        """
+        if not (self._fuses_hops and is_stock(self.sample, Sampler.sample)):
+            return 1
+        edges = sum(most_edges(self._adjacency, checks.whole_number("batch_size", batch_size, 1), self.fanouts))
+        budget = min(AFFORDABLE, self.graph.num_edges // 8) if self.learns else AFFORDABLE
+        return max(min(self._ops.LOOKAHEAD, budget // max(edges, 1)), 1)
+
+    @property
+    def _fuses_hops(self) -> bool:
+        return is_stock(self._draw, Sampler._draw) and is_stock(self._policy.draw, Law.draw)
+
+    def _sample(self, seeds: list[Tensor], static: bool) -> list[Batch]:
+        sizes, counters = tuple(ids.shape[0] for ids in seeds), Counters(self._stream, self._bad_seeds)
+        request = Request(torch.cat(seeds) if len(seeds) > 1 else seeds[0], sizes, tuple(self.fanouts), static)
+        if self._fuses_hops:
+            law = self._policy
+            found = self._ops.expand(self._adjacency, law.weights, law.gamma, request, counters, self._workspace)
+        else:
+            found = expand_with(self._draw, self._adjacency, request, counters)
+        return [self._batch(expansion, static) for expansion in found]
+
+    def _batch(self, found: Expansion, static: bool) -> Batch:
         return Batch(
             nodes=found.nodes,
-            degrees=found.degrees if self._drawable is self.graph else self.graph.padded_degrees.take(found.nodes),
-            edge_index=found.edge_index.remainder(len(found.nodes)) if static else found.edge_index,
-            edge_ids=self._edge_ids(found.arms, static),
+            degrees=found.degrees,
+            edge_index=found.edge_index,
+            edge_ids=found.edge_ids,
             probs=found.probs,
             scale=self._scale(found.probs, found.degree_over_k),
             num_sampled_nodes=found.num_sampled_nodes,
             num_sampled_edges=found.num_sampled_edges,
             rowptr=found.rowptr,
-            sources=found.edge_index[0],
+            sources=found.sources,
             rows=found.rows,
             arms=found.arms,
             graph=self.graph,
@@ -125,19 +167,11 @@ class Sampler:
         )
 
     def _draw(self, hop: Hop) -> Drawn:
-        if self._policy is not None:
-            return self._policy.draw(hop, self._stream)
-        return self._ops.draw(self._drawable.offsets, self._drawable.indices, None, 1.0, hop, self._stream)
+        return self._policy.draw(hop, self._stream)
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         """The estimator's factor. `degree_over_k` is 0 for padding, which must stay 0."""
         return degree_over_k
-
-    def _edge_ids(self, arms: Tensor, static: bool) -> Tensor:
-        order = self._drawable.edge_order
-        if order is None or not len(order):
-            return arms
-        return order.take(arms).masked_fill_(arms < 0, -1) if static else order.take(arms)
 
     def check(self) -> None:
         """Raise if static batches were given bad ids since the last check. This waits for the device."""

@@ -48,11 +48,15 @@ class Batch:
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
         """This batch on `device`. Its sampler can still learn from it."""
-        if device == self.device or self.nodes.to(device, non_blocking=non_blocking) is self.nodes:
+        if device == self.nodes.device or self.nodes.to(device, non_blocking=non_blocking) is self.nodes:
             return self
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         moved: dict[str, Any] = {name: t.to(device, non_blocking=non_blocking) for name, t in tensors.items()}
         return replace(self, backend="auto", **moved)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Batches that were drawn together may share storage, all of which a view would bring along."""
+        return {name: value.clone() if _is_part(value) else value for name, value in vars(self).items()}
 
     def adj_t(self, values: Tensor | None = None, torch_sparse: bool = False) -> Any:
         """The square matrix with a row for each target, holding `values` (by default 1 an edge).
@@ -74,3 +78,7 @@ class Batch:
         targets, sources = matrix.indices()
         rowptr = offsets_from(torch.bincount(targets, minlength=size))
         return torch.sparse_csr_tensor(rowptr, sources, matrix.values(), (size, size), check_invariants=False)
+
+
+def _is_part(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.untyped_storage().nbytes() > value.nbytes

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Drawn, Hop
+from thanos_gnn.kernels.backend import Expansion
+from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.fixed import FullSampler
 from thanos_gnn.sampler.graph import Graph
 
@@ -40,10 +41,9 @@ class ClusterSampler(FullSampler):
         groups = seeds[order].split(turn.bincount(minlength=self.num_parts).tolist())
         return [batch for group in groups if len(group) for batch in group.tensor_split(-(-len(group) // batch_size))]
 
-    def _draw(self, hop: Hop) -> Drawn:
-        drawn = super()._draw(hop)
-        factor = self._stands_for.take(hop.rows).repeat_interleave(hop.rowptr.diff(), output_size=len(drawn.scale))
-        return drawn._replace(scale=drawn.scale * factor)
+    def _batch(self, found: Expansion, static: bool) -> Batch:
+        factor = self._stands_for.take(found.nodes).take(found.edge_index[1])
+        return super()._batch(found._replace(degree_over_k=found.degree_over_k * factor), static)
 
     def _probabilities(self, k: int) -> Tensor:
         return (k / self._drawable.degrees).clamp(max=1).repeat_interleave(self.graph.degrees) * self._inside

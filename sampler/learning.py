@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.exchange import gather_feedback
 from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.policy import Policy, UnfusedPolicy
 from thanos_gnn.sampler.stats import Monitor, policy_stats
 
@@ -63,9 +65,17 @@ class LearningSampler(Sampler):
     def learns(self) -> bool:
         return not self.is_frozen
 
+    def _sample(self, seeds: list[Tensor], static: bool) -> list[Batch]:
+        if not static:  # this call waits for the device anyway, and an update must not
+            self._monitor.advise_early(self.eta)
+        return super()._sample(seeds, static)
+
     def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor) -> Tensor:
         """One reward an edge. All three arguments are on one device, and the tensors are float32."""
         raise NotImplementedError
+
+    def _unweighted_reward(self, batch: Batch, h: Tensor) -> Tensor:
+        return self._reward(batch, h, torch.ones_like(batch.probs))
 
     def rewards(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """The float32 reward of each edge of `batch`, on the device of `h`, without learning from it.
@@ -76,13 +86,14 @@ class LearningSampler(Sampler):
         h = checks.as_tensor("h", h)
         if h.dim() == 0 or h.shape[0] != batch.nodes.shape[0]:
             raise ValueError(f"h must have a row for each of {len(batch.nodes)} nodes; got shape {list(h.shape)}")
-        h = h.detach().float().contiguous().view(h.shape[0], math.prod(h.shape[1:]))
-        batch = batch.to(h.device)
-        if edge_weight is None:
-            edge_weight = torch.ones_like(batch.probs)
-        edge_weight = checks.vector("edge_weight", edge_weight, batch.arms.shape[0], h.device)
-        with torch.autocast(h.device.type, enabled=False):
-            return self._reward(batch, h, edge_weight)
+        if h.requires_grad or h.dtype != torch.float32 or h.dim() != 2:
+            h = h.detach().float().reshape(h.shape[0], math.prod(h.shape[1:]))
+        device = h.device
+        batch, h = batch.to(device), h.contiguous()
+        with torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else nullcontext():
+            if edge_weight is None:
+                return self._unweighted_reward(batch, h)
+            return self._reward(batch, h, checks.vector("edge_weight", edge_weight, batch.arms.shape[0], device))
 
     def update(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> None:
         """Learn from the `rewards` of `batch`, with the probabilities that it was drawn with."""
@@ -95,10 +106,10 @@ class LearningSampler(Sampler):
         rewards = checks.vector("rewards", rewards, batch.arms.shape[0], self.graph.device)
         batch = batch.to(self.graph.device)
         own = Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs)
-        for feedback in [own] if self.process_group is None else gather_feedback(own, self.process_group):
-            self._policy.learn(feedback, self.eta, self.max_step)
-        self._policy.tick()
-        self._monitor.record(own, self.eta, may_read=not batch.static)
+        shares = [own] if self.process_group is None else gather_feedback(own, self.process_group)
+        for feedback in shares:
+            self._policy.learn(feedback, self.eta, self.max_step, then_tick=feedback is shares[-1])
+        self._monitor.record(own)
 
     def _probabilities(self, k: int) -> Tensor:
         return self._policy.probabilities(k)
@@ -157,9 +168,14 @@ class ThanosSampler(LearningSampler):
         super().__init__(graph, fanouts, gamma, eta, restart_every, fused, **options)
         self.reward = reward
 
-    def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor) -> Tensor:
+    def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor | None) -> Tensor:
         ops = self._ops if h.device == self.graph.device else get_backend("auto", h.device)
         return ops.thanos_reward(h, batch.rowptr, batch.sources, edge_weight, self.reward == "normalized")
+
+    def _unweighted_reward(self, batch: Batch, h: Tensor) -> Tensor:
+        if is_stock(self._reward, ThanosSampler._reward):  # the kernel needs no tensor of ones
+            return self._reward(batch, h, None)
+        return super()._unweighted_reward(batch, h)
 
 
 class BanditSampler(LearningSampler):

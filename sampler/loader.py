@@ -1,24 +1,26 @@
 """`ThanosLoader`: PyG's `NeighborLoader` with a sampler that learns."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, starmap
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import MAX_BATCHES, Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.fixed import WeightedSampler
 from thanos_gnn.sampler.learning import ThanosSampler
-from thanos_gnn.sampler.pyg_data import Origin, graph_of, is_graph_of, subgraph
-from thanos_gnn.sampler.seeds import as_fanouts, as_ids
+from thanos_gnn.sampler.overrides import is_stock
+from thanos_gnn.sampler.pyg_data import Origin, graph_of, is_graph_of, subgraphs
+from thanos_gnn.sampler.seeds import as_fanouts, as_ids, on_device
 from thanos_gnn.sampler.sharding import Shard, from_all
 
 _LEARNING_OPTIONS = ("gamma", "eta", "restart_every", "reward", "fused")
@@ -35,6 +37,9 @@ class ThanosLoader(NeighborLoader):
     It samples in the main process, on the device of the edges of `data`. Further keywords are `DataLoader`'s,
     and `ThanosSampler`'s with the defaults `reward="normalized"` and `eta=0.1`, which suit features of any scale.
     `neighbor_sampler` is a sampler of this package to draw with, in place of a new one.
+
+    It draws `lookahead` batches of an epoch at once, so the later ones do not see the updates of the earlier.
+    Each still learns with the probabilities that it was drawn with. None takes the sampler's `default_lookahead`.
 
     With a `process_group`, every rank must build the loader. Each then gets its share of `input_nodes`, and
     empty batches until all have taken equally many steps.
@@ -63,6 +68,7 @@ class ThanosLoader(NeighborLoader):
         num_workers: int = 0,
         pin_memory: bool = False,
         process_group: dist.ProcessGroup | None = None,
+        lookahead: int | None = None,
         **options: Any,
     ) -> None:
         if not isinstance(data, Data):
@@ -86,6 +92,9 @@ class ThanosLoader(NeighborLoader):
                 raise ValueError(f"ThanosLoader does not support {name}: {reason}")
         if checks.whole_number("num_workers", num_workers, 0):
             warnings.warn("ThanosLoader ignores num_workers and samples in the main process", stacklevel=2)
+
+        if lookahead is not None and checks.whole_number("lookahead", lookahead, 1) > MAX_BATCHES:
+            raise ValueError(f"lookahead must be at most {MAX_BATCHES}; got {lookahead}")
 
         settings = {name: options.pop(name) for name in _SAMPLER_OPTIONS if name in options}
         if weight_attr is not None:
@@ -114,6 +123,11 @@ class ThanosLoader(NeighborLoader):
             pin_memory=pin_memory and torch.cuda.is_available() and not (data.is_cuda or self._seeds.is_cuda),
             **self._ordered({name: value for name, value in options.items() if name not in _WORKER_OPTIONS}),
         )
+        del self.collate_fn  # the class has it; a cycle would leave CUDA graphs for the collector to free at any time
+        self._workspace: Workspace = {}
+        # The size of the batches of a caller's own `batch_sampler` may not be known.
+        size = self.batch_size or getattr(self.batch_sampler, "batch_size", None)
+        self.lookahead = int(lookahead or (sampler.default_lookahead(size) if isinstance(size, int) and size else 1))
         self._steps = None if process_group is None else max(from_all(len(self._indices), process_group))
 
     def _ordered(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -145,9 +159,24 @@ class ThanosLoader(NeighborLoader):
                 "step, or evaluate with neighbor_sampler=train_loader.node_sampler.frozen()",
                 stacklevel=2,
             )
-        padded = self._indices if self._steps is None else islice(chain(self._indices, repeat([])), self._steps)
-        yield from map(self.collate_fn, padded)
+        if is_stock(self.collate_fn, ThanosLoader.collate_fn):
+            indices = self._padded(self._index_tensors())
+            while ahead := list(islice(indices, self.lookahead)):
+                yield from self._collate_many(ahead)
+        else:
+            yield from map(self.collate_fn, self._padded(self._indices))
         self._epoch_ended = True
+
+    def _padded(self, indices: Iterable[Any]) -> Iterator[Any]:
+        return iter(indices) if self._steps is None else islice(chain(indices, repeat([])), self._steps)
+
+    def _index_tensors(self) -> Iterable[Any]:
+        """`_indices`, as slices of one tensor on the device where the order is the loader's own."""
+        batches = self.batch_sampler
+        if type(batches) is not BatchSampler or type(batches.sampler) is not Shard:
+            return self._indices
+        order, size = on_device(batches.sampler.next_order(), self._seeds.device), batches.batch_size
+        return (order[first : first + size] for first in range(0, len(batches) * size, size))
 
     def set_epoch(self, epoch: int) -> None:
         """Shuffle the next pass as pass number `epoch`, from 0. Passes count themselves, so this is for resuming."""
@@ -157,10 +186,18 @@ class ThanosLoader(NeighborLoader):
 
     def collate_fn(self, index: Any) -> Any:
         """The batch whose seeds are at these positions of `input_nodes`."""
-        index = torch.as_tensor(index, dtype=torch.int64, device=self._seeds.device).flatten()
-        out, origin = subgraph(self.data, self.node_sampler.sample(self._seeds[index]))
-        out.input_id = index if self._input_ids is None else self._input_ids[index]
-        out.batch_size = len(index)
+        return next(self._collate_many([index]))
+
+    def _collate_many(self, indices: list[Any]) -> Iterator[Any]:
+        indices = [
+            on_device(torch.as_tensor(index, dtype=torch.int64), self._seeds.device).flatten() for index in indices
+        ]
+        index, sizes = torch.cat(indices), [index.shape[0] for index in indices]
+        batches = self.node_sampler.sample_many(self._seeds[index].split_with_sizes(sizes))
+        input_ids = indices if self._input_ids is None else self._input_ids[index].split_with_sizes(sizes)
+        return starmap(self._finish, subgraphs(self.data, batches, input_ids, self._workspace))
+
+    def _finish(self, out: Data, origin: Origin) -> Any:
         out._origin = origin
         if self.pin_memory:
             out = out.pin_memory()
@@ -177,9 +214,9 @@ class ThanosLoader(NeighborLoader):
         """
         origin = self._receive(batch)
         if h is None:
-            if batch.x is None and self.node_sampler.learns:
+            if (x := batch.x) is None and self.node_sampler.learns:
                 raise ValueError("the batch has no x to learn from: call loader.update(batch, h)")
-            h = torch.empty(0) if batch.x is None else batch.x.to_dense()
+            h = torch.empty(0) if x is None else x.to_dense()
         weight = None if edge_weight is None else origin.as_drawn("edge_weight", edge_weight)
         self.node_sampler.update(origin.batch, h, weight)
 

@@ -7,23 +7,44 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Drawn, Feedback, Hop, Weights
+from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Clock, Drawn, Feedback, Hop, Weights
+from thanos_gnn.kernels.torch_ops.update import tick
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import table
 
 _ROWS_AT_ONCE = 2**16
+_NEVER = 2**62
 
 
-class Policy:
+class Law:
+    """All that a sampler needs in order to draw: Exp3.M on `weights`, or without them a uniform draw.
+
+    The back end runs all hops at once on `weights` and `gamma`. A subclass that overrides `draw` is instead
+    called for each hop.
+    """
+
+    weights: Weights | None = None
+
+    def __init__(self, graph: Graph, ops: Backend, gamma: float = 1.0) -> None:
+        self.graph, self.ops, self.gamma = graph, ops, gamma
+
+    def draw(self, hop: Hop, stream: Tensor) -> Drawn:
+        return self.ops.draw(self.graph.offsets, self.graph.indices, self.weights, self.gamma, hop, stream)
+
+
+class Policy(Law):
     """4.5 bytes an edge and 16 a node. Values are in the order of the graph's rows.
 
     Every change is made in place, so frozen views and captured CUDA graphs stay attached.
     """
 
+    weights: Weights
+
     def __init__(self, graph: Graph, ops: Backend, gamma: float, restart_every: int | None = None) -> None:
-        self.graph, self.ops, self.gamma, self.restart_every = graph, ops, gamma, restart_every
-        self.updates, self.dropped, generation = (table(graph.device, np.int64, 1) for _ in range(3))
-        self._one, self._period = torch.tensor([[1], [min(restart_every or 1, 2**62)]], device=graph.device)
+        super().__init__(graph, ops, gamma)
+        self.restart_every = restart_every
+        self.updates, self.dropped, generation, arrivals = (table(graph.device, np.int64, 1) for _ in range(4))
+        self._clock = Clock(self.updates, min(restart_every or _NEVER, _NEVER), arrivals)
         self.weights = Weights(
             log_weights=table(graph.device, np.float32, graph.num_edges),
             summaries=table(graph.device, np.float32, graph.num_edges // BLOCK + graph.num_nodes + 1, 2),
@@ -31,20 +52,13 @@ class Policy:
             generation=generation,
         )
 
-    def draw(self, hop: Hop, stream: Tensor) -> Drawn:
-        return self.ops.draw(self.graph.offsets, self.graph.indices, self.weights, self.gamma, hop, stream)
-
-    def learn(self, feedback: Feedback, eta: float, max_step: float) -> None:
-        self.ops.update_policy(self.graph.offsets, self.weights, feedback, eta, max_step, self.dropped)
+    def learn(self, feedback: Feedback, eta: float, max_step: float, then_tick: bool = False) -> None:
+        clock = self._clock if then_tick else None
+        self.ops.update_policy(self.graph.offsets, self.weights, feedback, eta, max_step, self.dropped, clock)
 
     def tick(self) -> None:
         """Count one update. A restart only moves the generation on, which makes every stamp stale."""
-        self.updates.add_(self._one)
-        self._set_generation()
-
-    def _set_generation(self) -> None:
-        if self.restart_every is not None:
-            torch.div(self.updates, self._period, rounding_mode="floor", out=self.weights.generation)
+        tick(self._clock, self.weights)
 
     def fresh(self) -> Tensor:
         """The mask of rows that have learned nothing since the last restart."""
@@ -88,7 +102,7 @@ class Policy:
         updates, dropped = (checks.whole_number(name, state[name], 0) for name in ("updates", "dropped"))
         self.updates.fill_(updates)
         self.dropped.fill_(dropped)
-        self._set_generation()
+        self.weights.generation.fill_(updates // self._clock.period)
         self.assign(log_weights)
         self.weights.stamps.masked_fill_(fresh, -1)
 
@@ -110,7 +124,7 @@ class UnfusedPolicy(Policy):
         scale = (degrees / hop.rowptr.diff())[row].float()
         return Drawn(arms, self.graph.indices[arms].long(), row + hop.first_target, probs[chosen], scale)
 
-    def learn(self, feedback: Feedback, eta: float, max_step: float) -> None:
+    def learn(self, feedback: Feedback, eta: float, max_step: float, then_tick: bool = False) -> None:
         rows = feedback.rows.repeat_interleave(feedback.rowptr.diff())
         real, finite = (rows >= 0) & (feedback.arms >= 0), feedback.rewards.isfinite()
         self.dropped += (real & ~finite).sum()
@@ -122,3 +136,5 @@ class UnfusedPolicy(Policy):
         self.weights.stamps[stale] = self.weights.generation
         rewards = rewards.minimum(probs * (max_step / eta))
         self.ops.update_weights(self.weights.log_weights, arms, rewards, probs, probs >= 1, eta)
+        if then_tick:
+            self.tick()

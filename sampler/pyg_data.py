@@ -1,9 +1,11 @@
 """Between PyG's `Data` and ours: the `Graph` of a `Data`, and the `Data` of a `Batch`."""
 
 import copy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from torch_geometric.data import Data
 from torch_geometric.loader.utils import index_select
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import Workspace, get_backend
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.graph import Graph, offsets_from
 
@@ -57,34 +60,68 @@ def _edge_index(data: Data) -> Tensor:
     return torch.empty(2, 0, dtype=torch.int64)
 
 
-def subgraph(data: Data, batch: Batch) -> tuple[Data, Origin]:
-    """`data` cut down to `batch`, each attribute on the device where it was."""
-    edges = [batch.edge_index, batch.edge_ids, batch.probs, batch.scale]
-    order = None
-    if "adj_t" in data:  # its rows must be sorted, and every edge attribute follows them
-        order = (batch.edge_index[1] * len(batch.nodes) + batch.edge_index[0]).argsort(stable=True)
-    # Copies either way, so that a change in place cannot reach what the policy learns from.
-    edge_index, edge_ids, probs, scale = (part.clone() if order is None else part[..., order] for part in edges)
+class Own(NamedTuple):
+    """The copies that a `Data` gets, so that a change in place cannot reach what the policy learns from."""
+
+    n_id: Tensor
+    edge_index: Tensor
+    e_id: Tensor
+    edge_prob: Tensor
+    edge_scale: Tensor
+    input_id: Tensor
+
+
+def subgraphs(
+    data: Data, batches: list[Batch], input_ids: Sequence[Tensor], workspace: Workspace
+) -> Iterator[tuple[Data, Origin]]:
+    """`data` cut down to each batch. Indices are copied together, and features only when their turn comes."""
+    ops = get_backend(batches[0].backend, batches[0].device)
+    parts = [
+        Own(b.nodes, b.edge_index, b.edge_ids, b.probs, b.scale, ids) for b, ids in zip(batches, input_ids, strict=True)
+    ]
+    copies = iter(ops.copies([tensor for own in parts for tensor in own], workspace))
+
+    def take(values: Any, ids: Tensor, dim: int) -> Any:
+        if type(values) is Tensor and dim == 0 and values.layout == torch.strided and values.device == ids.device:
+            return ops.gather(values, ids, workspace)
+        return _take(values, ids, dim)
+
+    for batch in batches:
+        yield _subgraph(data, batch, Own._make(islice(copies, len(Own._fields))), take)
+
+
+def _subgraph(data: Data, batch: Batch, own: Own, take: Callable[[Any, Tensor, int], Any]) -> tuple[Data, Origin]:
+    """Each attribute stays on the device where it was."""
+    nodes, edge_index, edge_ids, probs, scale, input_id = own
+    given, size, order = dict(data._store._mapping), nodes.shape[0], None
+    if "adj_t" in given:  # its rows must be sorted, and every edge attribute follows them
+        order = (edge_index[1] * size + edge_index[0]).argsort(stable=True)
+        edge_index, edge_ids, probs, scale = (part[..., order] for part in (edge_index, edge_ids, probs, scale))
 
     out = copy.copy(data)
-    for key, value in data.items():
+    values = out._store._mapping  # `Data`'s own setters would cost as much as drawing a small batch
+    for key, value in given.items():
         if key == "num_nodes":
-            out.num_nodes = len(batch.nodes)
+            values[key] = size
         elif key == "edge_index":
-            out.edge_index = edge_index.to(value.device)
+            values[key] = edge_index.to(value.device)
         elif key == "adj_t":
-            out.adj_t = _adj_t(value, edge_index, edge_ids, len(batch.nodes))
+            values[key] = _adj_t(value, edge_index, edge_ids, size)
         elif data.is_node_attr(key):
-            out[key] = _take(value, batch.nodes, data.__cat_dim__(key, value))
+            values[key] = take(value, nodes, data.__cat_dim__(key, value))
         elif data.is_edge_attr(key):
-            out[key] = _take(value, edge_ids, data.__cat_dim__(key, value))
-    if "n_id" not in data:
-        out.n_id = batch.nodes
-    if "e_id" not in data:
-        out.e_id = edge_ids
-    out.edge_prob, out.edge_scale = probs, scale
-    out.num_sampled_nodes, out.num_sampled_edges = list(batch.num_sampled_nodes), list(batch.num_sampled_edges)
-    del out["batch"]  # PyG keeps this name for disjoint sampling
+            values[key] = take(value, edge_ids, data.__cat_dim__(key, value))
+    values.setdefault("n_id", nodes)
+    values.setdefault("e_id", edge_ids)
+    values.pop("batch", None)  # PyG keeps this name for disjoint sampling
+    values.update(
+        edge_prob=probs,
+        edge_scale=scale,
+        num_sampled_nodes=list(batch.num_sampled_nodes),
+        num_sampled_edges=list(batch.num_sampled_edges),
+        input_id=input_id,
+        batch_size=input_id.shape[0],
+    )
     return out, Origin(batch, order)
 
 

@@ -21,26 +21,26 @@ def as_fanouts(fanouts: Any) -> list[int]:
 
 def as_ids(seeds: Any, graph: Graph) -> Tensor:
     """Checked int64 node ids on the graph's device, from ids or a boolean mask."""
-    seeds = checks.as_tensor("seeds", seeds)
-    if seeds.dtype == torch.bool:
-        if seeds.shape != (graph.num_nodes,):
-            raise ValueError(f"a mask of seeds must have shape [{graph.num_nodes}]; got {list(seeds.shape)}")
-        seeds = seeds.nonzero().flatten()
-    seeds = _vector(seeds)
-    checks.check_ids("seeds", seeds, graph.num_nodes)
-    return (seeds if seeds.device == graph.device else seeds.to(graph.device)).contiguous()
-
-
-def as_padded_ids(seeds: Any, graph: Graph, bad: Tensor) -> Tensor:
-    """As `as_ids` with no host read: ids out of range become padding, and all but -1 are counted in `bad`."""
-    seeds = _vector(seeds).to(graph.device, non_blocking=graph.device.type == "cuda")
-    ids = seeds.clamp(min=-1).masked_fill_(seeds >= graph.num_nodes, -1)
-    bad += (ids != seeds).sum()
+    ids = unchecked_ids(seeds, graph)
+    checks.check_ids("seeds", ids, graph.num_nodes)
     return ids
 
 
-def _vector(seeds: Any) -> Tensor:
+def unchecked_ids(seeds: Any, graph: Graph, allow_mask: bool = True) -> Tensor:
+    """As `as_ids`, but leaves their range to the kernels, and so waits for the device only to count a mask."""
+    seeds = checks.as_tensor("seeds", seeds)
+    if seeds.dtype == torch.bool and allow_mask:
+        if seeds.shape != (graph.num_nodes,):
+            raise ValueError(f"a mask of seeds must have shape [{graph.num_nodes}]; got {list(seeds.shape)}")
+        seeds = seeds.nonzero().flatten()
     ids = checks.integers("seeds", seeds)
     if ids.dim() != 1:
         raise ValueError(f"seeds must be a vector of node ids; got shape {list(ids.shape)}")
-    return ids.long()
+    return on_device(ids, graph.device).contiguous()
+
+
+def on_device(ids: Tensor, device: torch.device) -> Tensor:
+    """As int64. A copy to a GPU does not wait for it."""
+    if ids.dtype == torch.int64 and ids.device == device:
+        return ids
+    return ids.to(device, torch.int64, non_blocking=device.type == "cuda")

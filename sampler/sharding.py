@@ -36,12 +36,17 @@ class Shard:
         return len(self._own)
 
     def __iter__(self) -> Iterator[int]:
-        if not self.shuffle:
-            return iter(self._own)
-        generator = torch.Generator().manual_seed(fold(self.seed, self.epoch))
-        self.epoch += 1
-        order = torch.randperm(self.size, generator=generator, device="cpu")
-        return iter(order[self._own.start : self._own.stop : self._own.step].tolist())
+        return iter(self.next_order().tolist() if self.shuffle else self._own)
+
+    def next_order(self) -> Tensor:
+        """One pass over this rank's positions, on the CPU."""
+        if self.shuffle:
+            generator = torch.Generator().manual_seed(fold(self.seed, self.epoch))
+            self.epoch += 1
+            order = torch.randperm(self.size, generator=generator, device="cpu")
+        else:
+            order = torch.arange(self.size, device="cpu")
+        return order[self._own.start : self._own.stop : self._own.step]
 
 
 def from_all(value: Any, group: dist.ProcessGroup) -> list[Any]:

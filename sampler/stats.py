@@ -48,13 +48,16 @@ class Monitor:
         self._max_step = max_step
         self._latest: Feedback | None = None
         self._looks_left = _EARLY_UPDATES
-        self._warned = False
+        self._unseen = self._warned = False
 
-    def record(self, feedback: Feedback, eta: float, may_read: bool) -> None:
-        """The first update with enough rewards is judged unasked, if it comes early."""
-        self._latest = feedback
-        if may_read and self._looks_left:
-            self._looks_left = 0 if self.advise(eta) else self._looks_left - 1
+    def record(self, feedback: Feedback) -> None:
+        self._latest, self._unseen = feedback, True
+
+    def advise_early(self, eta: float) -> None:
+        """Judge the latest update unasked, until one has had enough rewards or a few have not."""
+        if self._unseen and self._looks_left:
+            self._unseen = False
+            self._looks_left = 0 if self.advise(eta, stacklevel=5) else self._looks_left - 1
 
     def reward_stats(self) -> dict[str, float]:
         if self._latest is not None:
@@ -63,7 +66,7 @@ class Monitor:
                 return {"reward_mean": float(rewards.double().mean()), "reward_max": float(rewards.max())}
         return {"reward_mean": 0.0, "reward_max": 0.0}
 
-    def advise(self, eta: float) -> bool:
+    def advise(self, eta: float, stacklevel: int = 3) -> bool:
         """Warn once if the latest steps were of a useless size. Returns whether there were enough to judge."""
         if self._latest is None or self._warned:
             return self._warned
@@ -77,5 +80,5 @@ class Monitor:
             fault = "too small to move the policy" if step < TOO_SMALL else "so large that one visit locks a row"
             message = f"eta={eta:g} gives a median step of {step:.2g} in log-weight, {fault}"
             self._warned = True
-            warnings.warn(f"{message}; try eta={float(f'{GOOD / typical:.1g}'):g}", StepSizeWarning, stacklevel=3)
+            warnings.warn(f"{message}; try eta={float(f'{GOOD / typical:.1g}'):g}", StepSizeWarning, stacklevel)
         return True

@@ -26,8 +26,8 @@ def time_epochs(settings: Settings, budget: float, watch: Callable[[bool], None]
     sampler, device = trainer.sampler, trainer.device
     if isinstance(sampler, LearningSampler):
         sampler.set_log_weights(seeded_log_weights("learned", trainer.graph.num_edges, settings.seed))
-    for seeds in islice(cycle(trainer.start_epoch(0)), WARM_UP_STEPS + 2 if trainer.captured else 2):
-        trainer.step(seeds)
+    warm_up = WARM_UP_STEPS + 2 if trainer.captured else 2 * trainer.lookahead
+    list(trainer.train_on(list(islice(cycle(trainer.start_epoch(0)), warm_up))))
     synchronize(device)
     trainer.feature_nodes.zero_()
     if device.type == "cuda":
@@ -43,8 +43,8 @@ def time_epochs(settings: Settings, budget: float, watch: Callable[[bool], None]
         trainer.phase_ended("")
         done = 0
         while done < len(batches) and (steps == 0 or time.perf_counter() - began < budget):
-            trainer.step(batches[done])
-            done, steps = done + 1, steps + 1
+            taken = sum(1 for _ in trainer.train_on(batches[done : done + trainer.lookahead]))
+            done, steps = done + taken, steps + taken
         synchronize(device)
         seconds = time.perf_counter() - start
         if done < len(batches):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.workloads import small_rewards
-from thanos_gnn.kernels.backend import UNSEEN, Feedback, Hop
+from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Counters, Feedback, Hop, Request
 from thanos_gnn.sampler import Graph, UniformSampler
 from thanos_gnn.sampler.graph import offsets_from
 from thanos_gnn.sampler.policy import Policy
@@ -51,7 +51,7 @@ def graph_calls(policy: Policy) -> Iterator[Call]:
 
 
 def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iterator[Call]:
-    """On the last hop of the batch of `seeds`, which is its largest."""
+    """On the last hop of the batch of `seeds`, which is its largest; `expand` does all its hops."""
     graph, weights, ops, k = policy.graph, policy.weights, policy.ops, fanouts[-1]
     before = UniformSampler(graph, fanouts[:-1], backend="torch", seed=0).sample(seeds)
     rows = before.nodes[len(before.nodes) - before.num_sampled_nodes[-1] :]
@@ -63,11 +63,21 @@ def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iter
     yield Call("draw, uniform", partial(ops.draw, graph.offsets, graph.indices, None, 1.0, hop, stream), count)
     yield Call("draw, learned", partial(policy.draw, hop, stream), count)
 
+    adjacency = Adjacency(graph.offsets, graph.indices, graph.max_degree, graph.degrees)
+    request, counters = Request(seeds, (len(seeds),), fanouts), Counters(stream.clone(), stream.clone())
+    expand = partial(ops.expand, adjacency, weights, GAMMA, request, counters, {})
+    (found,) = expand()
+    yield Call("expand, learned", expand, len(found.arms))
+    yield Call("copies", partial(ops.copies, [found.edge_index, found.arms, found.probs], {}), len(found.arms))
+    features = torch.ones(graph.num_nodes, FEATURES, device=graph.device)
+    yield Call("gather", partial(ops.gather, features, found.nodes, {}), len(found.arms))
+    del features
+
     drawn, rewards = policy.draw(hop, stream), small_rewards(graph, count)
     feedback = Feedback(rows, rowptr, drawn.arms, rewards, drawn.probs)
     yield Call("update_policy", partial(policy.learn, feedback, ETA, float("inf")), count)
     table = torch.full((graph.num_nodes + 1,), UNSEEN, dtype=torch.int32, device=graph.device)
-    relabel = partial(ops.relabel, drawn.sources, table, 0, ops.NAME == "triton")
+    relabel = partial(ops.relabel, drawn.sources, table, 0, ops.CAPTURABLE)
     yield Call("relabel", relabel, count, reset=partial(table.index_fill_, 0, drawn.sources, UNSEEN))
 
     nodes, sources = drawn.sources.unique(return_inverse=True)

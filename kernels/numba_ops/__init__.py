@@ -4,6 +4,7 @@ from thanos_gnn.kernels.numba_ops.aggregate import aggregate, aggregate_grad_wei
 from thanos_gnn.kernels.numba_ops.depround import depround
 from thanos_gnn.kernels.numba_ops.draw import draw
 from thanos_gnn.kernels.numba_ops.expand import expand
+from thanos_gnn.kernels.numba_ops.gather import copies, gather
 from thanos_gnn.kernels.numba_ops.probabilities import exp3m_probabilities
 from thanos_gnn.kernels.numba_ops.relabel import relabel
 from thanos_gnn.kernels.numba_ops.reward import thanos_reward
@@ -12,16 +13,22 @@ from thanos_gnn.kernels.numba_ops.summaries import summarize
 from thanos_gnn.kernels.numba_ops.update import update_policy, update_weights
 
 NAME = "numba"
+CAPTURABLE = False
+LOOKAHEAD = 16
 
 __all__ = [
+    "CAPTURABLE",
+    "LOOKAHEAD",
     "NAME",
     "aggregate",
     "aggregate_grad_weight",
     "aggregate_grad_x",
+    "copies",
     "depround",
     "draw",
     "exp3m_probabilities",
     "expand",
+    "gather",
     "relabel",
     "summarize",
     "thanos_reward",

@@ -1,6 +1,5 @@
 """The fused draw. Its time goes on cache misses, so each pass starts the loads that a later one needs."""
 
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +18,9 @@ _AHEAD = 8
 _GROUP = 4
 """Learned rows in hand at once: one being planned, and three waiting to be finished."""
 _NO_POLICY = np.empty(0, np.float32), np.empty((0, 2), np.float32), np.empty(0, np.int64), np.empty(0, np.int64)
+
+NO_IDS = np.empty(0, np.int64)
+"""Stands for an absent array, so that one compiled kernel serves with and without it."""
 
 Arrays = tuple[Array, ...]
 
@@ -51,7 +53,7 @@ def _draw_fresh(
     Returns their number and their largest degree.
     """
     _, _, stamps, generation = policy
-    rows, rowptr, _, fanout, _, first_target = hop
+    rows, rowptr, stops, fanout, _, first_target = hop
     arms, _, targets, probs, scale = out
     found = longest = 0
     for row in range(first, last):
@@ -61,7 +63,7 @@ def _draw_fresh(
             prefetch(stamps, coming)
         node, at = rows[row], rowptr[row]
         start = indptr[node]
-        degree = indptr[node + 1] - start if node >= 0 else 0
+        degree = (stops[row] if len(stops) else indptr[node + 1]) - start if node >= 0 else 0
         k = degree if fanout < 0 else min(fanout, degree)
         prob, ratio = k / degree, degree / k
         for slot in range(at, at + k):
@@ -73,7 +75,7 @@ def _draw_fresh(
                 arms[at + i] = start + i
         elif len(stamps) and stamps[node] == generation[0]:
             learned[found, 0], learned[found, 1], learned[found, 2] = row, start, degree
-            learned[found, 3] = first_summary(start, node)
+            learned[found, 3], learned[found, 4] = first_summary(start, node), start + degree < indptr[node + 1]
             found, longest = found + 1, max(longest, degree)
         else:
             _draw_uniform(start, degree, fold(key, row), arms[at : at + k])
@@ -113,6 +115,7 @@ def _draw_learned(
                 start,
                 degree,
                 summary,
+                learned[i, 4] != 0,
                 gamma,
                 row_key,
                 arms[slots],
@@ -135,13 +138,22 @@ def _fetch_sources(indices: Array, arms: Array, sources: Array) -> None:
 
 
 @allocating
-def _draw_part(part: int, parts: int, gamma: float, stream: Array, indptr: Array, indices: Array, *rest: Any) -> None:
-    """`rest` holds the fields of `Weights`, `Hop` and `Drawn`, since threads are passed no nested tuples."""
-    policy, hop, out = rest[:4], rest[4:10], rest[10:]
+def draw_part(
+    part: int,
+    parts: int,
+    gamma: float,
+    state: int,
+    indptr: Array,
+    indices: Array,
+    policy: Arrays,
+    hop: tuple,
+    out: Arrays,
+) -> None:
+    """`policy` and `out` are `Weights` and `Drawn`. `hop` is rows, rowptr, stops, fanout, depth and first target."""
     rows, rowptr, _, _, depth, _ = hop
     first, last = share(part, parts, len(rows))
-    key = hop_key(stream, depth)
-    learned = np.empty((last - first, 4), np.int64)
+    key = hop_key(state, depth)
+    learned = np.empty((last - first, 5), np.int64)
     found, longest = _draw_fresh(first, last, indptr, policy, hop, key, out, learned)
     if found:
         size = _GROUP * BLOCK * (longest // BLOCK**2 + 1)
@@ -153,12 +165,18 @@ def _draw_part(part: int, parts: int, gamma: float, stream: Array, indptr: Array
 
 
 @threaded
-def draw_rows(parts: int, *args: Array) -> None:
+def draw_rows(
+    parts: int, gamma: float, state: int, indptr: Array, indices: Array, policy: Arrays, hop: tuple, out: Arrays
+) -> None:
     if parts == 1:
-        _draw_part(0, 1, *args)
+        draw_part(0, 1, gamma, state, indptr, indices, policy, hop, out)
     else:
         for part in prange(parts):
-            _draw_part(np.int64(part), parts, *args)
+            draw_part(np.int64(part), parts, gamma, state, indptr, indices, policy, hop, out)
+
+
+def optional(ids: Tensor | None) -> Array:
+    return NO_IDS if ids is None else ids.numpy()
 
 
 def policy_arrays(weights: Weights | None) -> Arrays:
@@ -171,8 +189,8 @@ def edge_cost(weights: Weights | None) -> int:
 
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
-    out = [np.empty(hop.num_edges, kind) for kind in (np.int64, np.int64, np.int64, np.float32, np.float32)]
-    graph = indptr.numpy(), indices.numpy(), *policy_arrays(weights)
-    rows = hop.rows.numpy(), hop.rowptr.numpy(), *hop[2:]
-    launch(draw_rows, hop.num_edges * edge_cost(weights), float(gamma), stream.numpy(), *graph, *rows, *out)
+    out = tuple(np.empty(hop.num_edges, kind) for kind in (np.int64, np.int64, np.int64, np.float32, np.float32))
+    graph = indptr.numpy(), indices.numpy(), policy_arrays(weights)
+    rows = hop.rows.numpy(), hop.rowptr.numpy(), optional(hop.stops), hop.fanout, hop.depth, hop.first_target
+    launch(draw_rows, hop.num_edges * edge_cost(weights), float(gamma), int(stream), *graph, rows, out)
     return Drawn(*map(torch.from_numpy, out))

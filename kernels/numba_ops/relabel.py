@@ -4,33 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import UNSEEN
-from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, serial
-
-_AHEAD = 32
+from thanos_gnn.kernels.numba_ops.numbering import number
 
 
 @serial
-def number_ids(ids: Array, table: Array, base: int, local: Array, new: Array) -> int:
-    count = 0
-    for i in range(len(ids)):
-        prefetch(table, ids[min(i + _AHEAD, len(ids) - 1)])
-        node = ids[i]
-        if node < 0:
-            local[i] = -1
-            continue
-        # No branch on whether the node is new: that is as good as random.
-        known = table[node]
-        local[i] = table[node] = min(known, base + count)
-        new[count] = node
-        count += known == UNSEEN
-    return count
+def _relabel(ids: Array, table: Array, base: int, nodes: Array) -> int:
+    return number(table, True, ids[:0], nodes, base, ids, ids)
 
 
 def relabel(ids: Tensor, table: Tensor, base: int, static: bool) -> tuple[Tensor, Tensor]:
-    local, new = np.empty(ids.shape[0], np.int64), np.empty(ids.shape[0], np.int64)
-    count = number_ids(ids.numpy(), table.numpy(), base, local, new)
+    local, nodes = ids.numpy().copy(), np.empty(base + ids.shape[0], np.int64)  # the first `base` stay untouched
+    count = _relabel(local, table.numpy(), base, nodes)
     if static:
-        new[count:] = -1
-    return torch.from_numpy(local), torch.from_numpy(new if static else new[:count])
+        nodes[count:] = -1
+    return torch.from_numpy(local), torch.from_numpy(nodes[base : None if static else count])

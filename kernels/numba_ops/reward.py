@@ -57,8 +57,9 @@ def _reward(parts: int, *args: Array) -> None:
             _reward_part(np.int64(part), parts, *args)
 
 
-def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool) -> Tensor:
+def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:
     rewards = np.empty(sources.shape[0], np.float32)
-    arrays = map(Tensor.numpy, (h, rowptr, sources, edge_weight))
-    launch(_reward, len(rewards) * h.shape[1] // 2, normalized, *arrays, rewards)
+    weights = np.ones_like(rewards) if edge_weight is None else edge_weight.numpy()
+    arrays = map(Tensor.numpy, (h, rowptr, sources))
+    launch(_reward, len(rewards) * h.shape[1] // 2, normalized, *arrays, weights, rewards)
     return torch.from_numpy(rewards)

@@ -21,8 +21,8 @@ def fold(key: Any, counter: int) -> np.uint64:
 
 
 @inner
-def hop_key(stream: Array, depth: int) -> np.uint64:
-    return fold(fold(stream[0], 0), depth)
+def hop_key(state: int, depth: int) -> np.uint64:
+    return fold(fold(state, 0), depth)
 
 
 @inner
@@ -32,7 +32,7 @@ def uniform(key: np.uint64, slot: int) -> np.float64:
 
 @serial
 def _uniforms(stream: Array, out: Array) -> None:
-    key = fold(hop_key(stream, 0), 0)
+    key = fold(hop_key(stream[0], 0), 0)
     for slot in range(len(out)):
         out[slot] = uniform(key, slot)
 

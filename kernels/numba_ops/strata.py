@@ -129,12 +129,16 @@ def plan_row(
     start: int,
     degree: int,
     summary: int,
+    cut: bool,
     gamma: float,
     key: np.uint64,
     arms: Array,
     probs: Array,
 ) -> Plan:
-    """`arms` and `probs` are the row's k slots. A stratum's slot of `arms` is left holding its block."""
+    """`arms` and `probs` are the row's k slots. A stratum's slot of `arms` is left holding its block.
+
+    A row is `cut` if it has more arms than the `degree` that are eligible.
+    """
     k, count = len(arms), (degree + BLOCK - 1) // BLOCK
     last = first + count - 1
     for done in range(0, count, BLOCK):
@@ -149,6 +153,9 @@ def plan_row(
         for block in range(BLOCK):  # a fixed length makes this one store
             blocks.uncapped[first + done + block] = _ALL
     blocks.uncapped[last] = first_lanes(degree - (count - 1) * BLOCK)
+    if cut:
+        at = start + (count - 1) * BLOCK
+        blocks.tops[last], blocks.sums[last] = block_summary(log_weights, at, blocks.uncapped[last])
 
     capped = 0
     while True:

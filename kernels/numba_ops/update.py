@@ -4,7 +4,7 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Feedback, Weights
+from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Weights
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.summaries import first_summary, refresh_block
@@ -110,8 +110,18 @@ def _update_policy(parts: int, *args: Array) -> int:
 
 
 def update_policy(
-    indptr: Tensor, weights: Weights, feedback: Feedback, eta: float, max_step: float, dropped: Tensor
+    indptr: Tensor,
+    weights: Weights,
+    feedback: Feedback,
+    eta: float,
+    max_step: float,
+    dropped: Tensor,
+    clock: Clock | None = None,
 ) -> None:
     arrays = map(Tensor.numpy, (indptr, *weights, *feedback))
     if count := launch(_update_policy, 40 * feedback.arms.shape[0], float(eta), float(max_step), *arrays):
         dropped += count
+    if clock is not None:
+        updates, generation = clock.updates.numpy(), weights.generation.numpy()
+        updates[0] += 1
+        generation[0] = updates[0] // clock.period

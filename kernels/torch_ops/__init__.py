@@ -7,6 +7,8 @@ Running sums are int64 fixed point and no float is added atomically, so results 
 from thanos_gnn.kernels.torch_ops.aggregate import aggregate, aggregate_grad_weight, aggregate_grad_x
 from thanos_gnn.kernels.torch_ops.depround import depround
 from thanos_gnn.kernels.torch_ops.draw import draw
+from thanos_gnn.kernels.torch_ops.expand import expand
+from thanos_gnn.kernels.torch_ops.gather import copies, gather
 from thanos_gnn.kernels.torch_ops.probabilities import exp3m_probabilities
 from thanos_gnn.kernels.torch_ops.relabel import relabel
 from thanos_gnn.kernels.torch_ops.reward import thanos_reward
@@ -15,15 +17,22 @@ from thanos_gnn.kernels.torch_ops.summaries import summarize
 from thanos_gnn.kernels.torch_ops.update import update_policy, update_weights
 
 NAME = "torch"
+CAPTURABLE = False
+LOOKAHEAD = 1
 
 __all__ = [
+    "CAPTURABLE",
+    "LOOKAHEAD",
     "NAME",
     "aggregate",
     "aggregate_grad_weight",
     "aggregate_grad_x",
+    "copies",
     "depround",
     "draw",
     "exp3m_probabilities",
+    "expand",
+    "gather",
     "relabel",
     "summarize",
     "thanos_reward",

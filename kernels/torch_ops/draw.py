@@ -13,6 +13,8 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
     k = hop.fanout
     starts = indptr[hop.rows.clamp(min=0)]
     degrees = indptr[hop.rows + 1] - starts  # padding reads indptr[0] twice
+    if hop.stops is not None:
+        degrees = torch.where(hop.rows >= 0, hop.stops - starts, 0)
     counts = degrees if k == -1 else degrees.clamp(max=k)
 
     # A slot holds the arm at its own position, with probability 1, unless its row has to choose.

@@ -7,7 +7,8 @@ from thanos_gnn.kernels.torch_ops.aggregate import aggregate
 from thanos_gnn.kernels.torch_ops.rows import chunks, offsets, where
 
 
-def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool) -> Tensor:
+def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:
+    edge_weight = h.new_ones(len(sources)) if edge_weight is None else edge_weight
     real = sources >= 0
     edges, counts = where(real), offsets(real)[rowptr].diff()
     row = torch.repeat_interleave(counts, output_size=len(edges))

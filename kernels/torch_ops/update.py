@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Feedback, Weights
+from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Weights
 from thanos_gnn.kernels.torch_ops.rows import expand, where
 from thanos_gnn.kernels.torch_ops.summaries import all_blocks, refresh
 
@@ -17,7 +17,13 @@ def update_weights(
 
 
 def update_policy(
-    indptr: Tensor, weights: Weights, feedback: Feedback, eta: float, max_step: float, dropped: Tensor
+    indptr: Tensor,
+    weights: Weights,
+    feedback: Feedback,
+    eta: float,
+    max_step: float,
+    dropped: Tensor,
+    clock: Clock | None = None,
 ) -> None:
     owner, position = expand(feedback.rowptr.diff())
     edges = feedback.rowptr[owner] + position
@@ -39,6 +45,12 @@ def update_policy(
     owner, blocks = all_blocks(degrees)
     touched = (arms - indptr[rows]) // BLOCK
     refresh(indptr, weights, torch.cat([woken[owner], rows]), torch.cat([blocks, touched]))
+    if clock is not None:
+        tick(clock, weights)
+
+
+def tick(clock: Clock, weights: Weights) -> None:
+    torch.div(clock.updates.add_(1), clock.period, rounding_mode="floor", out=weights.generation)
 
 
 def _add(log_weights: Tensor, steps: Tensor) -> Tensor:

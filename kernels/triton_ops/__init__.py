@@ -3,6 +3,8 @@
 from thanos_gnn.kernels.triton_ops.aggregate import aggregate, aggregate_grad_weight, aggregate_grad_x
 from thanos_gnn.kernels.triton_ops.depround import depround
 from thanos_gnn.kernels.triton_ops.draw import draw
+from thanos_gnn.kernels.triton_ops.expand import expand
+from thanos_gnn.kernels.triton_ops.gather import copies, gather
 from thanos_gnn.kernels.triton_ops.probabilities import exp3m_probabilities
 from thanos_gnn.kernels.triton_ops.relabel import relabel
 from thanos_gnn.kernels.triton_ops.reward import thanos_reward
@@ -11,15 +13,22 @@ from thanos_gnn.kernels.triton_ops.summaries import summarize
 from thanos_gnn.kernels.triton_ops.update import update_policy, update_weights
 
 NAME = "triton"
+CAPTURABLE = True
+LOOKAHEAD = 32
 
 __all__ = [
+    "CAPTURABLE",
+    "LOOKAHEAD",
     "NAME",
     "aggregate",
     "aggregate_grad_weight",
     "aggregate_grad_x",
+    "copies",
     "depround",
     "draw",
     "exp3m_probabilities",
+    "expand",
+    "gather",
     "relabel",
     "summarize",
     "thanos_reward",

@@ -1,110 +1,156 @@
 """Exp3.M capping from block summaries: the first half of `draw`.
 
-Capped arms leave their blocks, but the policy is only read, because a row may be in several programs at
-once. So the i-th arm that a row caps goes to its i-th output slot, and the summary of what remains of that
-arm's block goes to the same slot of `remains`. The latest such entry stands in for the block's own summary.
+The policy is only read, because a row may be in several programs at once. So a block that has lost an arm, to
+the cap or to the end of the eligible arms, is summed again from its log-weights wherever it is read. Other
+rows pay one comparison for that.
 
-Rows are the last axis of every tile, and arms are counted from the row's start.
+A row's blocks are dealt into SPAN *segments* of equal length, and a thread walks one, RUN blocks at a time.
+Rows are the last axis of every tile, and arms are counted from the row's start. `row` is (log-weights,
+summaries, the block that the eligible arms end within or -1), and `last` is the (log-weight, arm) capped last.
 """
 
 import triton
 import triton.language as tl
 
 from thanos_gnn.kernels import backend
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, load_flat
-from thanos_gnn.kernels.triton_ops.summaries import BLOCK, store_summary
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, fast_exp, load_flat
+from thanos_gnn.kernels.triton_ops.summaries import BLOCK
 
 CERTAIN = tl.constexpr(backend.CERTAIN)
+RUN = tl.constexpr(4)
+NO_BLOCK = tl.constexpr(2**27 - 1)
+"""Past the blocks of any row."""
+
+TINY = tl.constexpr(2.0**-100)
+"""The least length of an uncapped arm, so that only absent and capped arms have none."""
 
 
 @triton.jit
-def is_uncapped(log_w: tl.tensor, arm: tl.tensor, last_log_w: tl.tensor, last_arm: tl.tensor) -> tl.tensor:
-    """Arms are capped heaviest first and ties in row order, so the last one marks off all the others."""
-    return (log_w < last_log_w) | ((log_w == last_log_w) & (arm > last_arm))
+def read_arms(
+    row: tl.tuple, degree: tl.tensor, last: tl.tuple, first: tl.tensor, lane: tl.tensor, live: tl.tensor
+) -> tl.tensor:
+    """The log-weights of the arms `first + lane` that are eligible and not capped, and -inf for the others.
+
+    Arms are capped heaviest first and ties in row order, so the last one marks off all the others. `lane` is a
+    constant to each thread, and is added last so that it takes no register.
+    """
+    log_w = load_flat(row[0] + first + lane, lane < tl.where(live, degree - first, 0), -INF)
+    return tl.where((log_w < last[0]) | ((log_w == last[0]) & (lane > last[1] - first)), log_w, -INF)
+
+
+@triton.jit
+def _summarize_again(row: tl.tuple, degree: tl.tensor, last: tl.tuple, first: tl.tensor, size: tl.tensor) -> tl.tuple:
+    """What `read_blocks` gives, from the `size` log-weights that begin at arm `first`.
+
+    It takes RUN at a time, so that this rare path does not set the kernel's registers. The sum is in float64, so
+    that its order, which differs from tile to tile, does not show in float32.
+    """
+    top = tl.full(first.shape, -3e38, tl.float32)
+    total, count = tl.full(first.shape, 0, tl.float64), tl.full(first.shape, 0, tl.int32)
+    while anywhere(size > 0):
+        log_w = read_arms(row, degree, last, first, tl.arange(0, RUN)[:, None, None], size > 0)
+        best = tl.maximum(top, tl.max(log_w, 0))
+        total = total * fast_exp(top - best) + tl.sum(fast_exp(log_w - best).to(tl.float64), 0)
+        count += tl.sum((log_w > -INF).to(tl.int32), 0)
+        top, first, size = best, first + RUN, size - RUN
+    return top, total.to(tl.float32), count
 
 
 @triton.jit
 def read_blocks(
-    row: tl.tuple, degree: tl.tensor, capped: tl.tensor, block: tl.tensor, SLOTS: tl.constexpr
+    row: tl.tuple, degree: tl.tensor, last: tl.tuple, first: tl.tensor, live: tl.tensor, COUNT: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The largest log-weight, relative sum and number of the uncapped arms of [SPAN, 1] blocks."""
-    start, _, summaries, picks, remains = row
-    size = tl.minimum(tl.maximum(degree - block * BLOCK, 0), BLOCK)
-    top = load_flat(summaries + 2 * block, size > 0, -INF)
-    total = load_flat(summaries + 2 * block + 1, size > 0, 0.0)
-    longest = tl.max(capped)
-    at = 0
-    while at < longest:
-        slot = at + tl.arange(0, SLOTS)[:, None]
-        home = (load_flat(picks + slot, slot < capped, 0) - start).to(tl.int32) // BLOCK
-        inside = tl.where(slot < capped, home, -1)[:, None, :] == block
-        latest = tl.max(tl.where(inside, slot[:, None, :], -1), 0)
-        top = tl.where(latest >= 0, load_flat(remains + 2 * latest, latest >= 0, 0.0), top)
-        total = tl.where(latest >= 0, load_flat(remains + 2 * latest + 1, latest >= 0, 0.0), total)
-        size -= tl.sum(inside.to(tl.int32), 0)
-        at += SLOTS
+    """The largest log-weight, relative sum and number of the uncapped arms of COUNT blocks from each `first`."""
+    _, summaries, cut = row
+    block = tl.arange(0, COUNT)[:, None, None]
+    size = tl.minimum(tl.maximum(tl.where(live, degree - first * BLOCK, 0) - block * BLOCK, 0), BLOCK)
+    top = load_flat(summaries + 2 * first + 2 * block, size > 0, -INF)
+    total = load_flat(summaries + 2 * first + (2 * block + 1), size > 0, 0.0)
+    stale = (size > 0) & ((top >= last[0]) | (block == cut - first))
+    while anywhere(stale):
+        opened = tl.min(tl.where(stale, block, COUNT), 0)
+        arms = tl.sum(tl.where(block == opened, size, 0), 0)
+        best, weight, count = _summarize_again(row, degree, last, (first + opened) * BLOCK, arms)
+        top = tl.where(block == opened, best, top)
+        total = tl.where(block == opened, weight, total)
+        size = tl.where(block == opened, count, size)
+        stale &= block != opened
     return top, total, size
 
 
 @triton.jit
-def _survey(
-    row: tl.tuple, degree: tl.tensor, capped: tl.tensor, SPAN: tl.constexpr, SLOTS: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The largest uncapped log-weight, the first block that has it, and the uncapped sum relative to it."""
-    top = tl.full(degree.shape, -3e38, tl.float32)
-    home = tl.full(degree.shape, 0, tl.int32)
-    total = tl.full(degree.shape, 0, tl.float64)
-    longest = tl.max(degree)
+def block_weight(tops: tl.tensor, totals: tl.tensor, top: tl.tensor) -> tl.tensor:
+    """Relative to `top`. The survey and the search round it alike, and then add in float64, so their sums agree."""
+    return (totals * fast_exp(tops - top)).to(tl.float64)
+
+
+@triton.jit
+def segment_blocks(degree: tl.tensor, SPAN: tl.constexpr) -> tl.tensor:
+    return ((degree - 1) // (BLOCK * RUN * SPAN) + 1) * RUN * (degree > 0).to(tl.int32)
+
+
+@triton.jit
+def _survey(row: tl.tuple, degree: tl.tensor, last: tl.tuple, SPAN: tl.constexpr) -> tl.tuple:
+    """The largest uncapped log-weight and the first block that has it; each segment's weight and number of arms."""
+    length = segment_blocks(degree, SPAN)
+    first = tl.arange(0, SPAN)[:, None] * length
+    longest = tl.max(length)
+    best = tl.full(first.shape, -3e38, tl.float32)
     at = 0
-    while at * BLOCK < longest:
-        block = at + tl.arange(0, SPAN)[:, None]
-        tops, totals, _ = read_blocks(row, degree, capped, block, SLOTS)
-        best = tl.maximum(tl.max(tops, 0), top)
-        first = tl.min(tl.where(tops == best, block, at + SPAN), 0)
-        home = tl.where(best > top, first, home)
-        # In float64, so that this total and the search's running sum agree far more closely than CERTAIN.
-        if at > 0:
-            total *= tl.exp(top.to(tl.float64) - best)
-        total += tl.sum(totals * tl.exp(tops.to(tl.float64) - best), 0)
-        top = best
-        at += SPAN
-    return top, home, total
+    while at < longest:
+        best = tl.maximum(best, tl.max(read_blocks(row, degree, last, first + at, at < length, RUN)[0], 0))
+        at += RUN
+    top = tl.max(best, 0)
+
+    home = tl.full(first.shape, NO_BLOCK, tl.int32)
+    weights = tl.full(first.shape, 0, tl.float64)
+    counts = tl.full(first.shape, 0, tl.int32)
+    at = 0
+    while at < longest:
+        tops, totals, sizes = read_blocks(row, degree, last, first + at, at < length, RUN)
+        block = first + at + tl.arange(0, RUN)[:, None, None]
+        home = tl.minimum(home, tl.min(tl.where(tops == top, block, NO_BLOCK), 0))
+        weights += tl.sum(block_weight(tops, totals, top), 0)
+        counts += tl.sum(sizes, 0)
+        at += RUN
+    return top, tl.min(home, 0), weights, counts
 
 
 @triton.jit
 def cap(
-    row: tl.tuple, degree: tl.tensor, k: tl.tensor, gamma: tl.tensor, SPAN: tl.constexpr, SLOTS: tl.constexpr
+    row: tl.tuple, degree: tl.tensor, picks: tl.tensor, k: tl.tensor, gamma: tl.tensor, SPAN: tl.constexpr
 ) -> tl.tuple:
-    """Cap the rows whose `degree` is not 0, one arm a round, and return the law of the other arms.
+    """Cap the rows whose `degree` is not 0, one arm a round into `picks`, and return the law of the other arms.
 
-    Those have probability unit * exp(log-weight - top) + floor.
+    Those have probability unit * exp(log-weight - top) + floor, and the last result is where each segment ends.
     """
-    start, log_weights, _, picks, remains = row
     floor = k * gamma / degree
     capped = tl.full(degree.shape, 0, tl.int32)
     last_log_w = tl.full(degree.shape, 3e38, tl.float32)
     last_arm = tl.full(degree.shape, 0, tl.int32)
     top = tl.full(degree.shape, 0, tl.float32)
     unit = tl.full(degree.shape, 0, tl.float64)
+    weights = tl.full([SPAN, degree.shape[0]], 0, tl.float64)
+    counts = tl.full([SPAN, degree.shape[0]], 0, tl.int32)
     capping = degree > 0
     going = anywhere(capping)
     while going:
-        best, home, total = _survey(row, tl.where(capping, degree, 0), capped, SPAN, SLOTS)
+        last = last_log_w, last_arm
+        best, home, new_weights, new_counts = _survey(row, tl.where(capping, degree, 0), last, SPAN)
         top = tl.where(capping, best, top)
-        unit = tl.where(capping, tl.maximum(k - capped - floor * (degree - capped), 0.0) / total, unit)
+        weights, counts = tl.where(capping, new_weights, weights), tl.where(capping, new_counts, counts)
+        unit = tl.maximum(k - capped - floor * (degree - capped), 0.0) / tl.sum(weights, 0)
         capping &= (unit + floor >= CERTAIN) & (capped < k - 1)
         going = anywhere(capping)
         if going:
-            arm = home * BLOCK + tl.arange(0, BLOCK)[:, None]
-            log_w = load_flat(log_weights + arm, capping & (arm < degree), -INF)
-            log_w = tl.where(is_uncapped(log_w, arm, last_log_w, last_arm), log_w, -INF)
-            heaviest = tl.min(tl.where(log_w == top, arm, degree - 1), 0)
-            tl.store(picks + capped, start + heaviest, capping)
-            store_summary(remains + 2 * capped, tl.where(arm == heaviest, -INF, log_w), capping)
-            tl.debug_barrier()  # other threads read both back
+            lane = tl.arange(0, BLOCK)[:, None]
+            log_w = read_arms(row, degree, last, home * BLOCK, lane, capping)
+            heaviest = tl.min(tl.where(log_w == top, home * BLOCK + lane, degree - 1), 0)
+            tl.store(picks + capped, heaviest, capping)
             last_log_w = tl.where(capping, top, last_log_w)
             last_arm = tl.where(capping, heaviest, last_arm)
             capped += capping.to(tl.int32)
     if anywhere(capped > 0):
         floor = tl.minimum(floor, (k - capped).to(tl.float64) / (degree - capped))
-    return capped, last_log_w, last_arm, top, unit, floor
+    floor = tl.maximum(floor, TINY)
+    return capped, (last_log_w, last_arm), top, unit, floor, tl.cumsum(unit * weights + floor * counts, 0)

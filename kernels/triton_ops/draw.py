@@ -5,19 +5,25 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, Drawn, Hop, Weights
-from thanos_gnn.kernels.triton_ops.capping import cap
-from thanos_gnn.kernels.triton_ops.launch import all_registers, flat_tile, kernel, launch, row_tile
+from thanos_gnn.kernels import backend
+from thanos_gnn.kernels.backend import Drawn, Hop, Weights
+from thanos_gnn.kernels.triton_ops.capping import RUN, cap
+from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, registers, row_tile
+from thanos_gnn.kernels.triton_ops.numbering import claim
 from thanos_gnn.kernels.triton_ops.rng import row_key, uniform
-from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, own_items, row_of
+from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, only_if, own_items, row_of
 from thanos_gnn.kernels.triton_ops.strata import propose
-from thanos_gnn.kernels.triton_ops.summaries import row_summaries
+from thanos_gnn.kernels.triton_ops.summaries import BLOCK, row_summaries
+
+ALL = 2**31 - 1
+"""A fan-out that no row exceeds."""
 
 
 @triton.jit
 def _emit(
     drawn: tl.tuple,
     indices: tl.tensor,
+    claims: tl.tuple,
     slot: tl.tensor,
     live: tl.tensor,
     arm: tl.tensor,
@@ -25,14 +31,33 @@ def _emit(
     prob: tl.tensor,
     scale: tl.tensor,
 ) -> None:
-    """Write the `live` slots; an arm of -1 makes one padding."""
+    """Write the `live` slots; an arm of -1 makes one padding.
+
+    Within an expansion each source also claims its slot. `claims` is then the table, each node's group, the
+    keys that a group takes up, and the position of slot 0.
+    """
     arms, sources, targets, probs, scales = drawn
     real = live & (arm >= 0)
+    source = tl.load(indices + arm, real, -1).to(tl.int64)
     tl.store(arms + slot, arm, live)
-    tl.store(sources + slot, tl.load(indices + arm, real, -1).to(tl.int64), live)
+    tl.store(sources + slot, source, live)
     tl.store(targets + slot, tl.where(real, target, -1), live)
     tl.store(probs + slot, tl.where(real, prob, 1.0), live)
     tl.store(scales + slot, tl.where(real, scale, 0.0), live)
+    if claims is not None:
+        table, groups, group_keys, first_position = claims
+        group = tl.load(groups + target + 0 * slot, only_if(group_keys > 0, real), 0)
+        claim(table, group * group_keys + source, first_position + slot, real)
+
+
+@triton.jit
+def _eligible(indptr: tl.tensor, stops: tl.tensor, position: tl.tensor, node: tl.tensor) -> tl.tuple:
+    """Each row's first arm, its number of eligible arms, and whether it has more."""
+    start, whole = extent(indptr, node, node >= 0)
+    degree = whole
+    if stops is not None:
+        degree = (tl.load(stops + position, node >= 0, 0) - start).to(tl.int32)
+    return start, degree, degree < whole
 
 
 @triton.jit
@@ -64,11 +89,137 @@ def _first_is_taken(
     return taken
 
 
+@triton.jit
+def note_choices(
+    indptr: tl.tensor,
+    policy: tl.tuple,
+    frontier: tl.tuple,
+    stops: tl.tensor,
+    drawn: tl.tuple,
+    stream: tl.tuple,
+    k: tl.tensor,
+    ROWS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> tl.tensor:
+    """Give each slot of the learned rows two choices, each with its probability, and return which rows those are.
+
+    A program owns ROWS rows, as in `settle`. The choices wait in the slot's own outputs, so that searching and
+    settling do not need registers at the same time. `policy` is `Weights` and gamma.
+    """
+    log_weights, summaries, stamps, generation, gamma = policy
+    firsts, seconds, _, first_probs, second_probs = drawn
+    rows, rowptr, num_rows, _ = frontier
+    position = own_items(ROWS)
+    node = tl.load(rows + position, position < num_rows, -1)
+    first_slot = tl.load(rowptr + position, position < num_rows, 0)
+    start, degree, has_more = _eligible(indptr, stops, position, node)
+    degree = tl.where((degree > k) & (tl.load(stamps + node, node >= 0, 0) == tl.load(generation)), degree, 0)
+    if anywhere(degree > 0):
+        row = log_weights + start, row_summaries(summaries, start, node), tl.where(has_more, degree // BLOCK, -1)
+        law = cap(row, degree, firsts + first_slot, k, tl.full([], gamma, tl.float64), SPAN)
+        key = row_key(stream[0], stream[1], position)
+        at = 0
+        while at < k:
+            slot = at + tl.arange(0, SLOTS)[:, None]
+            live = (degree > 0) & (slot < k)
+            searching = live & (slot >= law[0])
+            first, first_prob, second, second_prob = propose(row, degree, law, key, slot - law[0], searching)
+            tl.store(firsts + first_slot + slot, first, searching)  # `cap` wrote the others, which never clash
+            tl.store(first_probs + first_slot + slot, tl.where(searching, first_prob, 1.0), live)
+            tl.store(seconds + first_slot + slot, second, live)
+            tl.store(second_probs + first_slot + slot, second_prob, live)
+            at += SLOTS
+    tl.debug_barrier()  # other threads may read them back
+    return degree > 0
+
+
+@triton.jit
+def settle(
+    graph: tl.tuple,
+    learned: tl.tensor,
+    frontier: tl.tuple,
+    stops: tl.tensor,
+    drawn: tl.tuple,
+    claims: tl.tuple,
+    stream: tl.tuple,
+    k: tl.tensor,
+    ROWS: tl.constexpr,
+    SLOTS: tl.constexpr,
+) -> None:
+    """A program owns the output slots of ROWS rows, and takes SLOTS slots of each at a time.
+
+    Floyd's algorithm and the strata have one form: a slot takes its first choice unless an earlier slot has
+    it, and otherwise its second. `learned` is what `note_choices` returned, or None if every row is fresh.
+    """
+    indptr, indices = graph
+    rows, rowptr, num_rows, first_target = frontier
+    position = own_items(ROWS)
+    node = tl.load(rows + position, position < num_rows, -1)
+    first_slot, slots = extent(rowptr, position, position < num_rows)
+    start, degree, _ = _eligible(indptr, stops, position, node)
+    key = row_key(stream[0], stream[1], position)
+    contested = degree > k
+    size = tl.maximum(degree, k).to(tl.float64)
+    even_prob, scale = (k / size).to(tl.float32), (size / k).to(tl.float32)
+    longest = tl.max(slots)
+    at = 0
+    while at < longest:
+        slot = at + tl.arange(0, SLOTS)[:, None]
+        drawing = contested & (slot < k)
+        second = degree - k + slot
+        first = tl.where(contested, (uniform(key, slot) * (second + 1)).to(tl.int32), slot)
+        first_prob = tl.broadcast_to(even_prob[None, :], [SLOTS, ROWS])
+        second_prob = first_prob
+        if learned is not None:
+            noted = learned & drawing
+            first = tl.load(drawn[0] + first_slot + slot, noted, first).to(tl.int32)
+            second = tl.load(drawn[1] + first_slot + slot, noted, second).to(tl.int32)
+            first_prob = tl.load(drawn[3] + first_slot + slot, noted, first_prob)
+            second_prob = tl.load(drawn[4] + first_slot + slot, noted, second_prob)
+            tl.debug_barrier()  # several threads may hold one slot, and all must read it before any writes
+        taken = _first_is_taken(drawn[0] + first_slot, start, at, first, second, drawing)
+        arm = tl.where(slot < tl.minimum(degree, k), start + tl.where(taken, second, first), -1)
+        prob = tl.minimum(tl.where(taken, second_prob, first_prob), 1.0)
+        _emit(drawn, indices, claims, first_slot + slot, slot < slots, arm, first_target + position, prob, scale)
+        at += SLOTS
+
+
+@triton.jit
+def take_all(
+    graph: tl.tuple, frontier: tl.tuple, stops: tl.tensor, drawn: tl.tuple, claims: tl.tuple, SLOTS: tl.constexpr
+) -> None:
+    """Fan-out -1. A program owns SLOTS output slots, of whichever rows, so a hub is spread over many."""
+    indptr, indices = graph
+    rows, rowptr, num_rows, first_target = frontier
+    slot = tl.load(rowptr) + own_items(SLOTS)
+    live = slot < tl.load(rowptr + num_rows)
+    if anywhere(live):
+        position = row_of(rowptr, num_rows, slot)
+        start, degree, _ = _eligible(indptr, stops, position, tl.load(rows + position))
+        offset = slot - tl.load(rowptr + position)
+        arm = tl.where(offset < degree, start + offset, -1)
+        _emit(drawn, indices, claims, slot, live, arm, first_target + position, 1.0, 1.0)
+
+
+def tiles(k: int, num_rows: int, num_slots: int, num_arms: int) -> tuple[int, dict[str, int]]:
+    """The programs and launch options for a hop. ROWS is 0 where it takes every arm."""
+    if k == ALL:
+        slots = flat_tile(256, num_slots)
+        return triton.cdiv(num_slots, slots), {"ROWS": 0, "SLOTS": slots, "SPAN": 0}
+    # One warp, with a thread for each slot and for each segment.
+    slots = min(flat_tile(8, k), 64)
+    segments = num_arms // (backend.BLOCK * RUN.value)
+    rows, span = row_tile(4, 8, num_rows, segments, max(4, slots, slots * slots // backend.BLOCK))
+    return triton.cdiv(num_rows, rows), {"ROWS": rows, "SLOTS": slots, "SPAN": span, "num_warps": 1, **registers(96)}
+
+
 @kernel()
 def draw_kernel(
     indptr: tl.tensor,
     indices: tl.tensor,
     rows: tl.tensor,
+    stops: tl.tensor,
     rowptr: tl.tensor,
     stream: tl.tensor,
     arms: tl.tensor,
@@ -80,7 +231,6 @@ def draw_kernel(
     summaries: tl.tensor,
     stamps: tl.tensor,
     generation: tl.tensor,
-    remains: tl.tensor,
     num_rows: tl.int64,
     first_target: tl.int64,
     depth: tl.int32,
@@ -90,104 +240,29 @@ def draw_kernel(
     SLOTS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
-    """A program owns the output slots of ROWS rows, and takes SLOTS slots or SPAN summaries at a time.
-
-    Floyd's algorithm and the strata have one form: a slot takes its first choice unless an earlier slot has
-    it, and otherwise its second. `log_weights` to `remains` are None when every row is fresh.
-    """
-    position = own_items(ROWS)
-    node = tl.load(rows + position, position < num_rows, -1)
-    first_slot, slots = extent(rowptr, position, position < num_rows)
-    start, degree = extent(indptr, node, node >= 0)
-    key = row_key(stream, depth, position)
-    picks = arms + first_slot
-    contested = degree > k
-    size = tl.maximum(degree, k).to(tl.float64)
-    even_prob, scale = (k / size).to(tl.float32), (size / k).to(tl.float32)
-    if log_weights is not None:
-        learned = contested & (tl.load(stamps + node, contested, 0) == tl.load(generation))
-        learned_degree = tl.where(learned, degree, 0)
-        own_summaries = row_summaries(summaries, start, node)
-        row = start, log_weights + start, own_summaries, picks, remains + 2 * first_slot
-        law = cap(row, learned_degree, k, tl.full([], gamma, tl.float64), SPAN, SLOTS)
-        capped = law[0]
-
-    longest = tl.max(slots)
-    at = 0
-    while at < longest:
-        slot = at + tl.arange(0, SLOTS)[:, None]
-        drawing = contested & (slot < k)
-        second = degree - k + slot
-        first = tl.where(contested, (uniform(key, slot) * (second + 1)).to(tl.int32), slot)
-        first_prob = tl.broadcast_to(even_prob[None, :], [SLOTS, ROWS])
-        second_prob = first_prob
-        if log_weights is not None:
-            certain = slot < capped
-            drawing &= ~certain
-            first = tl.where(certain, (tl.load(picks + slot, certain, 0) - start).to(tl.int32), first)
-            first_prob = tl.where(certain, 1.0, first_prob)
-            searching = learned & drawing
-            if anywhere(searching):
-                choices = propose(row, learned_degree, law, key, slot - capped, searching, SPAN)
-                first = tl.where(searching, choices[0], first)
-                first_prob = tl.where(searching, choices[1], first_prob)
-                second = tl.where(searching, choices[2], second)
-                second_prob = tl.where(searching, choices[3], second_prob)
-        taken = _first_is_taken(picks, start, at, first, second, drawing)
-        arm = tl.where(slot < tl.minimum(degree, k), start + tl.where(taken, second, first), -1)
-        prob = tl.minimum(tl.where(taken, second_prob, first_prob), 1.0)
-        drawn = arms, sources, targets, probs, scales
-        _emit(drawn, indices, first_slot + slot, slot < slots, arm, first_target + position, prob, scale)
-        at += SLOTS
+    """One hop on its own. `log_weights` to `generation` are None when every row is fresh."""
+    graph, frontier = (indptr, indices), (rows, rowptr, num_rows, first_target)
+    drawn, state = (arms, sources, targets, probs, scales), (tl.load(stream), depth)
+    if ROWS == 0:
+        take_all(graph, frontier, stops, drawn, None, SLOTS)
+    elif log_weights is None:
+        settle(graph, None, frontier, stops, drawn, None, state, k, ROWS, SLOTS)
+    else:
+        policy = log_weights, summaries, stamps, generation, gamma
+        learned = note_choices(indptr, policy, frontier, stops, drawn, state, k, ROWS, SLOTS, SPAN)
+        settle(graph, learned, frontier, stops, drawn, None, state, k, ROWS, SLOTS)
 
 
-@kernel()
-def take_all_kernel(
-    indptr: tl.tensor,
-    indices: tl.tensor,
-    rows: tl.tensor,
-    rowptr: tl.tensor,
-    arms: tl.tensor,
-    sources: tl.tensor,
-    targets: tl.tensor,
-    probs: tl.tensor,
-    scales: tl.tensor,
-    num_rows: tl.int64,
-    first_target: tl.int64,
-    num_slots: tl.int64,
-    SIZE: tl.constexpr,
-) -> None:
-    """Fan-out -1. A program owns SIZE output slots, of whichever rows, so a hub is spread over many."""
-    slot = own_items(SIZE)
-    position = row_of(rowptr, num_rows, slot)
-    node = tl.load(rows + position)
-    start, degree = extent(indptr, node, node >= 0)
-    offset = slot - tl.load(rowptr + position)
-    arm = tl.where(offset < degree, start + offset, -1)
-    drawn = arms, sources, targets, probs, scales
-    _emit(drawn, indices, slot, slot < num_slots, arm, first_target + position, 1.0, 1.0)
+def policy_arguments(weights: Weights | None, k: int) -> tuple[Tensor | None, ...]:
+    return (None,) * len(Weights._fields) if weights is None or k == ALL else weights
 
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
-    num_rows, num_slots = len(hop.rows), hop.num_edges
     dtypes = torch.int64, torch.int64, torch.int64, torch.float32, torch.float32
-    drawn = Drawn(*(indptr.new_empty(num_slots, dtype=dtype) for dtype in dtypes))
-    if num_slots == 0:
-        return drawn
-    inputs = indptr, indices, hop.rows, hop.rowptr
-    if hop.fanout == -1:
-        size = flat_tile(256, num_slots)
-        grid = (triton.cdiv(num_slots, size),)
-        launch(take_all_kernel, grid, *inputs, *drawn, num_rows, hop.first_target, num_slots, SIZE=size)
-        return drawn
-
-    k = min(hop.fanout, 2**31 - 1)
-    # Small fan-outs make small hops, which need many programs and wait for their longest row.
-    rows, slots, span = (2, 4, 64) if k <= 4 else (4, 8, 32)
-    slots = min(flat_tile(slots, k), 64)
-    rows, span = row_tile(rows, span, num_rows, len(indices) // BLOCK, max(slots, slots * slots // BLOCK))
-    policy = (None,) * 5 if weights is None else (*weights, drawn.probs.new_empty(num_slots, 2))
-    args = *inputs, stream, *drawn, *policy, num_rows, hop.first_target, hop.depth, k, float(gamma)
-    grid = (triton.cdiv(num_rows, rows),)
-    launch(draw_kernel, grid, *args, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1, **all_registers())
+    drawn = Drawn(*(indptr.new_empty(hop.num_edges, dtype=dtype) for dtype in dtypes))
+    if hop.num_edges:
+        k = ALL if hop.fanout == -1 else min(hop.fanout, ALL)
+        programs, options = tiles(k, len(hop.rows), hop.num_edges, len(indices))
+        args = indptr, indices, hop.rows, hop.stops, hop.rowptr, stream, *drawn, *policy_arguments(weights, k)
+        launch(draw_kernel, (programs,), *args, len(hop.rows), hop.first_target, hop.depth, k, float(gamma), **options)
     return drawn

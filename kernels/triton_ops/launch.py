@@ -33,15 +33,15 @@ def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -
     """Run a kernel on the device of its first argument, whichever device is current."""
     if all(grid):
         # The interpreter computes in NumPy, which would warn about lanes that are masked out.
-        with torch.cuda.device_of(args[0]), np.errstate(all="ignore"):
+        with np.errstate(all="ignore") if INTERPRETED else torch.cuda.device_of(args[0]):
             function[grid](*args, **constants)
 
 
 @cache
-def all_registers() -> dict[str, int]:
-    """Launch options that stop NVIDIA's assembler from spilling a few registers to fit more warps."""
+def registers(most: int) -> dict[str, int]:
+    """Launch options that give NVIDIA's assembler a budget of registers a thread."""
     nvidia = not INTERPRETED and triton.runtime.driver.active.get_current_target().backend == "cuda"
-    return {"maxnreg": 255} if nvidia else {}
+    return {"maxnreg": most} if nvidia else {}
 
 
 def flat_tile(size: int, count: int, depth: int = 1) -> int:

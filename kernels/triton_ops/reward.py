@@ -1,6 +1,5 @@
 """The Thanos reward of every drawn edge, without an edges x features tensor."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -23,7 +22,9 @@ def _messages(
     source = tl.load(sources + edge, live, -1).to(tl.int64)
     real = source >= 0
     features = tl.load(h + source * WIDTH + column, real & (column < WIDTH), 0.0)
-    return tl.load(edge_weight + edge, real, 0.0) * features, real
+    if edge_weight is not None:
+        features *= tl.load(edge_weight + edge, real, 0.0)
+    return features, real
 
 
 @kernel("h")
@@ -83,11 +84,11 @@ def reward_kernel(
         tl.debug_barrier()  # the next features add to what other threads wrote
 
 
-def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor, normalized: bool) -> Tensor:
+def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:
     num_rows, width = len(rowptr) - 1, h.shape[1]
     if width == 0:
-        return torch.zeros_like(edge_weight)
-    rewards = torch.empty_like(edge_weight)
+        return h.new_zeros(sources.shape[0])
+    rewards = h.new_empty(sources.shape[0])
     columns = feature_tile(256, width)
     rows, slots = row_tile(512 // columns, 4, num_rows, len(sources), columns)
     args = rewards, h, rowptr, sources, edge_weight, num_rows, int(normalized)

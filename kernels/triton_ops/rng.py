@@ -23,8 +23,8 @@ def fold(key: tl.tensor, counter: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def row_key(stream: tl.tensor, depth: tl.tensor, row: tl.tensor) -> tl.tensor:
-    return fold(fold(fold(tl.load(stream).to(tl.uint64), tl.full([], 0, tl.int32)), depth), row)
+def row_key(state: tl.tensor, depth: tl.tensor, row: tl.tensor) -> tl.tensor:
+    return fold(fold(fold(state.to(tl.uint64), tl.full([], 0, tl.int32)), depth), row)
 
 
 @triton.jit
@@ -37,7 +37,7 @@ def uniforms_kernel(out: tl.tensor, stream: tl.tensor, count: tl.int64, SIZE: tl
     """A program writes SIZE of the `count` numbers."""
     slot = own_items(SIZE)
     zero = tl.full([], 0, tl.int32)
-    tl.store(out + slot, uniform(row_key(stream, zero, zero), slot), slot < count)
+    tl.store(out + slot, uniform(row_key(tl.load(stream), zero, zero), slot), slot < count)
 
 
 def uniforms(stream: Tensor, count: int) -> Tensor:

@@ -1,9 +1,12 @@
 """Device functions that map programs to rows and edges. Every offset is 64 bits wide."""
 
+import math
+
 import triton
 import triton.language as tl
 
 INF = tl.constexpr(float("inf"))
+LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 @triton.jit
@@ -52,3 +55,15 @@ def store_flat(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
 @triton.jit
 def anywhere(mask: tl.tensor) -> tl.tensor:
     return tl.max(mask.to(tl.int32)) > 0
+
+
+@triton.jit
+def fast_exp(x: tl.tensor) -> tl.tensor:
+    """exp2 is one instruction, because unlike exp it flushes results below 1e-38 to 0."""
+    return tl.exp2(x * LOG2_E)
+
+
+@triton.jit
+def only_if(flag: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """`flag & mask` for a scalar flag, which the interpreter would spread as an integer and not as a boolean."""
+    return tl.where(flag, mask.to(tl.int32), 0) != 0

@@ -7,66 +7,83 @@ last, a GPU thread holds one stratum of one row, and its search needs no other t
 import triton
 import triton.language as tl
 
-from thanos_gnn.kernels.triton_ops.capping import is_uncapped, read_blocks
+from thanos_gnn.kernels.triton_ops.capping import RUN, block_weight, read_arms, read_blocks, segment_blocks
 from thanos_gnn.kernels.triton_ops.rng import uniform
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, load_flat
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, fast_exp, only_if
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK
 
 MARGIN = tl.constexpr(2.0**-32)
 """A point keeps this far inside its range, so that float64 rounding cannot move it to an arm outside."""
 
-TINY = tl.constexpr(2.0**-100)
-"""The least length of an uncapped arm, so that only absent and capped arms have none."""
+STRIDE = tl.constexpr(2)
+"""Blocks that a search takes at a time. The survey has left them in the cache, and registers are short here."""
 
 
 @triton.jit
-def _piece_at(lengths: tl.tensor, point: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Lay axis 0 of `lengths` end to end from 0: the index, start and length of the piece at each point.
+def _segment_at(ends: tl.tensor, point: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The first segment that ends after each point, and its start, by bisection."""
+    segment, start = tl.full(point.shape, 0, tl.int32), tl.full(point.shape, 0, tl.float64)
+    step = ends.shape[0] // 2
+    while step > 0:
+        end = tl.gather(ends, segment + step - 1, 0)
+        segment, start = tl.where(end <= point, segment + step, segment), tl.where(end <= point, end, start)
+        step //= 2
+    return segment, start
 
-    That is the last one that starts at or before the point and is not empty, or -1 for a point below 0.
+
+@triton.jit
+def _nothing(point: tl.tensor) -> tl.tuple:
+    return tl.full(point.shape, 0, tl.int32), tl.full(point.shape, 0, tl.float64), tl.full(point.shape, 0, tl.float64)
+
+
+@triton.jit
+def _walk(found: tl.tuple, passed: tl.tensor, first: tl.tensor, lengths: tl.tensor, point: tl.tensor) -> tl.tuple:
+    """Lay axis 0 of `lengths` end to end from `passed`, numbered from `first`; return `found` and the new end.
+
+    `found` is the number, start and length of the last piece so far that is not empty and starts by `point`.
     """
-    starts = tl.where(lengths > 0, tl.cumsum(lengths, 0) - lengths, INF)
-    if len(lengths.shape) == 2:  # a row's points share their pieces
-        starts, lengths = starts[:, None, :], lengths[:, None, :]
+    starts = passed + (tl.cumsum(lengths, 0) - lengths)
     piece = tl.arange(0, lengths.shape[0])[:, None, None]
-    index = tl.max(tl.where(starts <= point, piece, -1), 0)
-    found = piece == index
-    return index, tl.sum(tl.where(found, starts, 0.0), 0), tl.sum(tl.where(found, lengths, 0.0), 0)
+    index = tl.max(tl.where((lengths > 0) & (starts <= point), piece, -1), 0)
+    number = tl.where(index >= 0, first + index, found[0])
+    start = tl.where(index >= 0, tl.sum(tl.where(piece == index, starts, 0.0), 0), found[1])
+    length = tl.where(index >= 0, tl.sum(tl.where(piece == index, lengths, 0.0), 0), found[2])
+    return (number, start, length), passed + tl.sum(lengths, 0)
 
 
 @triton.jit
 def _locate(
-    row: tl.tuple, degree: tl.tensor, law: tl.tuple, point: tl.tensor, live: tl.tensor, SPAN: tl.constexpr
+    row: tl.tuple, degree: tl.tensor, law: tl.tuple, point: tl.tensor, live: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The arm at each `live` point, with its start and length. Reads summaries, then one block a point."""
-    _, log_weights, _, _, _ = row
-    capped, last_log_w, last_arm, top, unit, floor = law
-    floor = tl.maximum(floor, TINY)
-    block = tl.full(point.shape, 0, tl.int32)
-    block_start = tl.full(point.shape, 0, tl.float64)
-    block_length = tl.full(point.shape, 0, tl.float64)
-    passed = tl.full(degree.shape, 0, tl.float64)
-    furthest = tl.max(tl.where(live, point, -1.0), 0)
+    """The arm at each `live` point, with its start and length: first the segment, then the block, then the arm."""
+    _, last, top, unit, floor, ends = law
+    segment, passed = _segment_at(ends, point)
+    blocks = segment_blocks(degree, ends.shape[0])
+    found = _nothing(point)
+    searching = live
     at = 0
-    while anywhere((at * BLOCK < degree) & (passed <= furthest)):
-        tops, totals, sizes = read_blocks(row, degree, capped, at + tl.arange(0, SPAN)[:, None], point.shape[0])
-        lengths = unit * totals * tl.exp(tops.to(tl.float64) - top) + floor * sizes
-        index, start, length = _piece_at(lengths, point - passed)
-        block = tl.where(index >= 0, at + index, block)
-        block_start = tl.where(index >= 0, passed + start, block_start)
-        block_length = tl.where(index >= 0, length, block_length)
-        passed += tl.sum(lengths, 0)
-        at += SPAN
+    while anywhere(searching):
+        tops, totals, sizes = read_blocks(row, degree, last, segment * blocks + at, searching, STRIDE)
+        lengths = unit * block_weight(tops, totals, top) + floor * sizes
+        found, passed = _walk(found, passed, segment * blocks + at, lengths, point)
+        at += STRIDE
+        searching &= (at < blocks) & (passed <= point)
+    block, block_start, block_length = found
 
-    arm = block * BLOCK + tl.arange(0, BLOCK)[:, None, None]
-    log_w = load_flat(log_weights + arm, live & (arm < degree), INF)  # an absent arm passes for a capped one
-    uncapped = is_uncapped(log_w, arm, last_log_w, last_arm)
-    lengths = tl.where(uncapped, unit * tl.exp(log_w - top).to(tl.float64) + floor, 0.0)
     # The summary was rounded to float32, so the arms are stretched to fill exactly their block's interval.
-    total = tl.sum(lengths, 0)
+    first = block * BLOCK
+    whole = read_arms(row, degree, last, first, tl.arange(0, BLOCK)[:, None, None], live)
+    total = unit * tl.sum(fast_exp(whole - top).to(tl.float64), 0) + floor * tl.sum((whole > -INF).to(tl.int32), 0)
     stretch = block_length / total
-    index, start, length = _piece_at(lengths, tl.maximum((point - block_start) / stretch, total * 2.0**-50))
-    return block * BLOCK + index, block_start + start * stretch, length * stretch
+    inner = tl.maximum((point - block_start) / stretch, total * 2.0**-50)
+    found, passed = _nothing(point), tl.full(point.shape, 0, tl.float64)
+    at = 0
+    while anywhere(only_if(at < BLOCK, live) & (passed <= inner)):  # a few at a time, from the cache
+        log_w = read_arms(row, degree, last, first + at, tl.arange(0, RUN)[:, None, None], live)
+        arms = tl.where(log_w > -INF, unit * fast_exp(log_w - top).to(tl.float64) + floor, 0.0)
+        found, passed = _walk(found, passed, first + at, arms, inner)
+        at += RUN
+    return found[0], block_start + found[1] * stretch, found[2] * stretch
 
 
 @triton.jit
@@ -76,21 +93,15 @@ def _between(low: tl.tensor, high: tl.tensor, number: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def propose(
-    row: tl.tuple,
-    degree: tl.tensor,
-    law: tl.tuple,
-    key: tl.tensor,
-    stratum: tl.tensor,
-    live: tl.tensor,
-    SPAN: tl.constexpr,
+    row: tl.tuple, degree: tl.tensor, law: tl.tuple, key: tl.tensor, stratum: tl.tensor, live: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """Each stratum's first choice, its second for when the stratum before took that, and their probabilities.
 
     Neither depends on another stratum's pick, so all are searched together.
     """
-    _, _, _, _, unit, floor = law
+    _, _, _, unit, floor, _ = law
     j = stratum.to(tl.float64)
-    arm, start, length = _locate(row, degree, law, _between(j, j + 1, uniform(key, 2 * stratum)), live, SPAN)
+    arm, start, length = _locate(row, degree, law, _between(j, j + 1, uniform(key, 2 * stratum)), live)
     first, first_prob = arm, length.to(tl.float32)
     second, second_prob = first, first_prob
 
@@ -102,7 +113,7 @@ def propose(
     again = live & (stratum > 0) & (straddles | (coin * (1 - half) * (1 - half) < half * half))
     if anywhere(again):
         point = tl.where(straddles, _between(start + length, j + 1, coin), j + MARGIN)
-        arm, start, length = _locate(row, degree, law, point, again, SPAN)
+        arm, start, length = _locate(row, degree, law, point, again)
         a, b = j - start, start + length - j
         yields = again & ~straddles & (a > 0) & (coin * (1 - a) * (1 - b) < a * b)
         prob = length.to(tl.float32)

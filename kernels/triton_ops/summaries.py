@@ -7,7 +7,7 @@ from torch import Tensor
 from thanos_gnn.kernels import backend
 from thanos_gnn.kernels.backend import Weights
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch, row_tile
-from thanos_gnn.kernels.triton_ops.rows import INF, extent, own_items
+from thanos_gnn.kernels.triton_ops.rows import INF, extent, fast_exp, load_flat, own_items
 
 BLOCK = tl.constexpr(backend.BLOCK)
 
@@ -19,20 +19,13 @@ def row_summaries(summaries: tl.tensor, start: tl.tensor, node: tl.tensor) -> tl
 
 
 @triton.jit
-def store_summary(summary: tl.tensor, log_w: tl.tensor, live: tl.tensor) -> None:
-    """Summarise axis 0 of `log_w`, in which an arm that is absent holds -inf."""
-    top = tl.max(log_w, 0)
-    total = tl.sum(tl.where(log_w > -INF, tl.exp(log_w - top), 0.0), 0)
-    tl.store(summary, top, live)
-    tl.store(summary + 1, total, live)
-
-
-@triton.jit
 def refresh(summaries: tl.tensor, log_weights: tl.tensor, degree: tl.tensor, block: tl.tensor, live: tl.tensor) -> None:
     """Rebuild the `live` [n, ROWS] blocks. The first three arguments hold one value a row."""
-    arm = block * BLOCK + tl.arange(0, BLOCK)[:, None, None]
-    log_w = tl.load(log_weights + arm, live & (arm < degree), -INF)
-    store_summary(summaries + 2 * block, log_w, live)
+    lane = tl.arange(0, BLOCK)[:, None, None]
+    log_w = load_flat(log_weights + block * BLOCK + lane, lane < tl.where(live, degree - block * BLOCK, 0), -INF)
+    top = tl.max(log_w, 0)
+    tl.store(summaries + 2 * block, top, live)
+    tl.store(summaries + 2 * block + 1, tl.sum(tl.where(log_w > -INF, fast_exp(log_w - top), 0.0), 0), live)
 
 
 @kernel()
@@ -58,6 +51,6 @@ def summarize_kernel(
 
 def summarize(indptr: Tensor, weights: Weights) -> None:
     num_rows = len(indptr) - 1
-    rows, span = row_tile(4, 4, num_rows, len(weights.log_weights) // backend.BLOCK, backend.BLOCK)
+    rows, span = row_tile(4, 8, num_rows, len(weights.log_weights) // backend.BLOCK, backend.BLOCK)
     args = weights.summaries, weights.log_weights, indptr, num_rows
     launch(summarize_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, SPAN=span, num_warps=1)

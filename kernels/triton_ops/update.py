@@ -5,12 +5,15 @@ import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels import backend
-from thanos_gnn.kernels.backend import Feedback, Weights
+from thanos_gnn.kernels.backend import Clock, Feedback, Weights
 from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, row_tile
-from thanos_gnn.kernels.triton_ops.rows import INF, extent, own_items
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, refresh, row_summaries
 
 MAX_LOG_WEIGHT = tl.constexpr(backend.MAX_LOG_WEIGHT)
+
+MOST_PROGRAMS = 8192
+"""Enough to fill any GPU. Each program checks in at one address, so more would only queue there."""
 
 
 @triton.jit
@@ -78,6 +81,45 @@ def _clear(log_weights: tl.tensor, summaries: tl.tensor, degree: tl.tensor, SPAN
         at += SPAN * BLOCK
 
 
+@triton.jit
+def _learn(
+    policy: tl.tuple,
+    indptr: tl.tensor,
+    feedback: tl.tuple,
+    node: tl.tensor,
+    position: tl.tensor,
+    eta: tl.tensor,
+    max_step: tl.tensor,
+    SLOTS: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> tl.tensor:
+    """Apply the rewards of the rows at `position` in one pass, and return how many were dropped."""
+    log_weights, summaries, stamps, now = policy
+    rowptr, arms, rewards, probs = feedback
+    first_slot, slots = extent(rowptr, position, node >= 0)
+    start, degree = extent(indptr, node, node >= 0)
+    summaries = row_summaries(summaries, start, node)
+    fresh = tl.load(stamps + node, node >= 0, 0) != now
+    lost = tl.full([SLOTS, node.shape[0]], 0, tl.int32)
+    longest = tl.max(slots)
+    at = 0
+    while at < longest:
+        slot = at + tl.arange(0, SLOTS)[:, None]
+        arm, gain, moves, drops = _read_feedback(arms, rewards, probs, first_slot + slot, slot < slots)
+        lost += drops.to(tl.int32)
+        if anywhere(moves):
+            wakes = fresh & (tl.max(moves.to(tl.int32), 0) > 0)
+            _clear(log_weights + start, summaries, tl.where(wakes, degree, 0), SPAN)
+            tl.debug_barrier()  # the row is cleared, its stamp is read, and earlier slots have left its blocks
+            tl.store(stamps + node, now, wakes)
+            fresh &= ~wakes
+            _add(log_weights + arm, tl.minimum(gain * eta, tl.full([], max_step, tl.float64)), moves)
+            tl.debug_barrier()  # a block may hold several of these arms; each then writes the same summary
+            refresh(summaries, log_weights + start, degree, (arm - start).to(tl.int32) // BLOCK, moves)
+        at += SLOTS
+    return tl.sum(lost)
+
+
 @kernel()
 def update_policy_kernel(
     log_weights: tl.tensor,
@@ -91,6 +133,9 @@ def update_policy_kernel(
     rewards: tl.tensor,
     probs: tl.tensor,
     dropped: tl.tensor,
+    updates: tl.tensor,
+    period: tl.int64,
+    arrivals: tl.tensor,
     num_rows: tl.int64,
     eta: tl.float64,
     max_step: tl.float64,
@@ -98,53 +143,39 @@ def update_policy_kernel(
     SLOTS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
-    """A program owns the log-weights, summaries and stamps of ROWS distinct rows.
+    """A program owns the log-weights, summaries and stamps of ROWS distinct rows at a time.
 
-    It takes SLOTS rewards of each at a time, and clears a fresh row SPAN blocks at a time.
+    It takes SLOTS rewards of each at a time, and clears a fresh row SPAN blocks at a time. The program that
+    finishes last ticks the clock, since by then all have read the generation. Without a clock `updates` is None.
     """
-    position = own_items(ROWS)
-    node = tl.load(rows + position, position < num_rows, -1)
-    first_slot, slots = extent(rowptr, position, node >= 0)
-    start, degree = extent(indptr, node, node >= 0)
-    summaries = row_summaries(summaries, start, node)
-    now = tl.load(generation)
-    fresh = tl.load(stamps + node, node >= 0, 0) != now
-
-    moved = tl.full([SLOTS, ROWS], 0, tl.int32)
-    lost = tl.full([SLOTS, ROWS], 0, tl.int32)
-    longest = tl.max(slots)
-    at = 0
-    while at < longest:
-        slot = at + tl.arange(0, SLOTS)[:, None]
-        arm, gain, moves, drops = _read_feedback(arms, rewards, probs, first_slot + slot, slot < slots)
-        moved += moves.to(tl.int32)
-        lost += drops.to(tl.int32)
-        at += SLOTS
-    num_lost = tl.sum(lost)
-    if num_lost > 0:
-        tl.atomic_add(dropped, num_lost.to(tl.int64), sem="relaxed")
-
-    learns = tl.max(moved, 0) > 0
-    _clear(log_weights + start, summaries, tl.where(fresh & learns, degree, 0), SPAN)
-    longest = tl.max(tl.where(learns, slots, 0))
-    at = 0
-    while at < longest:
-        slot = at + tl.arange(0, SLOTS)[:, None]
-        arm, gain, moves, drops = _read_feedback(arms, rewards, probs, first_slot + slot, slot < slots)
-        tl.debug_barrier()  # the row is cleared, and earlier slots have finished with its blocks
-        _add(log_weights + arm, tl.minimum(gain * eta, tl.full([], max_step, tl.float64)), moves)
-        tl.debug_barrier()  # a block may hold several of these arms; each then writes the same summary
-        refresh(summaries, log_weights + start, degree, (arm - start).to(tl.int32) // BLOCK, moves)
-        at += SLOTS
-    tl.store(stamps + node, now, fresh & learns)  # a row that learns has passed a barrier since the load
+    policy, feedback = (log_weights, summaries, stamps, tl.load(generation)), (rowptr, arms, rewards, probs)
+    first = tl.program_id(0).to(tl.int64) * ROWS
+    while first < num_rows:
+        position = first + tl.arange(0, ROWS)
+        node = tl.load(rows + position, position < num_rows, -1)
+        lost = _learn(policy, indptr, feedback, node, position, eta, max_step, SLOTS, SPAN)
+        if lost > 0:
+            tl.atomic_add(dropped, lost.to(tl.int64), sem="relaxed")
+        first += tl.num_programs(0) * ROWS
+    if updates is not None:
+        tl.debug_barrier()
+        if tl.atomic_add(arrivals, 1, sem="acq_rel") == tl.num_programs(0) - 1:
+            tl.store(generation, (tl.atomic_add(updates, 1, sem="relaxed") + 1) // period)
+            tl.store(arrivals, 0)
 
 
 def update_policy(
-    indptr: Tensor, weights: Weights, feedback: Feedback, eta: float, max_step: float, dropped: Tensor
+    indptr: Tensor,
+    weights: Weights,
+    feedback: Feedback,
+    eta: float,
+    max_step: float,
+    dropped: Tensor,
+    clock: Clock | None = None,
 ) -> None:
-    num_rows = len(feedback.rows)
-    rows, slots = row_tile(4, 4, num_rows, len(feedback.arms), backend.BLOCK)
-    _, span = row_tile(4, 16, num_rows, len(weights.log_weights) // backend.BLOCK, backend.BLOCK)
-    args = *weights, indptr, *feedback, dropped, num_rows, float(eta), float(max_step)
-    grid = (triton.cdiv(num_rows, rows),)
+    num_rows = feedback.rows.shape[0]
+    rows, slots = row_tile(4, 8, num_rows, feedback.arms.shape[0], backend.BLOCK)
+    _, span = row_tile(4, 4, num_rows, weights.log_weights.shape[0] // backend.BLOCK, backend.BLOCK)
+    args = *weights, indptr, *feedback, dropped, *(clock or (None, 1, None)), num_rows, float(eta), float(max_step)
+    grid = (min(num_rows // rows + 1, MOST_PROGRAMS),)
     launch(update_policy_kernel, grid, *args, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1)

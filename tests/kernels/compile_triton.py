@@ -11,7 +11,6 @@ import re
 import subprocess
 import sys
 import tempfile
-from itertools import product
 from types import SimpleNamespace
 
 import torch
@@ -20,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from thanos_gnn.kernels import triton_ops as ops
-from thanos_gnn.kernels.backend import Feedback, Hop, Weights
+from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Request, Weights
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -43,10 +42,25 @@ def call_every_launcher(size, offset):
     ops.depround(values, indptr, ops.uniforms(scalar, size))
     ops.update_weights(values, ids, values, values, vector(torch.bool), 0.01)
     ops.summarize(indptr, weights)
-    ops.update_policy(indptr, weights, Feedback(ids, indptr, ids, values, values), 0.01, 1.0, scalar)
+    for clock in (None, Clock(scalar, size, scalar)):
+        ops.update_policy(indptr, weights, Feedback(ids, indptr, ids, values, values), 0.01, 1.0, scalar, clock)
     ops.relabel(ids, narrow_ids, size, static=True)
-    for policy, fanout, indices in product((weights, None), (min(size, 4), 4 + size, -1), (ids, narrow_ids)):
-        ops.draw(indptr, indices, policy, 0.4, Hop(ids, indptr, size, fanout, size, size), scalar)
+    for policy, fanout, indices, stops in (
+        (weights, size, narrow_ids, None),
+        (weights, min(size, 3), ids, ids),
+        (None, size, ids, None),
+        (None, -1, narrow_ids, ids),
+    ):
+        ops.draw(indptr, indices, policy, 0.4, Hop(ids, indptr, size, fanout, size, size, stops), scalar)
+    for policy, sizes, fanouts, indices, extra in (
+        (weights, (size,), (min(size, 3), 2), narrow_ids, None),
+        (None, (size, 0), (min(size, 9), -1), narrow_ids, None),
+        (weights, (0, size), (2, -1), ids, ids),
+    ):
+        graph = Adjacency(indptr, indices, 10, ids, extra, extra)
+        request = Request(ids, sizes, fanouts, -1 not in fanouts and size > 1, extra is not None, extra)
+        ops.expand(graph, policy, 0.4, request, Counters(scalar, scalar), {})
+    ops.thanos_reward(torch.zeros(size, 100), indptr, ids, None, normalized=True)
     for heads, width, sources in ((1, 7, ids), (1, 256, narrow_ids), (3, 100, ids)):
         x, weight = torch.zeros(size, heads, width), torch.zeros(size, heads)
         ops.thanos_reward(x.flatten(1), indptr, ids, values, normalized=size == 1)
@@ -83,6 +97,7 @@ def main(target):
             )
 
     JITFunction.run = compile_only
+    torch.Tensor.new_empty = torch.Tensor.new_zeros  # no kernel runs to write the counts that `expand` reads
     for batch, (size, offset) in enumerate([(37, 0), (1, 1), (16, 3), (8192, 0)]):  # noqa: B007
         call_every_launcher(size, offset)
 

@@ -1,0 +1,70 @@
+"""Copies of rows, and of whole tensors."""
+
+import math
+from collections.abc import Sequence
+from itertools import starmap
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from thanos_gnn.kernels.backend import Workspace
+from thanos_gnn.kernels.numba_ops.buffers import LARGE, recycled
+from thanos_gnn.kernels.numba_ops.lanes import prefetch
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
+
+_LINES_AHEAD = 64
+_DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float16", "float32", "float64", "int32", "int64")}
+
+
+@inner
+def _gather_part(part: int, parts: int, values: Array, ids: Array, out: Array) -> int:
+    """Returns how many ids were out of range, which are skipped."""
+    first, last = share(part, parts, len(ids))
+    width, bad = values.shape[1], 0
+    ahead = max(_LINES_AHEAD // (width // 16 + 1), 1)
+    for i in range(first, last):
+        coming = ids[min(i + ahead, last - 1)] * width
+        for word in range(0, min(width, 16 * _LINES_AHEAD), 16):
+            prefetch(values, coming + word)
+        prefetch(values, coming + width - 1)
+        if not 0 <= ids[i] < len(values):
+            bad += 1
+            continue
+        row, copy = values[ids[i]], out[i]
+        for word in range(width):
+            copy[word] = row[word]
+    return bad
+
+
+@threaded
+def _gather(parts: int, values: Array, ids: Array, out: Array) -> int:
+    if parts == 1:
+        return _gather_part(0, 1, values, ids, out)
+    bad = 0
+    for part in prange(parts):
+        bad += _gather_part(np.int64(part), parts, values, ids, out)
+    return bad
+
+
+def gather(values: Tensor, ids: Tensor, workspace: Workspace) -> Tensor:
+    """Rows are copied as 32-bit words. Anything else is left to torch, as is the error for a bad id."""
+    count, shape = ids.shape[0], values.shape
+    width, rest = divmod(math.prod(shape[1:]) * values.itemsize, 4)
+    if width and not rest and values.is_contiguous() and not values.requires_grad and values.dtype in _DTYPES:
+        words = values.numpy().reshape(shape[0], -1).view(np.int32)
+        out = recycled(workspace, ("rows", width), np.int32, count, width)
+        if not launch(_gather, count * (10 + width // 2), words, ids.numpy(), out):
+            return torch.from_numpy(out.view(_DTYPES[values.dtype]).reshape(count, *shape[1:]))
+    return values.index_select(0, ids)
+
+
+def copies(tensors: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
+    def copy(position: int, tensor: Tensor) -> Tensor:
+        array = tensor.detach().numpy()
+        if array.nbytes < LARGE:
+            return torch.from_numpy(array.copy())
+        return torch.from_numpy(recycled(workspace, position, array.dtype.type, *array.shape)).copy_(tensor)
+
+    return list(starmap(copy, enumerate(tensors)))

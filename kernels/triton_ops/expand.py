@@ -1,0 +1,188 @@
+"""All hops of several batches: one launch for the seeds, three a hop, and one to deliver the results.
+
+All but the last write only scratch memory and take their counts from the device, so a shape that comes again is
+replayed from a CUDA graph. The host then reads the counts, unless the request is static.
+"""
+
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request, Weights, Workspace
+from thanos_gnn.kernels.room import most_edges, with_room
+from thanos_gnn.kernels.triton_ops.deliver import deliver
+from thanos_gnn.kernels.triton_ops.draw import ALL, note_choices, policy_arguments, settle, take_all, tiles
+from thanos_gnn.kernels.triton_ops.frontier import count_kernel, enter_kernel, number_kernel
+from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.replay import Replay, can_replay, is_capturing
+from thanos_gnn.kernels.triton_ops.scratch import (
+    MOST_TALLIES,
+    Scratch,
+    allocate,
+    hop_extent,
+    per_edge,
+    per_node,
+    table_of,
+    values_of,
+)
+
+KEPT_SHAPES = 4
+"""An epoch has two shapes: its full groups of batches, and its last."""
+
+
+@triton.jit
+def _hop(scratch: tl.tuple, stream: tl.tensor, depth: tl.tensor) -> tl.tuple:
+    """The batch's frontier, its rows' stops, its outputs and its random state, as `draw.py` takes them."""
+    words, values, counts, max_nodes, room, hops = scratch
+    nodes, _, stops, rowptr, _ = per_node(words, max_nodes, room)
+    arms, sources, targets, _, _ = per_edge(words, max_nodes, room)
+    probs, scales = values_of(values, room)
+    first_row, num_rows, _, _ = hop_extent(counts, hops, room, depth)
+    frontier, drawn = (
+        (nodes + first_row, rowptr + first_row, num_rows, first_row),
+        (arms, sources, targets, probs, scales),
+    )
+    return frontier, stops + first_row, drawn, (tl.load(stream) + tl.program_id(1), depth)
+
+
+@kernel()
+def hop_kernel(
+    words: tl.tensor,
+    values: tl.tensor,
+    entries: tl.tensor,
+    counts: tl.tensor,
+    max_nodes: tl.int64,
+    room: tl.int64,
+    width: tl.int64,
+    hops: tl.int64,
+    num_nodes: tl.int64,
+    bits: tl.int64,
+    shift: tl.int64,
+    indptr: tl.tensor,
+    indices: tl.tensor,
+    log_weights: tl.tensor,
+    summaries: tl.tensor,
+    stamps: tl.tensor,
+    generation: tl.tensor,
+    stream: tl.tensor,
+    group_keys: tl.int64,
+    depth: tl.int64,
+    k: tl.int32,
+    gamma: tl.float64,
+    TIMED: tl.constexpr,
+    ROWS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> None:
+    """`draw_kernel` on a batch's frontier, whose sources also claim their slots. Programs past the count leave."""
+    _, num_rows, _, num_edges = hop_extent(counts, hops, room, depth)
+    scratch, program = (words, values, counts, max_nodes, room, hops), tl.program_id(0).to(tl.int64)
+    if (program * ROWS < num_rows) & ((ROWS > 0) | (program * SLOTS < num_edges)):
+        learned = None
+        if log_weights is not None:
+            policy = log_weights, summaries, stamps, generation, gamma
+            frontier, stops, drawn, state = _hop(scratch, stream, depth)
+            learned = note_choices(
+                indptr, policy, frontier, stops if TIMED else None, drawn, state, k, ROWS, SLOTS, SPAN
+            )
+        frontier, stops, drawn, state = _hop(scratch, stream, depth)  # again, so as to hold no register meanwhile
+        claims = table_of(entries, bits, shift), per_node(words, max_nodes, room)[1], group_keys, width
+        if ROWS == 0:
+            take_all((indptr, indices), frontier, stops if TIMED else None, drawn, claims, SLOTS)
+        else:
+            settle((indptr, indices), learned, frontier, stops if TIMED else None, drawn, claims, state, k, ROWS, SLOTS)
+
+
+@dataclass
+class Plan:
+    """The launches for one shape of request. It holds all that they point to, since a CUDA graph holds nothing."""
+
+    graph: Adjacency
+    weights: Weights | None
+    gamma: float
+    request: Request
+    stream: Tensor
+    scratch: Scratch
+    offsets: Tensor | None
+    replay: Replay = field(default_factory=Replay)
+
+    def launches(self, seeds: Tensor, until: Tensor | None = None) -> None:
+        graph, request, scratch, batches = self.graph, self.request, self.scratch, len(self.request.sizes)
+        takes_all = [not request.static and not 0 <= fanout < graph.max_degree for fanout in request.fanouts]
+        fanouts = [ALL if whole else fanout for fanout, whole in zip(request.fanouts, takes_all, strict=True)]
+        bounds = most_edges(graph, scratch.width, request.fanouts, request.static, request.disjoint)
+        group_keys = scratch.num_nodes * request.disjoint
+        times = None if until is None else graph.times
+        shared = *scratch, graph.indptr, times, until, self.offsets, group_keys, int(request.static)
+
+        rows = scratch.width
+        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=flat_tile(256, rows))
+        for depth, (k, next_k) in enumerate(pairwise([*fanouts, 0])):
+            edges = min(bounds[depth], scratch.room)
+            if edges:
+                programs, options = tiles(k, rows, edges, graph.indices.shape[0])
+                tensors = graph.indptr, graph.indices, *policy_arguments(self.weights, k), self.stream
+                args = *scratch, *tensors, group_keys, depth, k, self.gamma
+                launch(hop_kernel, (programs, batches), *args, TIMED=until is not None, **options)
+            # The last launch also empties the table, however few edges its hop has.
+            items = max(rows, edges, 1, (1 << scratch.bits) // 8 * (depth == scratch.hops - 1))
+            size = flat_tile(256, items)
+            grid = min(triton.cdiv(items, size), MOST_TALLIES.value), batches
+            launch(count_kernel, grid, *shared, next_k, depth, SIZE=size)
+            launch(number_kernel, grid, *shared, next_k, depth, SIZE=size)
+            rows = min(edges, scratch.max_nodes)
+
+    def sizes(self) -> tuple[bool, list[tuple[list[int], list[int]]]]:
+        """Whether a seed was bad, and each batch's nodes and edges by hop. Unless static, this is the one wait."""
+        request = self.request
+        if request.static:
+            edges = [most_edges(self.graph, size, request.fanouts, static=True) for size in request.sizes]
+            return False, [([size, *each], each) for size, each in zip(request.sizes, edges, strict=True)]
+        counts = self.scratch.counts.tolist()
+        return any(own[0] for own in counts), [(_steps(own[1::2]), _steps(own[2:-2:2])) for own in counts]
+
+
+def _steps(ends: list[int]) -> list[int]:
+    return [end - start for start, end in pairwise(ends)]
+
+
+def _plan(graph: Adjacency, weights: Weights | None, gamma: float, request: Request, stream: Tensor, room: int) -> Plan:
+    offsets = None
+    if len(request.sizes) > 1:
+        offsets = torch.tensor([0, *accumulate(request.sizes)], device="cpu").to(stream.device, non_blocking=True)
+    return Plan(graph, weights, float(gamma), request, stream, allocate(graph, request, room), offsets)
+
+
+def expand(
+    graph: Adjacency, weights: Weights | None, gamma: float, request: Request, counters: Counters, workspace: Workspace
+) -> list[Expansion]:
+    device = request.seeds.device
+    inputs = (request.seeds,) if request.until is None else (request.seeds, request.until)
+
+    def attempt(room: int) -> tuple[int, list[Expansion]]:
+        key = queue, room, gamma, len(inputs), *request[1:-1], *map(id, (*graph, *(weights or ()), counters.stream))
+        # A plan is out of the workspace while it runs, so neither another thread nor an interruption can spoil it.
+        plan = plans.pop(key, None) or _plan(graph, weights, gamma, request, counters.stream, room)
+        plan.replay(plan.launches, *inputs)
+        bad, sizes = plan.sizes()
+        if bad:
+            checks.check_ids("seeds", request.seeds, plan.scratch.num_nodes)
+        needed = max(sum(edges) for _, edges in sizes)
+        if needed > room:
+            return needed, []
+        found = deliver(plan.scratch, sizes, graph, request, counters)
+        plans[key] = plan
+        for oldest in list(plans)[:-KEPT_SHAPES]:
+            plans.pop(oldest, None)
+        return needed, found
+
+    with torch.cuda.device_of(request.seeds):
+        # The caller's own graph must own the memory that it records, and only one stream may use a plan's.
+        plans = {} if is_capturing(device) else workspace.setdefault("plans", {})
+        queue = torch.cuda.current_stream().cuda_stream if can_replay(device) else None
+        return with_room(attempt, graph, request, workspace)

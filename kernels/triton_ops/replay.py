@@ -1,0 +1,52 @@
+"""Replaying a run of launches from a CUDA graph, so that the host pays for one."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def can_replay(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether the caller is recording a CUDA graph of its own."""
+    return can_replay(device) and torch.cuda.is_current_stream_capturing()
+
+
+class Replay:
+    """Launches plainly the first time, which compiles the kernels; records the second time; and then replays.
+
+    Every call must ask for the same launches, on inputs of the same shapes, and those launches allocate nothing.
+    """
+
+    def __init__(self) -> None:
+        self._met = False
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._inputs: list[Tensor] = []
+
+    def __call__(self, launches: Callable[..., None], *inputs: Tensor) -> None:
+        if self._graph is not None:
+            for held, given in zip(self._inputs, inputs, strict=True):
+                held.copy_(given)
+        elif self._met and can_replay(inputs[0].device):
+            self._graph = self._record(launches, inputs)
+        else:
+            self._met = True
+            return launches(*inputs)
+        return self._graph.replay()
+
+    def _record(self, launches: Callable[..., None], inputs: tuple[Tensor, ...]) -> torch.cuda.CUDAGraph:
+        """Not with `torch.cuda.graph`, which waits for the device and empties the allocator's cache."""
+        # What is made here is changed in place later, perhaps outside the caller's inference mode.
+        with torch.inference_mode(False):
+            self._inputs = [given.clone() for given in inputs]
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.stream(torch.cuda.Stream()):  # the default stream cannot record; nothing runs on this
+                graph.capture_begin(capture_error_mode="relaxed")  # other threads, and the collector, may go on
+                try:
+                    launches(*self._inputs)
+                finally:
+                    graph.capture_end()
+        return graph
