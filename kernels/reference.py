@@ -191,7 +191,7 @@ def expand(
                     numbers[member] = len(members)
                     members.append(member)
                 edges.append((numbers[member], target, arms[pick], prob, eligible / len(picks)))
-            edges += [(-1, -1, -1, 1, 0)] * (k - len(picks)) * static
+            edges += [(-1, -1, -1, 1, 0)] * ((k - len(picks)) * static)
             rowptr.append(len(edges))
         num_edges.append(len(edges) - first_edge)
         members += [(-1, -1)] * (known + num_edges[-1] - len(members)) * static

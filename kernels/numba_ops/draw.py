@@ -1,6 +1,5 @@
 """The fused draw. Its time goes on cache misses, so each pass starts the loads that a later one needs."""
 
-
 import numpy as np
 import torch
 from numba import prange

@@ -1,20 +1,18 @@
 """Exp3.M capping (Algorithm 5, lines 4 to 10) for every arm of every row."""
 
-import math
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch, row_tile
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, load_flat, own_items, store_flat
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, fast_exp, load_flat, own_items, store_flat
 
 LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 """Stands in for -inf, so that weights of 0 tie and their difference is not NaN."""
 
-LOG2_E = tl.constexpr(math.log2(math.e))
-"""exp2 is one instruction, because unlike exp it flushes results below 1e-38 to 0."""
+LANES = tl.constexpr(8)
+"""Threads a row."""
 
 
 @triton.jit
@@ -42,7 +40,7 @@ def _total(rows: tl.tensor, degree: tl.tensor, top: tl.tensor, SPAN: tl.constexp
     while at < longest:
         arm = at + tl.arange(0, SPAN)[:, None]
         log_w = tl.maximum(load_flat(rows + arm, arm < degree, INF), LOWEST)
-        total += tl.sum(tl.where(log_w <= top, tl.exp2((log_w - top) * LOG2_E), 0.0), 0).to(tl.float64)
+        total += tl.sum(tl.where(log_w <= top, fast_exp(log_w - top), 0.0), 0).to(tl.float64)
         at += SPAN
     return total.to(tl.float32)
 
@@ -59,33 +57,22 @@ def _count_above(rows: tl.tensor, degree: tl.tensor, level: tl.tensor, SPAN: tl.
     return count
 
 
-@kernel()
-def probabilities_kernel(
-    probs: tl.tensor,
-    log_weights: tl.tensor,
-    indptr: tl.tensor,
-    num_rows: tl.int64,
-    k: tl.int32,
-    gamma: tl.float64,
-    ROWS: tl.constexpr,
-    SPAN: tl.constexpr,
+@triton.jit
+def _cap_rows(
+    out: tl.tensor, rows: tl.tensor, degree: tl.tensor, k: tl.tensor, gamma: tl.tensor, SPAN: tl.constexpr
 ) -> None:
-    """A program owns ROWS rows of `probs` [E], and reads SPAN arms of each at a time.
+    """Any rows. A row's state is `top`, its largest uncapped log-weight.
 
-    A row's state is `top`, its largest uncapped log-weight. Each round caps every arm whose probability
-    has reached 1. That only raises the others, so it ends where capping them one at a time does.
+    Each round caps every arm whose probability has reached 1. That only raises the others, so it ends where
+    capping them one at a time does.
     """
-    row = own_items(ROWS)
-    start, degree = extent(indptr, row, row < num_rows)
-    rows = log_weights + start
-    gamma = tl.full([], gamma, tl.float64)
     possible = degree
     if gamma == 0:
         possible = _count_above(rows, degree, -INF, SPAN)
     contested = possible > k
 
     floor = (k * gamma).to(tl.float32) / degree
-    left = tl.full([ROWS], 0, tl.float32) + (k * (1 - gamma)).to(tl.float32)
+    left = tl.full(degree.shape, 0, tl.float32) + (k * (1 - gamma)).to(tl.float32)
     top = _heaviest(rows, degree, None, None, SPAN)
     total = _total(rows, degree, top, SPAN)
     capping = contested & (left >= (1 - floor) * total)
@@ -107,10 +94,64 @@ def probabilities_kernel(
     while at < longest:
         arm = at + tl.arange(0, SPAN)[:, None]
         log_w = load_flat(rows + arm, arm < degree, 0.0)
-        shared = tl.minimum(unit * tl.exp2((tl.maximum(log_w, LOWEST) - top) * LOG2_E) + floor, 1.0)
+        shared = tl.minimum(unit * fast_exp(tl.maximum(log_w, LOWEST) - top) + floor, 1.0)
         certain = tl.where(log_w > -INF, 1.0, explored)
-        store_flat(probs + start + arm, tl.where(contested & (log_w <= top), shared, certain), arm < degree)
+        store_flat(out + arm, tl.where(contested & (log_w <= top), shared, certain), arm < degree)
         at += SPAN
+
+
+@triton.jit
+def _tile(degree: tl.tensor, at: tl.tensor, SPAN: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """SPAN arms of each row from `at`, as each thread's first and its constant steps from there, and which exist."""
+    first, step = at + tl.arange(0, LANES)[:, None], tl.arange(0, SPAN // LANES)[:, None, None] * LANES
+    return first, step, step < degree - first
+
+
+@kernel()
+def probabilities_kernel(
+    probs: tl.tensor,
+    log_weights: tl.tensor,
+    indptr: tl.tensor,
+    num_rows: tl.int64,
+    k: tl.int32,
+    gamma: tl.float64,
+    ROWS: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> None:
+    """A program owns ROWS rows of `probs` [E], and reads SPAN arms of each at a time.
+
+    Where no arm reaches the cap it takes two passes, in which no thread needs another: one for its own maximum
+    and sum together, and one to write. Other programs start again in `_cap_rows`.
+    """
+    row = own_items(ROWS)
+    start, degree = extent(indptr, row, row < num_rows)
+    rows, gamma = log_weights + start, tl.full([], gamma, tl.float64)
+    tops, totals = tl.full([LANES, ROWS], LOWEST, tl.float32), tl.full([LANES, ROWS], 0, tl.float64)
+    longest = tl.max(degree)
+    at = 0
+    while at < longest:
+        first, step, live = _tile(degree, at, SPAN)
+        log_w = load_flat(rows + first + step, live, -INF)
+        best = tl.maximum(tops, tl.max(log_w, 0))
+        totals = totals * fast_exp(tops - best) + tl.sum(fast_exp(log_w - best), 0)
+        tops = best
+        at += SPAN
+    top = tl.max(tops, 0)
+    total = tl.sum(totals.to(tl.float32) * fast_exp(tops - top), 0)
+
+    contested = degree > k
+    floor = tl.where(contested, (k * gamma).to(tl.float32) / degree, 1.0)
+    left = (k * (1 - gamma)).to(tl.float32)
+    if anywhere(contested & ((left >= (1 - floor) * total) | (top == LOWEST))) | (gamma == 0):
+        _cap_rows(probs + start, rows, degree, k, gamma, SPAN)
+    else:
+        unit = tl.where(contested, left / total, 0.0)
+        at = 0
+        while at < longest:
+            first, step, live = _tile(degree, at, SPAN)
+            shares = fast_exp(load_flat(rows + first + step, live, -INF) - top)
+            store_flat(probs + start + first + step, tl.minimum(unit * shares + floor, 1.0), live)
+            at += SPAN
 
 
 def exp3m_probabilities(log_weights: Tensor, indptr: Tensor, k: int, gamma: float) -> Tensor:

@@ -5,9 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+_GRAPH_DEVICE = "cuda"
+
 
 def can_replay(device: torch.device) -> bool:
-    return device.type == "cuda"
+    return device.type == _GRAPH_DEVICE
 
 
 def is_capturing(device: torch.device) -> bool:
