@@ -1,5 +1,8 @@
 """The interpreter normally gets wide tiles. With a GPU's, rows span several loop trips and programs."""
 
+from importlib import import_module
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -35,3 +38,19 @@ def test_more_rewards_and_ids_than_a_tile_holds(check):
     feedback = [(node, [(arm, 2.0, 0.5) for arm in random.permutation(1100)[:70]]) for node in range(5)]
     assert check.update_policy_error(policy, feedback, 1.0) <= TOLERANCE
     assert check.relabel_error(random.integers(-1, 3000, 5000), [7, 3], 3000) == 0
+
+
+@pytest.mark.parametrize("mode", [{}, {"static": True}, {"disjoint": True, "timed": True}], ids=str)
+def test_an_expansion_over_more_programs_than_share_its_numbering(check, monkeypatch, mode):
+    monkeypatch.setattr(import_module("thanos_gnn.kernels.triton_ops.expand"), "MOST_TALLIES", SimpleNamespace(value=3))
+    random = np.random.default_rng(0)
+    policy = check.policy([np.zeros(degree) for degree in random.integers(0, 9, 1500)], fresh=range(1500))
+    seeds = random.integers(0, 1500, 270).tolist()
+    fanouts = [8] if mode.get("static") else [-1, -1]
+    assert check.expand_error(policy, [[seeds, [5]]], fanouts, 0.2, **mode) <= TOLERANCE
+
+
+def test_more_rows_to_update_than_there_are_programs(check, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.kernels.triton_ops.update.MOST_PROGRAMS", 2)
+    policy, feedback = check.policy(varied_rows([20] * 19), fresh=[2, 17]), [(i, [(i, 2.0, 0.5)]) for i in range(19)]
+    assert check.update_policy_error(policy, feedback, 1.0, restart=True) <= TOLERANCE

@@ -58,6 +58,11 @@ def test_no_register_spills_on_sm_90():
     assert [binary for binary in binaries("sm_90") if binary["spilled_bytes"] > 0] == []
 
 
+def test_the_learned_draw_fits_96_registers_on_sm_90():
+    draws = [binary for binary in binaries("sm_90") if binary["kernel"] in ("draw_kernel", "hop_kernel")]
+    assert len(draws) > 4 and max(binary["registers"] for binary in draws) <= 96
+
+
 @pytest.fixture
 def gpu_tiles(monkeypatch):
     """A checker whose programs have the tiles that they have on a GPU, even in the interpreter."""

@@ -1,0 +1,121 @@
+"""`expand` against the reference, in every mode and at every size of buffer."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.kernels import laws
+from tests.kernels.examples import DEGREES, gammas, varied_rows
+from thanos_gnn.harness.check import TOLERANCE
+from thanos_gnn.kernels import reference, room
+from thanos_gnn.kernels.backend import Adjacency, Counters, Request
+
+MODES = {"plain": {}, "static": {"static": True}, "disjoint": {"disjoint": True}}
+MODES |= {"timed": {"disjoint": True, "timed": True}, "all three": {"static": True, "disjoint": True, "timed": True}}
+every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+ROWS = len(DEGREES)
+
+
+@pytest.fixture
+def policy(check):
+    return check.policy(varied_rows(DEGREES), fresh=range(0, ROWS, 3), dtype=torch.int32)
+
+
+@pytest.fixture
+def expand(check, ops):
+    """One call on a policy's rows, with what it leaves in its counters."""
+
+    def expand(policy, seeds, fanouts, gamma=0.2, workspace=None, times=None, **options):
+        degrees, ids = policy.indptr.diff(), check.tensor(seeds, torch.int64)
+        graph = Adjacency(policy.indptr, policy.indices, int(degrees.max()), degrees, None, times)
+        request = Request(ids, options.pop("sizes", (len(seeds),)), fanouts, **options)
+        return ops.expand(
+            graph, policy.weights, gamma, request, expand.counters, {} if workspace is None else workspace
+        )
+
+    expand.counters = Counters(*check.tensor([[0], [0]], torch.int64))
+    return expand
+
+
+def test_any_request_gets_the_batches_of_the_reference(check, policy, interpreted):
+    @settings(max_examples=8 if interpreted else 60)
+    @given(
+        st.lists(st.lists(st.integers(0, ROWS - 1), max_size=5), min_size=1, max_size=3),
+        st.lists(st.sampled_from([3, 1, 2, 9, 0]), min_size=1, max_size=3),
+        gammas,
+        st.sampled_from(list(MODES.values())),
+    )
+    def compare(batches, fanouts, gamma, mode):
+        assert check.expand_error(policy, [batches], fanouts, gamma, **mode) <= TOLERANCE
+
+    compare()
+
+
+@every_mode
+def test_repeated_seeds_and_empty_batches_over_several_calls(check, policy, mode):
+    calls = [[[19, 7, 19, 0], [], [12]], [[3, 3, 3, 3], [], [18]], [[]]]
+    assert check.expand_error(policy, calls, [3, 2], 0.2, **mode) <= TOLERANCE
+
+
+@pytest.mark.parametrize("mode", ["plain", "timed"])
+@pytest.mark.parametrize("fanouts", [[-1, 2], [2, -1], [10**12, 0, 1]])
+def test_hops_that_take_every_arm(check, policy, fanouts, mode):
+    assert check.expand_error(policy, [[[10, 1, 0, 10], [5]]], fanouts, 0.2, **MODES[mode]) <= TOLERANCE
+
+
+@every_mode
+def test_a_graph_without_edges(check, mode):
+    assert check.expand_error(check.policy([[], []]), [[[1, 0, 1]]], [2, 2], 0.2, **mode) == 0
+
+
+def test_a_batch_far_smaller_than_the_graph(check):
+    """Its table then has fewer entries than there are nodes, and keys collide."""
+    policy = check.policy([np.zeros(4)] * 3000, fresh=range(3000))
+    seeds = np.random.default_rng(0).integers(0, 3000, (2, 40)).tolist()
+    assert check.expand_error(policy, [seeds], [2, 3], 0.2) <= TOLERANCE
+
+
+@pytest.mark.parametrize("mode", ["plain", "timed"])
+def test_buffers_grow_until_the_batch_fits_and_shrink_again(check, policy, monkeypatch, mode):
+    monkeypatch.setattr(room, "AFFORDABLE", 4)
+    monkeypatch.setattr(room, "_FIRST_GUESS", 4)
+    calls = [[[1], [2]], [[11], [1]], [[0], [0]], [[0], [0]], [[9], [10]]]
+    assert check.expand_error(policy, calls, [-1, 3], 0.2, **MODES[mode]) <= TOLERANCE
+
+
+def test_each_attempt_that_lacks_room_gets_a_hop_further():
+    graph = Adjacency(torch.zeros(1001), torch.zeros(1).expand(10**9), 10**6, torch.zeros(1000))
+    request, workspace, rooms = Request(torch.zeros(5), (5,), (-1, -1)), {}, []
+
+    def attempt(size):
+        rooms.append(size)
+        return next((total for total in (10**5, 10**7) if total > size), 10**7), size
+
+    assert 10**7 <= room.with_room(attempt, graph, request, workspace) < 3 * 10**7 and len(rooms) == 3
+    assert room.with_room(attempt, graph, request, workspace) == rooms[2] and len(rooms) == 4
+    with pytest.raises(ValueError, match="smaller fan-outs"):
+        room.with_room(attempt, graph, request._replace(fanouts=(10**5, 10**5), static=True), workspace)
+
+
+@pytest.mark.parametrize("bad", [-1, ROWS, 2**40])
+def test_a_bad_seed_in_any_batch_is_named_and_nothing_advances(expand, policy, bad):
+    workspace = {}
+    with pytest.raises(ValueError, match=f"seeds.*got {bad}"):
+        expand(policy, [9, 8, bad], (3,), sizes=(2, 1), workspace=workspace)
+    assert [int(counter) for counter in expand.counters] == [0, 0]
+    assert expand(policy, [9, 8, 7], (3,), sizes=(2, 1), workspace=workspace)[1].nodes[0] == 7
+
+
+def test_frequencies_over_a_range_of_arms_are_its_own_probabilities(check, expand):
+    """The heaviest arms lie just past the range, in its last block."""
+    trials, eligible = 20_000, 21
+    log_weights = np.random.default_rng(0).normal(0, 1.5, 40) + 50 * (np.arange(40) >= eligible)
+    log_weights[3] = 9
+    times, until = check.tensor(range(40), torch.int64), check.tensor([eligible - 1] * trials, torch.int64)
+    (found,) = expand(check.policy([log_weights]), [0] * trials, (4,), times=times, disjoint=True, until=until)
+    arms, expected = found.arms.cpu().numpy(), reference.exp3m_probabilities(log_weights[:eligible], 4, 0.2)[0]
+    assert arms.max() < eligible and expected[3] == 1
+    np.testing.assert_allclose(found.probs.cpu(), expected[arms], rtol=TOLERANCE)
+    laws.assert_rates(np.bincount(arms, minlength=eligible), trials, expected)

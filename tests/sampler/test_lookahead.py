@@ -1,0 +1,187 @@
+"""Several batches from one expansion: `sample_many`, the loader's `lookahead`, and what subclasses override."""
+
+import io
+import pickle
+from itertools import islice
+
+import pytest
+import torch
+from torch_geometric.data import Data
+
+from tests.graphs import random_edges
+from tests.sampler.kinds import KINDS, build, same
+from thanos_gnn.kernels.backend import MAX_BATCHES
+from thanos_gnn.sampler import ClusterSampler, Graph, ThanosSampler, UniformSampler
+from thanos_gnn.sampler.loader import ThanosLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
+GRAPH = Graph.from_edge_index(random_edges(), 60)
+SEEDS = [[9, 0, 9], [], torch.arange(60) % 7 == 0, [57]]
+
+# The second batch that the first release drew for each kind, after one update.
+RELEASED = {
+    "uniform": [390, 378, 462, 237, 387, 343, 89, 457, 458],
+    "weighted": [120, 140, 217, 279, 493, 142, 297],
+    "thanos": [120, 217, 306, 142, 297, 422, 458],
+    "unfused": [96, 150, 444, 11, 104, 367, 412, 127, 187],
+    "bandit": [120, 217, 306, 142, 297, 422, 458],
+}
+
+
+@pytest.fixture
+def data():
+    return Data(x=1 + torch.randn(60, 4, generator=torch.Generator().manual_seed(0)), edge_index=random_edges())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_seed_keeps_the_picks_of_the_first_release(kind, backend, device):
+    sampler = build(kind, GRAPH.to(device), backend=backend)
+    first = sampler.sample([9, 0, 9])
+    sampler.update_rewards(first, torch.ones_like(first.probs))
+    assert sampler.sample([0]).edge_ids.tolist() == RELEASED[kind]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "cluster"])
+def test_many_are_what_sample_gives_in_turn(kind, backend, device):
+    options = {"graph": GRAPH.to(device), "backend": backend, "seed": 0}
+    together, in_turn = (
+        ClusterSampler(num_parts=3, **options) if kind == "cluster" else build(kind, **options) for _ in "ab"
+    )
+    for batch, seeds in zip(together.sample_many(iter(SEEDS)), SEEDS, strict=True):
+        assert same(batch, in_turn.sample(seeds))
+    assert together.sample_many([]) == []
+    assert together.state_dict()["calls"] == in_turn.state_dict()["calls"]
+
+
+@pytest.mark.parametrize("sizes", [[3000], [3000, 2500, 1]])
+def test_the_thread_count_changes_no_batch(sizes):
+    graph, before, results = Graph.from_edge_index(random_edges(9000, 90_000), 9000), torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            results.append(build("thanos", graph).sample_many([range(size) for size in sizes]))
+    finally:
+        torch.set_num_threads(before)
+    assert all(map(same, *results))
+
+
+def test_batches_in_recycled_memory_are_never_overwritten():
+    graph = Graph.from_edge_index(random_edges(9000, 90_000), 9000)
+    sampler, seeds = UniformSampler(graph, [5, 5]), [range(2000)] * 2
+    kept = [sampler.sample_many(seeds)[1].edge_index[0] for _ in range(3)]
+    copies = [part.clone() for part in kept]
+    for _ in range(3):
+        sampler.sample_many(seeds)
+    assert all(map(torch.equal, kept, copies)) and not torch.equal(kept[0][:999], kept[1][:999])
+
+
+def test_a_bad_list_is_named_and_draws_nothing():
+    sampler = build("thanos", GRAPH)
+    for seeds, names in (
+        ([[1], [60]], "got 60"),
+        (torch.arange(3), "vector"),
+        ([SEEDS[2]] * (MAX_BATCHES + 1), "at most"),
+    ):
+        with pytest.raises(ValueError, match=names):
+            sampler.sample_many(seeds)
+    assert sampler.state_dict()["calls"] == 0
+
+
+def test_a_saved_batch_holds_none_of_the_others(backend, device):
+    sampler = UniformSampler(GRAPH.to(device), backend=backend)
+    batch, _ = sampler.sample_many([[1], torch.arange(2000) % 60])
+    assert len(pickle.dumps(batch)) < len(pickle.dumps(sampler.graph)) + 8000
+    file = io.BytesIO()
+    torch.save(batch, file)
+    assert same(torch.load(io.BytesIO(file.getvalue()), weights_only=False), batch)
+
+
+@pytest.mark.parametrize("lookahead", [1, 2, 9])
+@pytest.mark.parametrize(
+    "order", [{"batch_size": 16}, {"batch_sampler": [[*range(i, 60)][:16] for i in range(0, 60, 16)]}]
+)
+def test_a_loader_draws_in_groups_and_each_batch_learns_with_its_own_probabilities(
+    data, order, lookahead, backend, device
+):
+    data = data.to(device)
+    loader = ThanosLoader(data, [3, 2], lookahead=lookahead, backend=backend, seed=0, **order)
+    twin = ThanosSampler(GRAPH.to(device), [3, 2], eta=0.1, reward="normalized", backend=backend, seed=0)
+    batches, seeds = iter(loader), iter(torch.arange(60).split(16))
+    while group := list(islice(seeds, lookahead)):
+        for drawn, ids in zip([twin.sample(ids) for ids in group], group, strict=True):
+            batch = next(batches)
+            assert torch.equal(batch.e_id, drawn.edge_ids) and torch.equal(batch.edge_prob, drawn.probs)
+            assert torch.equal(batch.input_id.cpu(), ids) and torch.equal(batch.x, data.x[drawn.nodes])
+            batch.edge_index.zero_(), batch.edge_prob.zero_(), batch.n_id.zero_()
+            loader.update(batch), twin.update(drawn, data.x[drawn.nodes])
+    assert next(batches, None) is None
+    assert twin.log_weights().any() and torch.equal(loader.node_sampler.log_weights(), twin.log_weights())
+
+
+def test_a_run_resumes_exactly_from_the_end_of_an_epoch(data):
+    def epoch(loader):
+        return [(batch.e_id.tolist(), loader.update(batch)) for batch in loader]
+
+    whole, resumed = (ThanosLoader(data, [3], batch_size=8, shuffle=True, lookahead=3, seed=0) for _ in range(2))
+    epoch(whole)
+    resumed.node_sampler.load_state_dict(whole.node_sampler.state_dict())
+    resumed.set_epoch(1)
+    assert epoch(resumed) == epoch(whole)
+
+
+def test_features_are_read_when_a_batchs_turn_comes(data):
+    batches = iter(ThanosLoader(data, [2], lookahead=4))
+    next(batches)
+    data.x = data.x.zero_().requires_grad_()
+    x = next(batches).x
+    assert not x.any() and x.requires_grad
+
+
+def test_the_default_follows_the_back_end_and_the_size_of_a_batch():
+    graph = Graph.from_edge_index(random_edges(50_000, 500_000), 50_000)
+    uniform, learning = UniformSampler(graph, [5, 5]), ThanosSampler(graph, [5, 5])
+    assert [uniform.default_lookahead(size) for size in (1, 1000, 10**6)] == [16, 16, 1]
+    assert [learning.default_lookahead(size) for size in (1, 1000, 10**6)] == [16, 2, 1]
+    assert learning.frozen().default_lookahead(1000) == 16
+    for slow in ({"backend": "torch"}, {"fused": False}):
+        assert ThanosSampler(graph, **slow).default_lookahead(1) == 1
+    assert ThanosLoader(Data(edge_index=graph.edge_index(), num_nodes=50_000), [5, 5], batch_size=1000).lookahead == 2
+
+
+@pytest.mark.parametrize("lookahead", [0, 1.5, True, MAX_BATCHES + 1])
+def test_a_bad_lookahead_is_named(data, lookahead):
+    with pytest.raises((TypeError, ValueError), match="lookahead"):
+        ThanosLoader(data, [2], lookahead=lookahead)
+
+
+@pytest.mark.parametrize("name", ["sample", "_draw", "_scale", "update", "rewards", "_reward", "update_rewards"])
+def test_the_loader_calls_whatever_a_samplers_subclass_overrides(data, name):
+    calls = []
+
+    def override(self, *args, **options):
+        calls.append(args)
+        return getattr(ThanosSampler, name)(self, *args, **options)
+
+    sampler = type("Mine", (ThanosSampler,), {name: override})(GRAPH, [3])
+    loader = ThanosLoader(data, batch_size=20, neighbor_sampler=sampler, lookahead=3)
+    for batch in loader:
+        loader.update(batch)
+    assert len(calls) == 3
+    assert name != "_reward" or calls[-1][2].tolist() == [1] * batch.num_edges
+
+
+def test_a_subclasss_collate_fn_gets_every_batch(data):
+    class Mine(ThanosLoader):
+        def collate_fn(self, index):
+            return index, super().collate_fn(index).batch_size
+
+    assert list(Mine(data, [2], range(3), batch_size=2, lookahead=2)) == [([0, 1], 2), ([2], 1)]
+
+
+def test_a_useless_step_size_is_reported_by_the_next_draw():
+    sampler = ThanosSampler(GRAPH, [3], eta=1e-9)
+    batch = sampler.sample(range(30))
+    sampler.update_rewards(batch, torch.ones_like(batch.probs))
+    with pytest.warns(UserWarning, match="too small") as caught:
+        sampler.sample([0])
+    assert caught[0].filename == __file__
