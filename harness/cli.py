@@ -45,12 +45,14 @@ def bench(
 @with_settings(only=("dataset", "data_root", "scale", "device"))
 def bench_sampling(
     given: dict[str, Any],
-    peers: Annotated[Path, typer.Option(help="The folder of the environments pyg/ and dgl/.")] = Path(".peers"),
-    parts: Annotated[str, typer.Option(help="What to measure, with commas.")] = "paper,common,epoch,growth,hub,state",
-    budget: Annotated[float, typer.Option(help="Seconds of timing in all, loading aside.")] = 220,
+    peers: Annotated[Path, typer.Option(help="The folder of the peers' environments.")] = Path(".peers"),
+    parts: Annotated[str, typer.Option(help="What to measure, with commas.")] = (
+        "paper,common,paper-loader,common-loader,epoch,growth,hub,state"
+    ),
+    budget: Annotated[float, typer.Option(help="Seconds of timing in all, loading aside.")] = 500,
     out: Out = Path("runs/bench-sampling"),
 ) -> None:
-    """Our samplers beside PyG's and DGL's, by default on the CPU; exit with 1 if one fails."""
+    """Our samplers and loader beside their peers, by default on the CPU; exit with 1 if one fails."""
     from thanos_gnn.harness.benchmarks.sampling import bench_sampling
 
     if not bench_sampling(given, peers, listed(parts), budget, out):
@@ -64,7 +66,7 @@ def bench_kernels(
     budget: Annotated[float, typer.Option(help="Seconds of timing a row.")] = 1,
     out: Out = Path("runs/bench-kernels"),
 ) -> None:
-    """Each kernel beside the torch back end on the same device, and beside its copy bandwidth."""
+    """Each kernel beside the torch back end on the same device and beside its copy bandwidth; and the loader."""
     from thanos_gnn.harness.benchmarks.kernel_times import bench_kernels
 
     bench_kernels(given, budget, out)

@@ -1,33 +1,81 @@
 """This package's contenders, as factories for `worker.py`. `given` holds the settings that the user gave."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
-from thanos_gnn.harness.benchmarks.workloads import NEVER, WORKLOADS, draw_and_update, seeded_sampler
-from thanos_gnn.harness.devices import choose_device, synchronize
+from thanos_gnn.harness.benchmarks.streams import Stream
+from thanos_gnn.harness.benchmarks.workloads import NEVER, WORKLOADS, draw_and_update, seeded_sampler, updater
+from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.presets import dataset_of, resolve
 from thanos_gnn.harness.settings import Settings
 from thanos_gnn.harness.training import build_trainer
 from thanos_gnn.sampler import Batch, Graph, LearningSampler, Sampler, ThanosSampler
 
-Step = Callable[[Tensor], tuple[int, int]]
 HUB_DEGREE = 1_000_000
 PAPER = WORKLOADS["paper"]
+LOADER_DEFAULTS: dict[str, Any] = {"reward": "normalized", "eta": 0.1}
 
 
-def sampling(given: dict[str, Any], workload: str, policy: str) -> Step:
+def sampling(seeds: Tensor, given: dict[str, Any], workload: str, policy: str) -> Stream:
+    """`sample` and `update_rewards`."""
     settings = resolve(**given)
-    sampler = seeded_sampler(_graph(settings), WORKLOADS[workload].fanouts, policy, settings.backend)
-    return _finished(draw_and_update(sampler, WORKLOADS[workload].batch_size), sampler.graph.device)
+    sampler = _sampler(_graph(settings), WORKLOADS[workload].fanouts, policy, settings.backend)
+    return _one_at_a_time(draw_and_update(sampler, seeds.shape[1]), seeds)
 
 
-def restarting(given: dict[str, Any], draw: bool) -> Step:
+def sampling_many(seeds: Tensor, given: dict[str, Any], workload: str, policy: str) -> Stream:
+    """`sample_many` at the default lookahead, and `update_rewards` for each of its batches."""
+    settings, rows = resolve(**given), list(seeds)
+    sampler = _sampler(_graph(settings), WORKLOADS[workload].fanouts, policy, settings.backend)
+    lookahead, update = sampler.default_lookahead(seeds.shape[1]), updater(sampler, seeds.shape[1])
+
+    def one_pass() -> Iterator[tuple[int, int]]:
+        for first in range(0, len(rows), lookahead):
+            for batch in sampler.sample_many(rows[first : first + lookahead]):
+                yield _sizes(update(batch))
+
+    return _passes(one_pass, len(rows), lookahead)
+
+
+def loading(seeds: Tensor, given: dict[str, Any], workload: str, policy: str) -> Stream:
+    """The loader shuffles the training nodes for itself, so it has no use for `seeds`."""
+    return _loaders(resolve(**given)).stream(workload, policy)
+
+
+class Loaders:
+    """Makes `ThanosLoader`s that share one `Data`, with features and labels, on the device of `graph`."""
+
+    def __init__(self, dataset: Dataset, graph: Graph, backend: str) -> None:
+        from torch_geometric.data import Data  # here, so that PyG is not in the RSS of an epoch
+
+        self._graph, self._backend, self._train = graph, backend, dataset.train.to(graph.device)
+        self._data = Data(x=dataset.x.to(graph.device), y=dataset.y.to(graph.device), edge_index=graph.edge_index())
+
+    def stream(self, workload: str, policy: str) -> Stream:
+        """A user's loop, epoch after epoch. Unless `policy` is uniform, it learns from each batch's features."""
+        from thanos_gnn.sampler.loader import ThanosLoader
+
+        batch_size, fanouts = WORKLOADS[workload]
+        sampler = seeded_sampler(self._graph, fanouts, policy, self._backend, **LOADER_DEFAULTS)
+        order: dict[str, Any] = {"batch_size": min(batch_size, len(self._train)), "shuffle": True, "drop_last": True}
+        loader = ThanosLoader(self._data, input_nodes=self._train, neighbor_sampler=sampler, **order)
+
+        def epoch() -> Iterator[tuple[int, int]]:
+            for batch in loader:
+                if sampler.learns:
+                    loader.update(batch)
+                yield batch.x.shape[0], batch.edge_index.shape[1]
+
+        return _passes(epoch, len(loader), loader.lookahead)
+
+
+def restarting(seeds: Tensor, given: dict[str, Any], draw: bool) -> Stream:
     """Every update restarts. Without `draw` its batch is empty, so that the restart is all that it does."""
     settings = resolve(**given)
     graph = _graph(settings)
@@ -39,46 +87,67 @@ def restarting(given: dict[str, Any], draw: bool) -> Step:
         sampler.update_rewards(empty, empty.probs)
         return empty
 
-    return _finished(draw_and_update(sampler, PAPER.batch_size) if draw else restart, graph.device)
+    return _one_at_a_time(draw_and_update(sampler, PAPER.batch_size) if draw else restart, seeds)
 
 
-def hub(given: dict[str, Any], policy: str, present: bool) -> Step:
+def hub(seeds: Tensor, given: dict[str, Any], policy: str, present: bool) -> Stream:
     """On the graph with one more node, of `HUB_DEGREE` neighbours. If `present`, it replaces each first seed."""
     settings = resolve(**given)
     graph = _with_hub(_graph(settings))
-    step = draw_and_update(_hub_sampler(graph, policy, settings.backend), PAPER.batch_size)
-    node = torch.tensor([graph.num_nodes - 1], device=graph.device)
-    return _finished(lambda seeds: step(torch.cat([node if present else seeds[:1], seeds[1:]])), graph.device)
+    if present:
+        seeds = seeds.clone()
+        seeds[:, 0] = graph.num_nodes - 1
+    sampler = _sampler(graph, PAPER.fanouts, policy, settings.backend)
+    return _one_at_a_time(draw_and_update(sampler, PAPER.batch_size), seeds)
 
 
-def training(given: dict[str, Any], policy: str) -> Step:
-    """The step of `thanos-gnn train`: GraphSAGE's sampler if `policy` is uniform, or else Thanos."""
+def training(seeds: Tensor, given: dict[str, Any], policy: str) -> Stream:
+    """The steps of `thanos-gnn train`: GraphSAGE's sampler if `policy` is uniform, or else Thanos."""
     settings = resolve(**given, sampler="graphsage" if policy == "uniform" else "thanos", restart_every=NEVER)
-    trainer = build_trainer(dataset_of(settings), settings)
+    trainer, rows = build_trainer(dataset_of(settings), settings), list(seeds)
     trainer.captured = None  # the peers are not captured, and a padded batch would count its padding
     if isinstance(trainer.sampler, LearningSampler):
         trainer.sampler.set_log_weights(seeded_log_weights(policy, trainer.graph.num_edges).to(trainer.device))
 
-    def step(seeds: Tensor) -> Batch:
-        trainer.step(seeds)
-        assert trainer.batch is not None
-        return trainer.batch
+    def one_pass() -> Iterator[tuple[int, int]]:
+        for _ in trainer.steps(rows):
+            assert trainer.batch is not None
+            yield _sizes(trainer.batch)
 
-    return _finished(step, trainer.device)
+    return _passes(one_pass, len(rows), trainer.sampler.default_lookahead(seeds.shape[1]))
 
 
-def _finished(step: Callable[[Tensor], Batch], device: torch.device) -> Step:
-    def finished(seeds: Tensor) -> tuple[int, int]:
-        batch = step(seeds.to(device))
-        synchronize(device)
-        return batch.nodes.shape[0], batch.arms.shape[0]
+def _one_at_a_time(step: Callable[[Tensor], Batch], seeds: Tensor) -> Stream:
+    rows = list(seeds)
 
-    return finished
+    def one_pass() -> Iterator[tuple[int, int]]:
+        for row in rows:
+            batch = step(row)  # held while the next is drawn
+            yield _sizes(batch)
+
+    return _passes(one_pass, len(rows), 1)
+
+
+def _passes(one_pass: Callable[[], Iterable[tuple[int, int]]], length: int, lookahead: int) -> Stream:
+    """Repeat a pass of `length` batches, which draws them in groups of `lookahead`."""
+    while True:
+        for number, (nodes, edges) in enumerate(one_pass(), 1):
+            yield nodes, edges, number % lookahead > 0 and number < length
+
+
+def _sizes(batch: Batch) -> tuple[int, int]:
+    return batch.nodes.shape[0], batch.arms.shape[0]
 
 
 @cache
 def _graph(settings: Settings) -> Graph:
     return dataset_of(settings).graph.to(choose_device(settings.device))
+
+
+@cache
+def _loaders(settings: Settings) -> Loaders:
+    dataset = dataset_of(settings)
+    return Loaders(dataset, dataset.graph.to(choose_device(settings.device)), settings.backend)
 
 
 @cache
@@ -89,5 +158,5 @@ def _with_hub(graph: Graph) -> Graph:
 
 
 @cache
-def _hub_sampler(graph: Graph, policy: str, backend: str) -> Sampler:
-    return seeded_sampler(graph, PAPER.fanouts, policy, backend)
+def _sampler(graph: Graph, fanouts: tuple[int, ...], policy: str, backend: str) -> Sampler:
+    return seeded_sampler(graph, fanouts, policy, backend)

@@ -16,9 +16,10 @@ from typing import Any
 import psutil
 import torch
 
+from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED, Turn
 from thanos_gnn.harness.console import say
 
-WARM_UP_BATCHES, WARM_UP_SECONDS = 8, 1.0
+WARM_UP_TURNS, WARM_UP_BATCHES, WARM_UP_SECONDS = 2, 8, 0.5
 _RSS_INTERVAL = 0.02
 
 
@@ -67,6 +68,7 @@ class Contender:
     """One row of results. Those with the same `python` and `process` share a worker, and so a loaded graph."""
 
     labels: dict[str, Any]
+    """Its cells in the table, among them the `device` that it runs on."""
     python: Path
     process: str
     factory: str
@@ -77,8 +79,7 @@ class Contender:
     """Without one of these it is missing, not failed."""
 
     status: str = "missing"
-    samples: list[list[float]] = field(default_factory=list)
-    """Seconds, nodes and edges of each timed batch."""
+    turns: list[Turn] = field(default_factory=list)
     rss: int = 0
     threads: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
@@ -91,14 +92,15 @@ class Field:
         self._workers = workers
         self._random = random.Random(0)
 
-    def round(self, first: int, count: int, seconds: float = float("inf"), watch: bool = False) -> None:
-        """One turn each, on the same batches. The order changes, so that none always inherits a warm cache."""
+    def round(self, count: int, seconds: float = float("inf"), watch: bool = False) -> None:
+        """One turn each. The order changes, so that none always inherits a warm cache."""
         running = [contender for contender in self._workers if contender.status == "ok"]
         for contender in self._random.sample(running, len(running)):
             worker = self._workers[contender]
-            reply = worker.ask("turn", watch, key=id(contender), first=first, count=count, seconds=seconds)
+            reply = worker.ask("turn", watch, key=id(contender), count=count, seconds=seconds)
             contender.status = reply["status"]
-            contender.samples += reply.get("samples", [])
+            if "turn" in reply:
+                contender.turns.append(Turn(*reply["turn"]))
             contender.rss = max(contender.rss, reply.get("rss", 0))
 
 
@@ -106,18 +108,19 @@ class Field:
 def lined_up(contenders: list[Contender]) -> Iterator[Field]:
     """Start the workers, and build and warm up every contender whose interpreter is there."""
     with ExitStack() as stack:
-        present = [contender for contender in contenders if contender.python.is_file()]
+        present = [c for c in contenders if c.status != UNSUPPORTED and c.python.is_file()]
         processes = dict.fromkeys((c.python, c.process) for c in present)
         workers = {key: stack.enter_context(closing(Worker(key[0]))) for key in processes}
         for c in present:
             say("  preparing " + ", ".join(str(label) for label in c.labels.values() if label))
             request = {"packages": c.packages, "factory": c.factory, "arguments": c.arguments, "seeds": c.seeds}
-            reply = workers[c.python, c.process].ask("build", watch=False, key=id(c), **request)
+            reply = workers[c.python, c.process].ask("build", False, key=id(c), device=c.labels["device"], **request)
             c.status, c.versions, c.threads = reply["status"], reply.get("versions", {}), reply.get("threads")
         ready = Field({c: workers[c.python, c.process] for c in present})
-        ready.round(-WARM_UP_BATCHES, WARM_UP_BATCHES, WARM_UP_SECONDS)
+        for _ in range(WARM_UP_TURNS):  # the first may do no more than compile
+            ready.round(WARM_UP_BATCHES, WARM_UP_SECONDS)
         for contender in present:
-            contender.samples.clear()
+            contender.turns.clear()
         yield ready
 
 

@@ -1,14 +1,30 @@
-"""The peer table, its plot and the CPU targets, drawn from `sampling.csv`."""
+"""The peer table, its plot and its targets, drawn from `sampling.csv`."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from thanos_gnn.harness.benchmarks.targets import Target, draw_bars, first, matching, number, publish, write_targets
+from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, OURS, REUSE
+from thanos_gnn.harness.benchmarks.targets import (
+    Target,
+    count,
+    draw_bars,
+    first,
+    matching,
+    number,
+    publish,
+    write_targets,
+)
 from thanos_gnn.harness.benchmarks.workloads import POLICIES
 from thanos_gnn.harness.results import plotting, read_csv
 
-OURS = "thanos-gnn"
-_PANELS = {"paper": "A batch, paper workload", "common": "A batch, common workload", "epoch": "A GCN epoch"}
+_PANELS = {
+    "paper-loader": "A batch with features, paper workload",
+    "common-loader": "A batch with features, common workload",
+    "paper": "A bare batch, paper workload",
+    "common": "A bare batch, common workload",
+    "epoch": "A GCN epoch",
+}
 
 
 def report(folder: Path) -> None:
@@ -16,15 +32,21 @@ def report(folder: Path) -> None:
     title = f"{table.dataset[0]} at scale {table.scale.max():g}"
     if len(timed := table[table.part != "state"]):
         publish(title, [_cells(row) for row in timed.itertuples()], folder / "sampling.md")
-    write_targets(f"CPU targets, set for products-shaped at scale 1, on {title}", cpu_targets(table), folder)
+    if table.device.str.startswith("cuda").any():
+        write_targets(f"GPU targets, set for an H100 at scale 1, on {title}", gpu_targets(table), folder)
+    else:
+        write_targets(f"CPU targets, set for products-shaped at scale 1, on {title}", cpu_targets(table), folder)
 
     panels = {name: rows for part, name in _PANELS.items() if len(rows := matching(table, part=part))}
     heights = [len(rows) + 3 for rows in panels.values()]
-    with plotting(folder / "sampling.png", 9, 0.6 + 0.24 * sum(heights)) as figure:
-        figure.suptitle(f"{title}. Learned and sharp include the update.", parse_math=False)
+    with plotting(folder / "sampling.png", 11, 0.6 + 0.24 * sum(heights)) as figure:
+        figure.suptitle(f"{title}. Learned and sharp include the update. Edges are per batch.", parse_math=False)
         grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0] if panels else []
         for axes, (name, rows) in zip(grid, panels.items(), strict=True):
-            labels = [f"{row.library} ({row.form}), {row.policy}" for row in rows.itertuples()]
+            labels = [
+                f"{row.library} ({row.form}), {row.policy} {row.task}: {count(row.edges)} edges"
+                for row in rows.itertuples()
+            ]
             draw_bars(axes, name, labels, rows, rows.library == OURS)
 
 
@@ -32,33 +54,36 @@ def cpu_targets(table: Any) -> list[Target]:
     """Ratios of medians. A restart counts as O(1), and the hub as no stall, up to a ratio of 2."""
     ours = table[(table.library == OURS) & (table.device == "cpu") & (table.form != "torch")]
     peers = table[table.library != OURS]
+    uniform, weighted = peers[peers.policy == "uniform"], peers[peers.policy == "weighted"]
 
-    def speed_up(name: str, least: float, part: str, policy: str, rivals: Any) -> Target:
-        absent = rivals[(rivals.part == part) & (rivals.status != "ok")].library.unique()
-        rivals = matching(rivals, part=part)
-        against = [f"{row.library} ({row.form})" for row in rivals.head(1).itertuples()]
-        ratio = first(rivals) / first(matching(ours, part=part, policy=policy))
-        note = ", ".join(against + [f"without {library}" for library in absent])
-        return Target(f"{name}, speed-up", ratio, at_least=least, against=note)
+    def speed_up(name: str, least: float, part: str, policy: str, rivals: Any, **task: str) -> Target:
+        return _speed_up(f"{part}: {name}", least, matching(ours, part=part, policy=policy, **task), rivals, part)
 
     def slow_down(name: str, most: float, rows: Any, column: str, slow: Any, fast: Any) -> Target:
         ratio = first(matching(rows, **{column: slow})) / first(matching(rows, **{column: fast}))
         return Target(f"{name}, time ratio", ratio, at_most=most)
 
-    uniform, weighted = peers[peers.policy == "uniform"], peers[peers.policy == "weighted"]
     targets = []
-    for part, least in (("paper", 4), ("common", 3)):
+    for part, least, least_many in (("paper", 4, 1.5), ("common", 3, 1.2)):
+        drawn, many = matching(ours, part=part, task=DRAW), "learned by sample_many over the fastest uniform peer"
         targets += [
-            speed_up(f"{part}: learned over the fastest weighted peer", least, part, "learned", weighted),
-            speed_up(f"{part}: learned over the fastest uniform peer", 1, part, "learned", uniform),
-            slow_down(f"{part}: sharp to learned", 2, matching(ours, part=part), "policy", "sharp", "learned"),
-            speed_up(f"{part}: uniform over the fastest uniform peer", 2, part, "uniform", uniform),
+            speed_up("learned over the fastest weighted peer", least, part, "learned", weighted, task=DRAW),
+            speed_up("learned over the fastest uniform peer", 1, part, "learned", uniform, task=DRAW),
+            slow_down(f"{part}: sharp to learned", 2, drawn, "policy", "sharp", "learned"),
+            speed_up("uniform over the fastest uniform peer", 2, part, "uniform", uniform, task=DRAW),
+            speed_up(many, least_many, part, "learned", uniform, task=DRAW_MANY),
         ]
+    gathering = {"": uniform[uniform.task != REUSE], " that reuses its buffer": uniform[uniform.task == REUSE]}
+    for part, (policy, least), (how, rivals) in product(
+        ("paper-loader", "common-loader"), (("uniform", 2), ("learned", 1)), gathering.items()
+    ):
+        targets.append(speed_up(f"{policy} over the fastest uniform peer{how}", least, part, policy, rivals))
     epochs, state, growth = (matching(ours, part=part) for part in ("epoch", "state", "growth"))
     targets += [
-        speed_up("epoch: Thanos over PyG", 3, "epoch", "learned", peers[peers.library == "PyG"]),
-        speed_up("epoch: Thanos over PyG's stock GCN", 3, "epoch", "learned", peers[peers.form == "trim_to_layer"]),
-        speed_up("epoch: Thanos over DGL", 1, "epoch", "learned", peers[peers.library == "DGL"]),
+        speed_up("Thanos over PyG", 3, "epoch", "learned", peers[peers.library == "PyG"]),
+        speed_up("Thanos over PyG's stock GCN", 3, "epoch", "learned", peers[peers.form == "trim_to_layer"]),
+        speed_up("Thanos over DGL", 1.1, "epoch", "learned", peers[peers.library == "DGL"]),
+        speed_up("Thanos over GraphBolt", 1, "epoch", "learned", peers[peers.library == "GraphBolt"]),
         slow_down("epoch: Thanos to our GraphSAGE", 1.3, epochs, "policy", "learned", "uniform"),
         Target("epoch: peak RSS of Thanos, GB", first(matching(epochs, policy="learned"), "rss_peak_gb"), at_most=3),
         Target("state: bytes an edge", first(state, "bytes_an_edge"), at_most=5),
@@ -74,16 +99,38 @@ def cpu_targets(table: Any) -> list[Target]:
     return targets
 
 
+def gpu_targets(table: Any) -> list[Target]:
+    """A peer counts only if it ran on the GPU."""
+    learned = matching(table[table.form != "torch"], library=OURS, policy="learned")
+    peers = table[(table.library != OURS) & (table.policy == "uniform") & (table.device != "cpu")]
+    return [
+        _speed_up(
+            f"{part}: learned over the fastest uniform GPU peer", least, matching(learned, part=part), peers, part
+        )
+        for part, least in (("paper-loader", 3), ("common-loader", 1))
+    ]
+
+
+def _speed_up(name: str, least: float, ours: Any, peers: Any, part: str) -> Target:
+    """Over the fastest of `peers` in `part`. The note names it, with its edges a batch, and those that are absent."""
+    absent = peers[(peers.part == part) & (peers.status != "ok")].library.unique()
+    fastest = matching(peers, part=part).head(1)
+    own = f" to our {count(first(ours, 'edges'))}" if len(ours) else ""
+    against = [f"{row.library} ({row.form}), {count(row.edges)} edges a batch{own}" for row in fastest.itertuples()]
+    note = ", ".join(against + [f"without {library}" for library in absent])
+    return Target(f"{name}, speed-up", first(fastest) / first(ours), at_least=least, against=note)
+
+
 def _cells(row: Any) -> dict[str, str]:
     measured = row.status == "ok"
     return {
         "Part": row.part,
         "Task": f"{row.task} at scale {row.scale:g}" if row.part == "growth" else row.task,
-        "Library": f"{row.library} ({row.form})",
+        "Library": f"{row.library} ({row.form})" if row.form else row.library,
         "Policy": row.policy,
         "Median, ms": number(row.median_ms) if measured else row.status,
+        "Edges a batch": count(row.edges),
         "10 % to 90 %": f"{number(row.q10_ms)} to {number(row.q90_ms)}" if measured else "",
-        "Nodes": f"{row.nodes:,.0f}" if measured else "",
-        "Edges": f"{row.edges:,.0f}" if measured else "",
+        "Nodes a batch": count(row.nodes),
         "Peak RSS, GB": number(row.rss_peak_gb),
     }

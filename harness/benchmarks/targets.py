@@ -60,6 +60,10 @@ def number(value: float) -> str:
     return "" if math.isnan(value) else f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
+def count(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:,.0f}"
+
+
 def draw_bars(axes: Any, title: str, labels: list[str], rows: Any, highlighted: Any) -> None:
     """Medians, with whiskers from the 10th to the 90th percentile."""
     whiskers = [rows.median_ms - rows.q10_ms, rows.q90_ms - rows.median_ms]

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -45,10 +45,12 @@ def seed_batches(train: Tensor, batch_size: int, epochs: int = 16) -> Tensor:
     return train[torch.cat(orders)].view(-1, size)
 
 
-def seeded_sampler(graph: Graph, fanouts: Sequence[int], policy: str, backend: str) -> Sampler:
+def seeded_sampler(graph: Graph, fanouts: Sequence[int], policy: str, backend: str, **learning: Any) -> Sampler:
+    """`learning` holds options of `ThanosSampler`."""
     if policy == "uniform":
         return UniformSampler(graph, fanouts, backend=backend, seed=0)
-    sampler = ThanosSampler(graph, fanouts, restart_every=NEVER, backend=backend, seed=0)
+    warnings.simplefilter("ignore", StepSizeWarning)
+    sampler = ThanosSampler(graph, fanouts, restart_every=NEVER, backend=backend, seed=0, **learning)
     sampler.set_log_weights(seeded_log_weights(policy, graph.num_edges).to(graph.device))
     return sampler
 
@@ -59,18 +61,22 @@ def small_rewards(graph: Graph, count: int) -> Tensor:
     return torch.full((count,), 1 / max(graph.max_degree, 1), device=graph.device)
 
 
-def draw_and_update(sampler: Sampler, batch_size: int, static: bool = False) -> Callable[[Tensor], Batch]:
-    """The timed step. Its rewards are made here, outside the timing."""
+def updater(sampler: Sampler, batch_size: int) -> Callable[[Batch], Batch]:
+    """The timed update, which passes its batch on. Its rewards are made here, outside the timing."""
     rewards = small_rewards(sampler.graph, batch_size * int(np.cumprod(sampler.fanouts).sum()))
     warnings.simplefilter("ignore", StepSizeWarning)
 
-    def step(seeds: Tensor) -> Batch:
-        batch = sampler.sample(seeds, static)
+    def update(batch: Batch) -> Batch:
         if sampler.learns:
             sampler.update_rewards(batch, rewards[: batch.arms.shape[0]])
         return batch
 
-    return step
+    return update
+
+
+def draw_and_update(sampler: Sampler, batch_size: int, static: bool = False) -> Callable[[Tensor], Batch]:
+    update = updater(sampler, batch_size)
+    return lambda seeds: update(sampler.sample(seeds, static))
 
 
 def spread(seconds: Sequence[float] | np.ndarray) -> dict[str, float]:

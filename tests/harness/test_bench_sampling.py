@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,25 +10,34 @@ import pytest
 import torch
 
 from thanos_gnn.harness.benchmarks import contenders, sampling
+from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, GATHER, LOADER, REUSE
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up
-from thanos_gnn.harness.benchmarks.sampling_report import cpu_targets
+from thanos_gnn.harness.benchmarks.sampling_report import cpu_targets, gpu_targets, report
+from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED, Turn, take_turn
 from thanos_gnn.harness.benchmarks.workloads import draw_and_update, seed_batches, seeded_sampler
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.results import read_csv
-from thanos_gnn.sampler import Graph
+from thanos_gnn.sampler import Graph, LearningSampler, Sampler
 
+CPU = torch.device("cpu")
 FACTORIES = """
 import os
+from itertools import cycle
 
-def echo():
+from thanos_gnn.harness.benchmarks.streams import Unsupported
+
+def echo(seeds):
     print("a library that prints")
-    return lambda seeds: (int(seeds[0]), len(seeds))
+    return ((int(row[0]), len(row), False) for row in cycle(seeds))
 
-def broken():
+def broken(seeds):
     raise RuntimeError("no such\\noperator")
 
-def fatal():
-    return lambda seeds: os._exit(3) if seeds[0] == 4 else (0, 0)
+def unfit(seeds):
+    raise Unsupported
+
+def fatal(seeds):
+    return (os._exit(3) if row[0] == 36 else (0, 0, False) for row in seeds)
 """
 
 
@@ -37,33 +47,37 @@ def test_contenders_get_the_same_seeds_and_fail_alone(tmp_path, monkeypatch):
     np.save(tmp_path / "seeds.npy", np.arange(40).reshape(20, 2))
 
     def contender(factory, process="shared", python=sys.executable, packages=()):
-        return Contender({}, Path(python), process, f"factories:{factory}", {}, tmp_path / "seeds.npy", packages)
+        seeds = tmp_path / "seeds.npy"
+        return Contender({"device": "cpu"}, Path(python), process, f"factories:{factory}", {}, seeds, packages)
 
     one, other = contender("echo"), contender("echo")
     rest = [
         contender("broken"),
         contender("fatal", process="own"),
+        contender("unfit"),
         contender("echo", packages=("no_such_peer",)),
         contender("echo", python=tmp_path / "python"),
     ]
     before = set(psutil.Process().children())
     with lined_up([one, *rest, other]) as field:
-        field.round(0, 3, watch=True)
-        field.round(5, 3, seconds=0)
-    assert [row[1] for row in one.samples] == [row[1] for row in other.samples] == [0, 2, 4, 10]
+        field.round(3, watch=True)
+        field.round(3, seconds=0)
+    # The warm-up took the first 16 batches.
+    assert [t[1:] for t in one.turns] == [t[1:] for t in other.turns] == [(3, 32 + 34 + 36, 6), (1, 38, 2)]
     assert one.rss > 0 and one.threads == torch.get_num_threads()
     failures = ["failed: RuntimeError: no such operator", "failed with exit code 3"]
-    assert [c.status for c in rest] == [*failures, "missing", "missing"]
+    assert [c.status for c in rest] == [*failures, UNSUPPORTED, "missing", "missing"]
     assert set(psutil.Process().children()) == before
 
 
 def test_a_run_without_peers_lists_them_as_missing(tmp_path):
     given = {"scale": 0.001, "data_root": str(tmp_path)}
-    assert sampling.bench_sampling(given, tmp_path / "peers", ["paper", "state"], 0.01, tmp_path)
+    assert sampling.bench_sampling(given, tmp_path / "peers", ["paper", "paper-loader", "state"], 0.01, tmp_path)
     table = read_csv(tmp_path / "sampling.csv")
-    ours = table[(table.library == "thanos-gnn") & (table.part == "paper")]
-    assert set(table[table.status == "missing"].library) == {"pyg-lib", "torch-sparse", "DGL", "GraphBolt"}
-    assert list(ours.form) == ["numba"] * 3 + ["torch"] * 3
+    ours = table[(table.library == "thanos-gnn") & (table.part != "state")]
+    assert set(table[table.status == "missing"].library) == {"pyg-lib", "torch-sparse", "PyG", "DGL", "GraphBolt"}
+    assert list(ours.form) == ["numba"] * 3 + ["torch"] * 3 + ["numba"] * 5
+    assert list(ours.task) == [DRAW] * 6 + [DRAW_MANY] * 3 + [LOADER] * 2
     assert (ours.nodes > 196).all() and (ours.timings >= 3).all()
     targets = read_csv(tmp_path / "targets.csv").set_index("name")
     assert (targets.holds[targets.index.str.endswith("speed-up")] == "not measured").all()
@@ -89,14 +103,98 @@ def test_targets_take_the_fastest_peer_and_our_tuned_back_end():
         ("DGL", "int64", "uniform", 1.5, "ok"),
     ]
     table = pd.DataFrame(rows, columns=["library", "form", "policy", "median_ms", "status"])
-    targets = cpu_targets(table.assign(part="paper", device="cpu").reindex(columns=sampling.COLUMNS))
+    targets = cpu_targets(
+        table.assign(part="paper", task=DRAW, device="cpu", edges=1000).reindex(columns=sampling.COLUMNS)
+    )
     assert [(t.reached, t.holds) for t in targets[:3]] == [(4, "yes"), (0.75, "no"), (2.5, "no")]
-    assert targets[0].against == "GraphBolt (int32), without pyg-lib"
+    assert targets[0].against == "GraphBolt (int32), 1,000 edges a batch to our 1,000, without pyg-lib"
     assert {t.holds for t in targets[3:]} == {"not measured"}
 
 
+def made_up(rows, device):
+    table = pd.DataFrame(rows, columns=["part", "task", "library", "policy", "median_ms"])
+    return table.assign(form="best", status="ok", device=device, edges=10).reindex(columns=sampling.COLUMNS)
+
+
+LOADERS = [
+    ("paper-loader", LOADER, "thanos-gnn", "uniform", 1.0),
+    ("paper-loader", LOADER, "thanos-gnn", "learned", 2.0),
+    ("paper-loader", LOADER, "PyG", "uniform", 9.0),
+    ("paper-loader", GATHER, "DGL", "uniform", 3.0),
+    ("paper-loader", GATHER, "DGL", "weighted", 0.1),
+]
+
+
+def test_each_target_compares_like_with_like():
+    rows = [
+        *LOADERS,
+        ("paper-loader", REUSE, "DGL", "uniform", 1.5),
+        ("common", DRAW, "thanos-gnn", "learned", 8.0),
+        ("common", DRAW_MANY, "thanos-gnn", "learned", 2.0),
+        ("common", DRAW, "DGL", "uniform", 4.0),
+        ("epoch", "epoch", "thanos-gnn", "learned", 100.0),
+        ("epoch", "epoch", "DGL", "uniform", 130.0),
+        ("epoch", "epoch", "DGL", "uniform", 105.0),
+        ("epoch", "epoch", "GraphBolt", "uniform", 120.0),
+    ]
+    targets = [t for t in cpu_targets(made_up(rows, "cpu")) if t.holds != "not measured"]
+    assert {t.name.removesuffix(", speed-up"): (t.reached, t.holds) for t in targets} == {
+        "common: learned over the fastest uniform peer": (0.5, "no"),
+        "common: learned by sample_many over the fastest uniform peer": (2, "yes"),
+        "paper-loader: uniform over the fastest uniform peer": (3, "yes"),
+        "paper-loader: uniform over the fastest uniform peer that reuses its buffer": (1.5, "no"),
+        "paper-loader: learned over the fastest uniform peer": (1.5, "yes"),
+        "paper-loader: learned over the fastest uniform peer that reuses its buffer": (0.75, "no"),
+        "epoch: Thanos over DGL": (1.05, "no"),
+        "epoch: Thanos over GraphBolt": (1.2, "yes"),
+    }
+
+
+def test_only_a_peer_on_the_gpu_counts_there():
+    table = made_up(LOADERS, "cuda:0")
+    assert [t.holds for t in gpu_targets(table)] == ["no", "not measured"] and gpu_targets(table)[0].reached == 1.5
+    table.loc[table.library == "DGL", "device"] = "cpu"
+    assert gpu_targets(table)[0].reached == 4.5
+
+
+def test_a_table_of_the_first_release_is_still_drawn(tmp_path):
+    shutil.copy(Path(__file__).parent / "format_1" / "sampling.csv", tmp_path)
+    report(tmp_path)
+    targets = read_csv(tmp_path / "targets.csv")
+    new = targets.name.str.contains("loader|sample_many|GraphBolt")
+    assert new.sum() == 11 and (new == (targets.holds == "not measured")).all()
+    assert "3,776 edges a batch to our 3,020" in (tmp_path / "targets.md").read_text()
+    assert (tmp_path / "sampling.png").is_file()
+
+
+@pytest.mark.parametrize(("count", "seconds", "batches"), [(5, 9e9, [8, 6, 6]), (99, 0, [4, 4, 2])])
+def test_a_turn_ends_only_with_a_group(count, seconds, batches):
+    stream = contenders._passes(lambda: [(2, 3)] * 10, length=10, lookahead=4)
+    assert [take_turn(stream, CPU, count, seconds)[1:] for _ in batches] == [(n, 2 * n, 3 * n) for n in batches]
+
+
+def test_an_epoch_is_timed_over_all_of_its_turns():
+    turns = [Turn(seconds, 4, 40, 80) for seconds in (1, 9, 2, 2, 3, 3)]
+    row = sampling._row(Contender({}, Path(), "", "", {}, Path(), status="ok", turns=turns), turns=2, steps=8)
+    assert (row["timings"], row["median_ms"], row["nodes"], row["edges"]) == (3, 6000, 10, 20)
+
+
+@pytest.mark.parametrize("factory", ["sampling_many", "loading", "training"])
+def test_a_turn_draws_and_updates_just_the_batches_that_it_counts(factory, tmp_path_factory, monkeypatch):
+    given = {"scale": 0.01, "data_root": str(tmp_path_factory.getbasetemp()), "device": "cpu", "backend": "numba"}
+    groups, updates, sample_many, update = [], [], Sampler.sample_many, LearningSampler.update_rewards
+    monkeypatch.setattr(Sampler, "sample_many", lambda s, seeds: groups.append(len(seeds)) or sample_many(s, seeds))
+    monkeypatch.setattr(LearningSampler, "update_rewards", lambda *a: updates.append(update(*a)))
+    options = {} if factory == "training" else {"workload": "paper"}
+    stream = getattr(contenders, factory)(torch.arange(20 * 256).view(20, -1), given, policy="learned", **options)
+    counted = sum(take_turn(stream, CPU, 1, 0).batches for _ in range(3))
+    assert len(groups) == 3 and sum(groups) == len(updates) == counted > 3
+
+
 def test_a_peer_that_loses_nodes_is_not_ranked():
-    field = [Contender({}, Path(), "", "", {}, Path(), ("peer",), "ok", [[1, nodes, 0]]) for nodes in (100, 90, 20)]
+    field = [
+        Contender({}, Path(), "", "", {}, Path(), ("peer",), "ok", [Turn(1, 1, nodes, 0)]) for nodes in (100, 90, 20)
+    ]
     sampling._disqualify_short_batches(field)
     assert [c.status.partition(":")[0] for c in field] == ["ok", "ok", "failed"]
 
@@ -130,5 +228,5 @@ def test_the_hub_is_a_seed_only_when_present(tmp_path, monkeypatch):
     monkeypatch.setattr(contenders, "draw_and_update", watched)
     given = {"scale": 0.001, "data_root": str(tmp_path), "device": "cpu"}
     for present in (True, False):
-        contenders.hub(given, "learned", present)(torch.arange(16))
+        next(contenders.hub(torch.arange(16).view(1, -1), given, "learned", present))
     assert largest[0] == 1_000_000 > largest[1]

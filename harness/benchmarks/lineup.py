@@ -1,0 +1,147 @@
+"""Who is timed in each part of `bench-sampling`."""
+
+import sys
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from thanos_gnn.harness.benchmarks.rounds import Contender
+from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED
+from thanos_gnn.harness.benchmarks.workloads import POLICIES, WORKLOADS, timed_backends
+from thanos_gnn.harness.presets import resolve
+
+OURS = "thanos-gnn"
+DRAW, DRAW_MANY, LOADER, GATHER, REUSE = "draw", "draw many", "loader", "draw and gather", "draw and gather, reusing"
+"""Tasks. In the last two a peer's bare sampler stands for a loader: it gathers into a new tensor, or a kept one."""
+
+
+class Peer(NamedTuple):
+    library: str
+    home: str
+    """The name of its environment."""
+    packages: tuple[str, ...]
+    adapter: str
+    forms: dict[str, tuple[str, ...]]
+    """For each type of device that it can run on."""
+    policies: tuple[str, ...] = ("uniform",)
+
+
+_IDS, _BOTH = ("int32", "int64"), ("uniform", "weighted")
+_PYG = "pyg", ("torch_geometric", "pyg_lib")
+_DGL = "dgl", ("dgl",)
+_DGL_FORMS = {"cpu": ("fused int64", "unfused int32"), "cuda": ("unfused int32", "unfused int64", "operators int32")}
+
+
+def _anywhere(*forms: str) -> dict[str, tuple[str, ...]]:
+    return {"cpu": forms, "cuda": forms}
+
+
+SAMPLERS = (
+    Peer("pyg-lib", "pyg", ("pyg_lib",), "peer_pyg:pyg_lib", {"cpu": _IDS}, _BOTH),
+    Peer("DGL", *_DGL, "peer_dgl:neighbor_sampler", _DGL_FORMS, _BOTH),
+    Peer("GraphBolt", *_DGL, "peer_dgl:graphbolt", _anywhere("int32"), _BOTH),
+    Peer("WholeGraph", "wholegraph", ("pylibwholegraph",), "peer_wholegraph:one_hop_operators", {"cuda": _IDS}, _BOTH),
+)
+SLOW_SAMPLER = Peer("torch-sparse", "pyg", ("torch_sparse",), "peer_pyg:torch_sparse", {"cpu": ("int64",)})
+NEIGHBOR_LOADER = Peer("PyG", *_PYG, "peer_pyg:neighbor_loader", {"cpu": ("NeighborLoader",)})
+TRAINERS = (
+    Peer("PyG", *_PYG, "peer_pyg:training", {"cpu": ("trim_to_layer", "aggregate first")}),
+    Peer("DGL", *_DGL, "peer_dgl:training", _anywhere("GraphConv", "aggregate first")),
+    Peer("GraphBolt", *_DGL, "peer_dgl:graphbolt_training", _anywhere("aggregate first")),
+)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Makes the contenders of each part, on the graph whose files are in `folder`. Ours come first."""
+
+    given: dict[str, Any]
+    device: torch.device
+    peers: Path
+    folder: Path
+
+    @property
+    def has_peers(self) -> bool:
+        return any(self._python(peer).is_file() for peer in (*SAMPLERS, SLOW_SAMPLER))
+
+    def sampling(self, workload: str) -> list[Contender]:
+        contenders = [
+            self._ours(DRAW, "sampling", policy, backend, workload=workload)
+            for backend, policy in product(timed_backends(self.device), POLICIES)
+        ]
+        contenders += [self._ours(DRAW_MANY, "sampling_many", policy, workload=workload) for policy in POLICIES]
+        for peer in (*SAMPLERS, SLOW_SAMPLER):
+            contenders += self._theirs(peer, DRAW, "sampling", workload)
+        return contenders
+
+    def loading(self, workload: str) -> list[Contender]:
+        # On a GPU, torch's allocator reuses memory for everyone.
+        gathers = {GATHER: "new"} | ({REUSE: "reused"} if self.device.type == "cpu" else {})
+        theirs = self._theirs(NEIGHBOR_LOADER, LOADER, "stepping", workload)
+        for peer, (task, memory) in product(SAMPLERS, gathers.items()):
+            theirs += self._theirs(peer, task, "sampling", workload, gather=memory)
+        ours = [self._ours(LOADER, "loading", policy, workload=workload) for policy in ("uniform", "learned")]
+        # One process an environment, and so one copy of the features.
+        return ours + [replace(contender, process="peers") for contender in theirs]
+
+    def epoch(self, sizes: list[int]) -> list[Contender]:
+        """Each library, and each of our policies, has a process and so an RSS of its own."""
+        settings = resolve(**self.given)
+        contenders = [replace(self._ours("epoch", "training", p), process=p) for p in ("uniform", "learned")]
+        model = {"sizes": sizes, "dropout": settings.dropout, "lr": settings.lr}
+        for peer in TRAINERS:
+            contenders += self._theirs(peer, "epoch", "stepping", "paper", **model)
+        return contenders
+
+    def growth(self) -> list[Contender]:
+        return [
+            self._ours(DRAW, "sampling", "learned", workload="paper"),
+            self._ours("training step", "training", "learned"),
+            self._ours("restart", "restarting", draw=False),
+            self._ours("draw after a restart", "restarting", draw=True),
+        ]
+
+    def hub(self) -> list[Contender]:
+        return [
+            self._ours(task, "hub", policy, present=present)
+            for policy in POLICIES
+            for task, present in (("without the hub", False), ("with the hub", True))
+        ]
+
+    def _ours(self, task: str, factory: str, policy: str = "", backend: str = "", **arguments: Any) -> Contender:
+        backend = backend or timed_backends(self.device)[0]
+        labels = {"scale": resolve(**self.given).scale, "task": task, "library": OURS, "form": backend}
+        arguments |= {"given": self.given | {"backend": backend}} | ({"policy": policy} if policy else {})
+        return Contender(
+            labels | {"policy": policy, "device": str(self.device)},
+            Path(sys.executable),
+            "ours",
+            f"thanos_gnn.harness.benchmarks.contenders:{factory}",
+            arguments,
+            self.folder / f"{arguments.get('workload', 'paper')}.npy",
+        )
+
+    def _theirs(self, peer: Peer, task: str, factory: str, workload: str, **more: Any) -> list[Contender]:
+        """One for each form and policy. On a GPU, a peer that samples on a CPU only gets one row that says so."""
+
+        def contender(form: str, policy: str) -> Contender:
+            labels = {"task": task, "library": peer.library, "form": form, "policy": policy, "device": str(self.device)}
+            arguments = {"adapter": f"{__package__}.{peer.adapter}", "folder": self.folder, "form": form}
+            arguments |= {"fanouts": WORKLOADS[workload].fanouts, **more}
+            if factory == "sampling":
+                arguments["weighted"] = policy == "weighted"
+            name, seeds = f"{__package__}.peers:{factory}", self.folder / f"{workload}.npy"
+            return Contender(labels, self._python(peer), peer.library, name, arguments, seeds, peer.packages)
+
+        if self.device.type not in ("cpu", *peer.forms):
+            return [replace(contender("", "uniform"), status=UNSUPPORTED)]
+        return [contender(*pair) for pair in product(peer.forms.get(self.device.type, ()), peer.policies)]
+
+    def _python(self, peer: Peer) -> Path:
+        """That of its environment, or failing that our own if the peer is installed beside us."""
+        python = self.peers / peer.home / "bin" / "python"
+        return Path(sys.executable) if not python.is_file() and all(map(find_spec, peer.packages)) else python
