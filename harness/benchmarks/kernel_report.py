@@ -3,36 +3,51 @@
 from pathlib import Path
 from typing import Any
 
-from thanos_gnn.harness.benchmarks.targets import Target, draw_bars, first, matching, number, publish, write_targets
+from thanos_gnn.harness.benchmarks.targets import (
+    Target,
+    count,
+    draw_bars,
+    first,
+    matching,
+    number,
+    publish,
+    write_targets,
+)
 from thanos_gnn.harness.results import plotting, read_csv
 
 
 def report(folder: Path) -> None:
-    table = read_csv(folder / "kernels.csv")
+    table = _with_captured(read_csv(folder / "kernels.csv"))
     title = f"{table.dataset[0]} at scale {table.scale[0]:g} on {table.device[0]}"
     publish(title, [_cells(row, table) for row in table.itertuples()], folder / "kernels.md")
     write_targets(f"GPU targets, set for an H100 at scale 1, on {title}", gpu_targets(table), folder)
 
     panels = list(table[table.q10_ms.notna()].groupby("workload", sort=False))
     heights = [len(rows) + 3 for _, rows in panels]
-    with plotting(folder / "kernels.png", 9, 0.6 + 0.22 * sum(heights)) as figure:
+    with plotting(folder / "kernels.png", 10, 0.6 + 0.22 * sum(heights)) as figure:
         figure.suptitle(title, parse_math=False)
         grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
         for axes, (workload, rows) in zip(grid, panels, strict=True):
             rows = rows.sort_values("operation", kind="stable")
-            labels = [f"{row.operation} ({row.backend})" for row in rows.itertuples()]
+            labels = [f"{row.operation} ({_form(row)}): {count(row.items)} edges" for row in rows.itertuples()]
             draw_bars(axes, workload, labels, rows, rows.backend != "torch")
 
 
 def gpu_targets(table: Any) -> list[Target]:
     """Only Triton's rows count, so a run on the CPU leaves every target not measured."""
+    table = _with_captured(table)
     triton, targets = matching(table, backend="triton"), []
-    for workload, most in (("paper", 60), ("common", 500)):
+    for workload, most_loading, most in (("paper", 150, 60), ("common", 1000, 500)):
+        loader = matching(triton, workload=workload, operation="loader, learned")
         batch = {"workload": workload, "operation": "batch, learned"}
-        ours, fallback = first(matching(triton, **batch)), first(matching(table, backend="torch", **batch))
+        captured, plain = (matching(triton, **batch, captured=flag) for flag in (True, False))
+        speed_up = first(matching(table, backend="torch", **batch, captured=False)) / first(plain)
         targets += [
-            Target(f"{workload}: draw plus update, µs", 1000 * ours, at_most=most),
-            Target(f"{workload}: draw plus update, speed-up", fallback / ours, at_least=10, against="torch back end"),
+            _microseconds(f"{workload}: loader batch with update", loader, most_loading),
+            _microseconds(f"{workload}: draw plus update, captured", captured, most),
+            Target(
+                f"{workload}: draw plus update, speed-up", speed_up, at_least=10, against="torch back end, both plain"
+            ),
         ]
     capping = matching(triton, workload="all edges", operation="exp3m_probabilities")
     share = _bandwidth(capping) / _bandwidth(matching(table, operation="copy"))
@@ -44,19 +59,34 @@ def gpu_targets(table: Any) -> list[Target]:
     ]
 
 
+def _microseconds(name: str, rows: Any, most: float) -> Target:
+    edges = f"{count(first(rows, 'items'))} edges a batch" if len(rows) else ""
+    return Target(f"{name}, µs", 1000 * first(rows), at_most=most, against=edges)
+
+
+def _with_captured(table: Any) -> Any:
+    """`cuda_graph` is empty for a single operation, which is never captured."""
+    return table.assign(captured=table.cuda_graph.eq(True))
+
+
+def _form(row: Any) -> str:
+    return row.backend + (", captured" if row.captured else "")
+
+
 def _bandwidth(rows: Any) -> float:
     """In GB/s."""
     return first(rows, "bytes_counted") / first(rows) / 1e6
 
 
 def _cells(row: Any, table: Any) -> dict[str, str]:
-    same = matching(table, workload=row.workload, operation=row.operation)
+    same = matching(table, workload=row.workload, operation=row.operation, captured=row.captured)
     bandwidth = _bandwidth(matching(same, backend=row.backend))
     return {
         "Workload": row.workload,
         "Operation": row.operation,
-        "Back end": row.backend + (", captured" if row.cuda_graph is True else ""),
+        "Back end": _form(row),
         "Median, ms": number(row.median_ms) if row.status == "ok" else row.status,
+        "Edges": count(row.items),
         "10 % to 90 %": f"{number(row.q10_ms)} to {number(row.q90_ms)}" if row.q10_ms >= 0 else "",
         "Speed-up over torch": number(first(matching(same, backend="torch")) / row.median_ms),
         "GB/s": number(bandwidth),

@@ -2,17 +2,21 @@
 
 import time
 from collections.abc import Iterator
-from itertools import cycle
+from contextlib import contextmanager
+from functools import cache, partial
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from thanos_gnn.harness.benchmarks.contenders import Loaders
 from thanos_gnn.harness.benchmarks.epoch import time_epochs
 from thanos_gnn.harness.benchmarks.kernel_calls import Call, batch_calls, copy_call, graph_calls, seeded_policy
 from thanos_gnn.harness.benchmarks.kernel_report import report
 from thanos_gnn.harness.benchmarks.rounds import within
+from thanos_gnn.harness.benchmarks.streams import TURN_BATCHES, Stream, take_turn
 from thanos_gnn.harness.benchmarks.workloads import (
     NEVER,
     POLICIES,
@@ -26,7 +30,7 @@ from thanos_gnn.harness.benchmarks.workloads import (
 )
 from thanos_gnn.harness.capture import WARM_UP_STEPS, CapturedStep
 from thanos_gnn.harness.console import say
-from thanos_gnn.harness.devices import choose_device, synchronize
+from thanos_gnn.harness.devices import choose_device, keep_freed_memory, synchronize
 from thanos_gnn.harness.environment import environment
 from thanos_gnn.harness.presets import dataset_of, resolve
 from thanos_gnn.harness.results import write_csv, write_json
@@ -47,6 +51,7 @@ def bench_kernels(given: dict[str, Any], budget: float, out: Path) -> None:
     settings = resolve(**given, backend=timed_backends(device)[0], epochs=EPOCHS, restart_every=NEVER)
     if device.type == "cuda":
         torch.cuda.set_device(device)  # events are recorded on the current device
+    keep_freed_memory()
     dataset = dataset_of(settings)
     out.mkdir(parents=True, exist_ok=True)
     common = {"dataset": dataset.label, "scale": settings.scale, "device": str(device), "status": "ok"}
@@ -56,13 +61,25 @@ def bench_kernels(given: dict[str, Any], budget: float, out: Path) -> None:
         rows.append({column: (common | row).get(column) for column in COLUMNS})
         write_csv(rows, out / "kernels.csv")
 
-    for labels, call in _calls(dataset.graph.to(device), dataset.train):
-        say(f"{labels['backend']}: {call.operation}, {labels['workload']}")
-        row = labels | {"operation": call.operation, "items": call.items, "bytes_counted": call.bytes_counted}
+    @contextmanager
+    def measuring(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        say("{backend}: {operation}, {workload}".format(**row))
         try:
-            store(row | spread(time_call(call, device, budget)))
+            yield row
         except torch.OutOfMemoryError:
-            store(row | {"status": "out of memory"})
+            row["status"] = "out of memory"
+        store(row)
+
+    graph = dataset.graph.to(device)
+    for labels, call in _calls(graph, dataset.train):
+        with measuring(labels | {"operation": call.operation}) as row:
+            row |= {"items": call.items, "bytes_counted": call.bytes_counted}
+            row |= spread(time_call(call, device, budget))
+    loaders = cache(partial(Loaders, dataset, graph, settings.backend))  # made within the first row, lest it not fit
+    for workload, policy in product(WORKLOADS, ("uniform", "learned")):
+        with measuring({"backend": settings.backend, "workload": workload, "operation": f"loader, {policy}"}) as row:
+            row |= time_stream(loaders().stream(workload, policy), device, budget)
+    del graph, loaders  # the epochs need the memory
     say("Thanos GCN epochs")
     epoch = time_epochs(settings, float("inf"), lambda watching: None)
     labels = {"backend": epoch["backend"], "workload": "paper", "cuda_graph": epoch["cuda_graph"]}
@@ -74,15 +91,15 @@ def bench_kernels(given: dict[str, Any], budget: float, out: Path) -> None:
 def _calls(graph: Graph, train: Tensor) -> Iterator[tuple[dict[str, Any], Call]]:
     yield {"backend": "torch", "workload": "all edges"}, copy_call(graph)
     for backend in timed_backends(graph.device):
-        policy = seeded_policy(graph, get_backend(backend, graph.device), "learned")
+        ops = get_backend(backend, graph.device)
+        policy = seeded_policy(graph, ops, "learned")
         for call in graph_calls(policy):
             yield {"backend": backend, "workload": "all edges"}, call
         for name, (batch_size, fanouts) in WORKLOADS.items():
             labels, batches = {"backend": backend, "workload": name}, seed_batches(train, batch_size).to(graph.device)
             for call in batch_calls(policy, batches[0], fanouts):
                 yield labels, call
-            for kind in POLICIES:
-                captured = backend == "triton"  # the torch back end reads sizes back, which a capture forbids
+            for kind, captured in product(POLICIES, (False, True) if ops.CAPTURABLE else (False,)):
                 sampler = seeded_sampler(graph, fanouts, kind, backend)
                 yield labels | {"cuda_graph": captured}, _batch_call(kind, sampler, batches, captured)
 
@@ -95,9 +112,24 @@ def _batch_call(kind: str, sampler: Sampler, batches: Tensor, captured: bool) ->
     return Call(f"batch, {kind}", lambda: run(next(seeds)), edges)
 
 
+def time_stream(stream: Stream, device: torch.device, budget: float) -> dict[str, float]:
+    """The columns of a batch's time and edges. Each timing is the mean of a turn, by the host's clock."""
+    for _ in range(_warm_ups(device)):
+        take_turn(stream, device, 1, 0)
+    seconds = budget / LEAST_GROUPS
+    turns = [take_turn(stream, device, TURN_BATCHES, seconds) for _ in within(budget, LEAST_GROUPS, MOST_GROUPS)]
+    edges = sum(turn.edges for turn in turns) // sum(turn.batches for turn in turns)
+    return spread([turn.seconds / turn.batches for turn in turns]) | {"items": edges}
+
+
+def _warm_ups(device: torch.device) -> int:
+    """Enough calls to cover compiling and capturing."""
+    return WARM_UP_STEPS + 2 if device.type == "cuda" else 1
+
+
 def time_call(call: Call, device: torch.device, budget: float) -> list[float]:
-    """The seconds of each call after warm-up, which also covers compiling and capturing."""
-    for _ in range(WARM_UP_STEPS + 2 if device.type == "cuda" else 1):
+    """The seconds of each call after warm-up."""
+    for _ in range(_warm_ups(device)):
         call.reset()
         call.run()
     synchronize(device)
