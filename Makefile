@@ -12,7 +12,7 @@ LINKED := PYTHONPATH="$(CURDIR)/$(LINKS)" $(PYTHON)
 HARNESS := $(LINKED) -m thanos_gnn.harness
 NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
 
-.PHONY: bench test test-sparse lint peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-efficiency
+.PHONY: bench test test-sparse lint peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency
 # Timings must have the machine to themselves.
 .NOTPARALLEL:
 
@@ -20,9 +20,10 @@ bench: .venv/installed
 	$(BIN)/thanos-gnn bench --dataset products-shaped --scale 0.1 --out runs/bench
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 THANOS_TEST_PEERS="$(PEERS)" $(BIN)/pytest -q -n 2 --dist loadfile
 
 # Against the real torch-sparse and pyg-lib, which conda-forge has built for the oldest torch that we support.
+# `make test` then finds this environment, and tests PyG's benchmark adapters in it.
 test-sparse:
 	test -x build/pyg/bin/pytest || micromamba create -q -y -p "$(CURDIR)/build/pyg" -c conda-forge python=3.11 \
 		'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric pytest hypothesis pip
@@ -48,7 +49,7 @@ $(PEERS)/dgl:
 		&& "$@/bin/python" -m pip install --no-deps torchdata==0.8.0; } || { rm -rf "$@"; exit 1; }
 
 # Uses $(PYTHON) as it is and downloads nothing. Each part can be run alone.
-gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-efficiency
+gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency
 
 gpu-present: $(LINKS)
 	@test "$(DEVICE)" = cpu || $(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("$(NO_GPU)")'
@@ -64,6 +65,11 @@ gpu-test-harness: gpu-present
 
 gpu-kernels: gpu-present
 	$(HARNESS) bench-kernels $(GRAPH) --device $(DEVICE) --out "$(RESULTS)/gpu/kernels"
+
+# A peer runs in its environment under $(PEERS) or, if there is none, in $(PYTHON). A missing one is listed as such.
+gpu-peers: gpu-present
+	$(HARNESS) bench-sampling $(GRAPH) --device $(DEVICE) --peers "$(PEERS)" --parts paper-loader,common-loader \
+		--budget 30 --out "$(RESULTS)/gpu/peers"
 
 gpu-efficiency: gpu-present
 	$(HARNESS) bench $(GRAPH) --device $(DEVICE) --budget 20 --out "$(RESULTS)/gpu/efficiency"

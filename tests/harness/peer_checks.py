@@ -1,0 +1,68 @@
+"""Factories for `worker.py` that check a peer's batches as they stream them. They run in the peer's interpreter."""
+
+from pkgutil import resolve_name
+
+import torch
+
+from thanos_gnn.harness.benchmarks import peers
+
+
+def sampling(seeds, adapter, folder, form, fanouts, weighted, gather=""):
+    files = peers.Files(folder, seeds.device)
+    draw = resolve_name(adapter)(files, fanouts, weighted, form)
+    first, second = (draw(row) for row in seeds[:2].to(getattr(torch, form.split()[-1])))
+    check(first, seeds[0], files, fanouts, weighted)
+    if gather:
+        read, x = peers.gatherer(files, gather), peers.load(files, "x")
+        held, latest = read(first.nodes), read(second.nodes)
+        assert held.equal(x[first.nodes.long()]) and latest.equal(x[second.nodes.long()]), "wrong features"
+        assert (read(first.nodes).data_ptr() == held.data_ptr()) == (gather == "reused"), "wrong memory"
+    return peers.sampling(seeds, adapter, folder, form, gather, fanouts=fanouts, weighted=weighted)
+
+
+def stepping(seeds, adapter, folder, **options):
+    files, losses, cross_entropy = peers.Files(folder, seeds.device), [], torch.nn.functional.cross_entropy
+    step = resolve_name(adapter)(files, **options)
+
+    def watched(*arguments):
+        losses.append(cross_entropy(*arguments))
+        return losses[-1]
+
+    torch.nn.functional.cross_entropy = watched
+    batches = [step(row) for row in seeds[:20]]
+    torch.nn.functional.cross_entropy = cross_entropy
+    check(batches[0], seeds[0], files, options["fanouts"])
+    if "lr" in options:
+        assert losses[-1] < losses[0] / 2, "it does not learn"
+    else:
+        assert batches[0].edges.x.equal(peers.load(files, "x")[batches[0].nodes]), "wrong features"
+    return peers.stepping(seeds, adapter, folder, **options)
+
+
+def check(batch, seeds, files, fanouts, weighted=False):
+    nodes = batch.nodes.long()
+    assert nodes[: len(seeds)].equal(seeds) and len(nodes.unique()) == len(nodes), "wrong nodes"
+    sources, targets = (torch.cat(ends).long() for ends in zip(*local_edges(batch.edges), strict=True))
+    assert set(sources.tolist()) >= set(range(len(seeds), len(nodes))), "a node was reached by no edge"
+    assert len(set(zip(sources.tolist(), targets.tolist(), strict=True))) <= batch.num_edges <= len(sources)
+    assert (targets.bincount()[: len(seeds)] >= fanouts[0]).all(), "a seed has too few neighbours"
+    rows = peers.load(files, "indices").view(len(peers.load(files, "x")), -1)  # the graph is regular
+    found = rows[nodes[targets]] == nodes[sources, None]
+    assert found.any(1).all(), "an edge is not in the graph"
+    light = found & (peers.load(files, "weights").view_as(rows)[nodes[targets]] < 1)
+    assert bool(light.sum() < len(sources) / 10) == weighted, "wrong use of the weights"
+
+
+def local_edges(edges):
+    """Pairs of sources and targets, from any library's form."""
+    if hasattr(edges, "edge_index"):
+        return [edges.edge_index]
+    if isinstance(edges, tuple):
+        return [edges]
+    if hasattr(edges[0], "edges"):  # DGL's blocks, with or without their Python wrapper
+        return [getattr(block, "_graph", block).edges(0)[:2] for block in edges]
+    pairs, first = [], 0
+    for offsets, sources in edges:
+        pairs.append((sources, first + torch.repeat_interleave(offsets.diff())))
+        first += len(offsets) - 1
+    return pairs

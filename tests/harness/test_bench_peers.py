@@ -1,0 +1,70 @@
+"""Each peer's adapters on a tiny graph, wherever that peer is installed."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from thanos_gnn.harness.benchmarks.lineup import OURS, Lineup
+from thanos_gnn.harness.benchmarks.rounds import lined_up
+from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED
+
+ROOT = Path(__file__).parents[2]
+PEERS = [ROOT / os.environ.get("THANOS_TEST_PEERS", ".peers"), ROOT / "build"]
+NODES, DEGREE, SEEDS, CLASSES = 2000, 12, 32, 4
+CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A regular graph, in which every other edge is very light and a node's class is that of its neighbours."""
+    rng = np.random.default_rng(0)
+    y = np.arange(NODES) % CLASSES
+    arrays = {
+        "indptr": DEGREE * np.arange(NODES + 1),
+        "indices": np.int32([CLASSES * rng.choice(NODES // CLASSES, DEGREE, replace=False) + c for c in y]).ravel(),
+        "weights": np.resize(np.float32([1, 1e-4]), NODES * DEGREE),
+        "x": np.float32(np.eye(CLASSES)[y] + rng.normal(0, 0.1, (NODES, CLASSES))),
+        "y": y,
+        "paper": rng.permutation(NODES)[: 20 * SEEDS].reshape(-1, SEEDS),
+    }
+    for name, array in arrays.items():
+        np.save(tmp_path / name, array)
+    return tmp_path
+
+
+def theirs(device, peers, folder):
+    lineup = Lineup({"lr": 0.05}, device, peers, folder)
+    everyone = lineup.sampling("paper") + lineup.loading("paper") + lineup.epoch([CLASSES, 16, CLASSES])
+    return [contender for contender in everyone if contender.labels["library"] != OURS]
+
+
+@pytest.mark.parametrize("device", [CPU, CUDA][: 1 + torch.cuda.is_available()], ids=str)
+@pytest.mark.parametrize("home", ["pyg", "dgl", "wholegraph"])
+def test_every_form_gives_a_true_batch(home, device, folder, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    peers = next((peers for peers in PEERS if (peers / home).is_dir()), folder)
+    contenders = [c for c in theirs(device, peers, folder) if f"peer_{home}:" in c.arguments["adapter"]]
+    if home == "dgl":  # this form is timed only on a GPU, but runs anywhere
+        contenders += [replace(c, arguments=c.arguments | {"form": "operators int32"}) for c in contenders[:2]]
+    checked = [replace(c, process=home, factory="peer_checks:" + c.factory.split(":")[1], turns=[]) for c in contenders]
+    with lined_up(checked) as field:
+        field.round(2)
+    if not (present := [c for c in checked if c.status not in ("missing", UNSUPPORTED)]):
+        pytest.skip(f"no {home} for {device.type}; `make peers` builds the environments")
+    assert [(c.labels, c.status) for c in present if c.status != "ok"] == []
+    for contender in present:
+        ((_, batches, nodes, edges),) = contender.turns
+        # Fan-outs 3, 3 give a seed up to 13 nodes and 12 edges, and 3 more of each if it is expanded twice.
+        assert batches == 2 and 10 < nodes / (2 * SEEDS) <= 16 and 10 < edges / (2 * SEEDS) <= 15
+
+
+def test_on_a_gpu_the_peers_without_a_cuda_sampler_are_marked(tmp_path):
+    contenders = theirs(CUDA, tmp_path, tmp_path)
+    marked = {c.labels["library"] for c in contenders if c.status == UNSUPPORTED}
+    assert marked == {"pyg-lib", "torch-sparse", "PyG"}
+    assert {c.labels["library"] for c in contenders} - marked == {"DGL", "GraphBolt", "WholeGraph"}
+    assert {c.labels["device"] for c in contenders} == {"cuda:0"}
