@@ -101,8 +101,11 @@ def hub(seeds: Tensor, given: dict[str, Any], policy: str, present: bool) -> Str
     return _one_at_a_time(draw_and_update(sampler, PAPER.batch_size), seeds)
 
 
-def training(seeds: Tensor, given: dict[str, Any], policy: str) -> Stream:
-    """The steps of `thanos-gnn train`: GraphSAGE's sampler if `policy` is uniform, or else Thanos."""
+def training(seeds: Tensor, given: dict[str, Any], policy: str, ahead: bool = True) -> Stream:
+    """The steps of `thanos-gnn train`: GraphSAGE's sampler if `policy` is uniform, or else Thanos.
+
+    How far it draws ahead depends on the length of an epoch, so graphs of two sizes are compared without `ahead`.
+    """
     settings = resolve(**given, sampler="graphsage" if policy == "uniform" else "thanos", restart_every=NEVER)
     trainer, rows = build_trainer(dataset_of(settings), settings), list(seeds)
     trainer.captured = None  # the peers are not captured, and a padded batch would count its padding
@@ -110,11 +113,11 @@ def training(seeds: Tensor, given: dict[str, Any], policy: str) -> Stream:
         trainer.sampler.set_log_weights(seeded_log_weights(policy, trainer.graph.num_edges).to(trainer.device))
 
     def one_pass() -> Iterator[tuple[int, int]]:
-        for _ in trainer.steps(rows):
+        for _ in trainer.train_on(rows) if ahead else map(trainer.step, rows):
             assert trainer.batch is not None
             yield _sizes(trainer.batch)
 
-    return _passes(one_pass, len(rows), trainer.sampler.default_lookahead(seeds.shape[1]))
+    return _passes(one_pass, len(rows), trainer.lookahead if ahead else 1)
 
 
 def _one_at_a_time(step: Callable[[Tensor], Batch], seeds: Tensor) -> Stream:

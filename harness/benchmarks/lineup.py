@@ -100,7 +100,7 @@ class Lineup:
     def growth(self) -> list[Contender]:
         return [
             self._ours(DRAW, "sampling", "learned", workload="paper"),
-            self._ours("training step", "training", "learned"),
+            self._ours("training step", "training", "learned", ahead=False),
             self._ours("restart", "restarting", draw=False),
             self._ours("draw after a restart", "restarting", draw=True),
         ]

@@ -185,6 +185,7 @@ def test_a_turn_draws_and_updates_just_the_batches_that_it_counts(factory, tmp_p
     groups, updates, sample_many, update = [], [], Sampler.sample_many, LearningSampler.update_rewards
     monkeypatch.setattr(Sampler, "sample_many", lambda s, seeds: groups.append(len(seeds)) or sample_many(s, seeds))
     monkeypatch.setattr(LearningSampler, "update_rewards", lambda *a: updates.append(update(*a)))
+    monkeypatch.setattr("thanos_gnn.harness.trainer._LEAST_DRAWS", 1)  # or so short an epoch would not draw ahead
     options = {} if factory == "training" else {"workload": "paper"}
     stream = getattr(contenders, factory)(torch.arange(20 * 256).view(20, -1), given, policy="learned", **options)
     counted = sum(take_turn(stream, CPU, 1, 0).batches for _ in range(3))
