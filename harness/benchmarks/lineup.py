@@ -33,7 +33,10 @@ class Peer(NamedTuple):
 _IDS, _BOTH = ("int32", "int64"), ("uniform", "weighted")
 _PYG = "pyg", ("torch_geometric", "pyg_lib")
 _DGL = "dgl", ("dgl",)
-_DGL_FORMS = {"cpu": ("fused int64", "unfused int32"), "cuda": ("unfused int32", "unfused int64", "operators int32")}
+_DGL_FORMS = {
+    "cpu": ("fused int64", "unfused int32", "operators int32"),
+    "cuda": ("unfused int32", "unfused int64", "operators int32"),
+}
 
 
 def _anywhere(*forms: str) -> dict[str, tuple[str, ...]]:
