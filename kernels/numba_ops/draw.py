@@ -9,13 +9,13 @@ from thanos_gnn.kernels.backend import BLOCK, Drawn, Hop, Weights
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.rng import fold, hop_key, uniform
-from thanos_gnn.kernels.numba_ops.strata import Blocks, Plan, finish_row, plan_row
-from thanos_gnn.kernels.numba_ops.summaries import NO_WEIGHT, first_summary
+from thanos_gnn.kernels.numba_ops.strata import PICK, ROW, Blocks, aim, lay_out, padded_blocks, search, settle
+from thanos_gnn.kernels.numba_ops.summaries import first_summary
 
 _AHEAD = 8
 """Rows between starting a load and using it."""
-_GROUP = 4
-"""Learned rows in hand at once: one being planned, and three waiting to be finished."""
+_ROWS, _PICKS = 64, 512
+"""The most rows in hand at once, and the picks that limit them at large fan-outs. Their scratch fits the cache."""
 _NO_POLICY = np.empty(0, np.float32), np.empty((0, 2), np.float32), np.empty(0, np.int64), np.empty(0, np.int64)
 
 NO_IDS = np.empty(0, np.int64)
@@ -37,29 +37,41 @@ def _draw_uniform(start: int, degree: int, key: np.uint64, arms: Array) -> None:
 
 
 @inner
-def _draw_fresh(
-    first: int,
-    last: int,
-    indptr: Array,
-    policy: Arrays,
-    hop: tuple,
-    key: np.uint64,
-    out: Arrays,
-    learned: Array,
-) -> tuple[int, int]:
-    """Fill in every row but the arms and probabilities of learned ones, which are listed in `learned`.
+def _warm(indptr: Array, indices: Array, policy: Arrays, near: Array, far: Array) -> None:
+    """Start the loads that the next rows will need, and those that will say the same of the `far` ones after them.
 
-    Returns their number and their largest degree.
+    A prefetch holds up the instructions behind it until its page is found. In loops this tight those waits overlap.
+    """
+    log_weights, summaries, stamps, generation = policy
+    for node in far:
+        prefetch(indptr, node)
+        prefetch(indptr, node + 1)
+        prefetch(stamps, node * (len(stamps) > 0))
+    for node in near[: len(near) * (len(stamps) > 0)]:
+        if node >= 0 and stamps[node] == generation[0]:
+            start, last = indptr[node], indptr[node + 1] - 1
+            summary, reach = 2 * first_summary(start, node), ((last - start) // BLOCK // 8 + 1) * 16
+            for offset in range(0, 64, 16):
+                prefetch(summaries, summary + min(offset, reach))
+            for offset in range(64, min(reach, 256) + 1, 16):
+                prefetch(summaries, summary + offset)
+            prefetch(log_weights, start)
+            prefetch(indices, start)
+
+
+@inner
+def _draw_fresh(
+    first: int, last: int, indptr: Array, policy: Arrays, hop: tuple, key: np.uint64, out: Arrays, learned: Array
+) -> tuple[int, int]:
+    """Fill in rows `first` to `last`, but for the arms and probabilities of learned ones, which go to `learned`.
+
+    Returns their number, and the room that they need in `Blocks`.
     """
     _, _, stamps, generation = policy
     rows, rowptr, stops, fanout, _, first_target = hop
     arms, _, targets, probs, scale = out
-    found = longest = 0
+    found = room = 0
     for row in range(first, last):
-        coming = rows[min(row + _AHEAD, last - 1)]
-        prefetch(indptr, coming)
-        if len(stamps):
-            prefetch(stamps, coming)
         node, at = rows[row], rowptr[row]
         start = indptr[node]
         degree = (stops[row] if len(stops) else indptr[node + 1]) - start if node >= 0 else 0
@@ -73,71 +85,43 @@ def _draw_fresh(
             for i in range(k):
                 arms[at + i] = start + i
         elif len(stamps) and stamps[node] == generation[0]:
-            learned[found, 0], learned[found, 1], learned[found, 2] = row, start, degree
-            learned[found, 3], learned[found, 4] = first_summary(start, node), start + degree < indptr[node + 1]
-            found, longest = found + 1, max(longest, degree)
+            own = learned[found]
+            own.key, own.slot, own.start, own.degree = fold(key, row), at, start, degree
+            own.summary, own.cut, own.first = first_summary(start, node), start + degree < indptr[node + 1], room
+            found, room = found + 1, room + padded_blocks(degree)
         else:
             _draw_uniform(start, degree, fold(key, row), arms[at : at + k])
-    return found, longest
+    return found, room
 
 
 @inner
 def _draw_learned(
-    learned: Array,
-    indices: Array,
-    policy: Arrays,
-    gamma: float,
-    hop: tuple,
-    key: np.uint64,
-    out: Arrays,
-    blocks: Blocks,
+    rows: Array, picks: Array, blocks: Blocks, indices: Array, policy: Arrays, k: int, gamma: float, out: Arrays
 ) -> None:
     log_weights, summaries, _, _ = policy
-    _, rowptr, _, k, _, _ = hop
     arms, _, _, probs, _ = out
-    room = len(blocks.ends) // _GROUP
-    a = b = c = Plan(0, 0, 0.0, 0, NO_WEIGHT, 0.0, 0.0)
-    for i in range(len(learned) + _GROUP - 1):
-        plan = a
-        if i < len(learned):
-            coming = min(i + _AHEAD, len(learned) - 1)
-            for offset in range(0, min(learned[coming, 2] // BLOCK + 16, 128), 8):
-                prefetch(summaries, 2 * (learned[coming, 3] + offset))
-            row, start, degree, summary = learned[i, 0], learned[i, 1], learned[i, 2], learned[i, 3]
-            slots = slice(rowptr[row], rowptr[row] + k)
-            first, row_key = i % _GROUP * room, fold(key, row)
-            plan = plan_row(
-                log_weights,
-                summaries,
-                blocks,
-                first,
-                start,
-                degree,
-                summary,
-                learned[i, 4] != 0,
-                gamma,
-                row_key,
-                arms[slots],
-                probs[slots],
-            )
-        if i >= _GROUP - 1:
-            row = learned[i - _GROUP + 1, 0]
-            slots = slice(rowptr[row], rowptr[row] + k)
-            finish_row(log_weights, blocks, a, fold(key, row), arms[slots], probs[slots])
-            for slot in range(slots.start, slots.stop):
-                prefetch(indices, arms[slot])
-        a, b, c = b, c, plan
+    lay_out(log_weights, summaries, blocks, rows, k, gamma, arms, probs)
+    search(log_weights, indices, blocks, rows, picks[: aim(log_weights, blocks, rows, k, picks)], arms, probs)
+    for row in rows:
+        settle(log_weights, blocks, row, k, arms, probs)
 
 
 @inner
 def _fetch_sources(indices: Array, arms: Array, sources: Array) -> None:
+    for arm in arms:
+        prefetch(indices, arm)
     for slot in range(len(arms)):
-        prefetch(indices, arms[min(slot + 4 * _AHEAD, len(arms) - 1)])
         sources[slot] = indices[arms[slot]] if arms[slot] >= 0 else -1
 
 
 @allocating
-def draw_part(
+def _new_blocks(size: int) -> Blocks:
+    floats, doubles = np.empty((4, size), np.float32), np.empty((2, size))
+    return Blocks(floats[0], floats[1], floats[2], floats[3], np.empty(size, np.int32), doubles[0], doubles[1])
+
+
+@allocating
+def _draw_part(
     part: int,
     parts: int,
     gamma: float,
@@ -149,18 +133,23 @@ def draw_part(
     out: Arrays,
 ) -> None:
     """`policy` and `out` are `Weights` and `Drawn`. `hop` is rows, rowptr, stops, fanout, depth and first target."""
-    rows, rowptr, _, _, depth, _ = hop
-    first, last = share(part, parts, len(rows))
-    key = hop_key(state, depth)
-    learned = np.empty((last - first, 5), np.int64)
-    found, longest = _draw_fresh(first, last, indptr, policy, hop, key, out, learned)
-    if found:
-        size = _GROUP * BLOCK * (longest // BLOCK**2 + 1)
-        floats, doubles = np.empty((4, size), np.float32), np.empty((2, size))
-        blocks = Blocks(floats[0], floats[1], floats[2], floats[3], np.empty(size, np.int32), doubles[0], doubles[1])
-        _draw_learned(learned[:found], indices, policy, gamma, hop, key, out, blocks)
-    slots = slice(rowptr[first], rowptr[last])
-    _fetch_sources(indices, out[0][slots], out[1][slots])
+    rows, rowptr, _, k, depth, _ = hop
+    begin, end = share(part, parts, len(rows))
+    key, may_learn = hop_key(state, depth), len(policy[2]) > 0 and k > 0
+    step = max(min(_ROWS, _PICKS // k), 1) if may_learn else _ROWS
+    learned, picks, blocks = np.empty(step * may_learn, ROW), np.empty(0, PICK), _new_blocks(0)
+    _warm(indptr, indices, policy, rows[:0], rows[begin : begin + 2 * step])
+    _warm(indptr, indices, policy, rows[begin : begin + step], rows[:0])
+    for first in range(begin, end, step):
+        last = min(first + step, end)
+        _warm(indptr, indices, policy, rows[last : last + step], rows[last + step : last + 2 * step])
+        found, room = _draw_fresh(first, last, indptr, policy, hop, key, out, learned)
+        if room > len(blocks.tops):
+            picks, blocks = np.empty(step * k, PICK), _new_blocks(2 * room + BLOCK)
+        if found:
+            _draw_learned(learned[:found], picks, blocks, indices, policy, k, gamma, out)
+        slots = slice(rowptr[first], rowptr[last])
+        _fetch_sources(indices, out[0][slots], out[1][slots])
 
 
 @threaded
@@ -168,10 +157,10 @@ def draw_rows(
     parts: int, gamma: float, state: int, indptr: Array, indices: Array, policy: Arrays, hop: tuple, out: Arrays
 ) -> None:
     if parts == 1:
-        draw_part(0, 1, gamma, state, indptr, indices, policy, hop, out)
+        _draw_part(0, 1, gamma, state, indptr, indices, policy, hop, out)
     else:
         for part in prange(parts):
-            draw_part(np.int64(part), parts, gamma, state, indptr, indices, policy, hop, out)
+            _draw_part(np.int64(part), parts, gamma, state, indptr, indices, policy, hop, out)
 
 
 def optional(ids: Tensor | None) -> Array:

@@ -14,7 +14,7 @@ from thanos_gnn.kernels.numba_ops.buffers import LARGE, recycled
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 
-_LINES_AHEAD = 64
+_LINES_AHEAD = 128
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float16", "float32", "float64", "int32", "int64")}
 
 
@@ -49,11 +49,11 @@ def _gather(parts: int, values: Array, ids: Array, out: Array) -> int:
 
 
 def gather(values: Tensor, ids: Tensor, workspace: Workspace) -> Tensor:
-    """Rows are copied as 32-bit words. Anything else is left to torch, as is the error for a bad id."""
+    """Rows are copied as 32-bit words. Anything else is left to torch, as are narrow rows and a bad id's error."""
     count, shape = ids.shape[0], values.shape
     width, rest = divmod(math.prod(shape[1:]) * values.itemsize, 4)
-    if width and not rest and values.is_contiguous() and not values.requires_grad and values.dtype in _DTYPES:
-        words = values.numpy().reshape(shape[0], -1).view(np.int32)
+    if width >= 16 and not rest and values.is_contiguous() and not values.requires_grad and values.dtype in _DTYPES:
+        words = values.numpy().reshape(shape[0], width * 4 // values.itemsize).view(np.int32)
         out = recycled(workspace, ("rows", width), np.int32, count, width)
         if not launch(_gather, count * (10 + width // 2), words, ids.numpy(), out):
             return torch.from_numpy(out.view(_DTYPES[values.dtype]).reshape(count, *shape[1:]))

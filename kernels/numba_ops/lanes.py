@@ -16,6 +16,8 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from thanos_gnn.kernels.backend import BLOCK
 
+ALL_LANES = 2**BLOCK - 1
+
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
 _INTS = ir.VectorType(_I32, BLOCK)
@@ -137,7 +139,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(builder: Any, data: Any, at: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [at]), cgutils.voidptr_t)
-        return _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+        return _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return _typed(types.none(array, types.int64))(emit)
 

@@ -1,51 +1,72 @@
 """The Thanos reward of each drawn edge."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
-from thanos_gnn.kernels.numba_ops.launch import Array, allocating, launch, share, summing, threaded
+from thanos_gnn.kernels.backend import BLOCK
+from thanos_gnn.kernels.numba_ops.lanes import first_lanes, load, prefetch, total
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
+
+_LINES = 128
+"""Cache lines between starting a load and using it."""
 
 
-@summing
-def _reward_row(
-    h: Array, sources: Array, weights: Array, edges: range, normalized: bool, mean: Array, rewards: Array
-) -> None:
-    mean[:] = 0
-    count = 0
-    for edge in edges:
-        if sources[edge] >= 0:
-            message, weight, count = h[sources[edge]], weights[edge], count + 1
-            for f in range(len(mean)):
-                mean[f] += weight * message[f]
-    length, twice = np.float32(0), np.float32(2 / count)
-    for f in range(len(mean)):
-        length += mean[f] * mean[f]
-    length /= np.float32(count * count)
-    for edge in edges:
-        reward = np.float32(0)
-        if sources[edge] >= 0:
-            message, weight = h[sources[edge]], weights[edge]
-            for f in range(len(mean)):
-                z = weight * message[f]
-                reward += z * (twice * mean[f] - z)
-            if not np.isfinite(reward) or (normalized and not np.isfinite(length)):
-                reward = np.float32(np.nan)
-            elif reward <= 0 or (normalized and length == 0):
-                reward = np.float32(0)
-            elif normalized:
-                reward = min(reward / length, np.float32(1))
-        rewards[edge] = reward
+@inner
+def _messages(h: Array, source: int, first: int, weight: float) -> tuple[Any, Any, Any, Any]:
+    """Four vectors of z from feature `first`, with zeros past the last. An empty one touches no new line."""
+    at, left = source * h.shape[1] + first, h.shape[1] - first
+    return (
+        load(h, at, first_lanes(left), 0) * weight,
+        load(h, at + BLOCK * (left > BLOCK), first_lanes(left - BLOCK), 0) * weight,
+        load(h, at + 2 * BLOCK * (left > 2 * BLOCK), first_lanes(left - 2 * BLOCK), 0) * weight,
+        load(h, at + 3 * BLOCK * (left > 3 * BLOCK), first_lanes(left - 3 * BLOCK), 0) * weight,
+    )
 
 
-@allocating
+@inner
+def _reward_row(h: Array, sources: Array, weights: Array, normalized: bool, rewards: Array) -> None:
+    """The arrays after `h` are the row's own. Its mean stays in registers, four vectors at a time."""
+    zeros, count, length = load(h, 0, 0, 0), 0, np.float32(0)
+    for edge in range(len(sources)):
+        rewards[edge], count = 0, count + (sources[edge] >= 0)
+    twice = np.float32(2) / np.float32(max(count, 1))
+    for first in range(0, h.shape[1], 4 * BLOCK):
+        a = b = c = d = zeros
+        for edge in range(len(sources)):
+            if sources[edge] >= 0:
+                z = _messages(h, sources[edge], first, weights[edge])
+                a, b, c, d = a + z[0], b + z[1], c + z[2], d + z[3]
+        a, b, c, d = a * twice, b * twice, c * twice, d * twice
+        length += total((a * a + b * b + (c * c + d * d)) * 0.25)
+        for edge in range(len(sources)):
+            if sources[edge] >= 0:
+                z = _messages(h, sources[edge], first, weights[edge])
+                rewards[edge] += total(z[0] * (a - z[0]) + z[1] * (b - z[1]) + (z[2] * (c - z[2]) + z[3] * (d - z[3])))
+    for edge in range(len(sources)):
+        reward, finite = max(rewards[edge], np.float32(0)), np.isfinite(rewards[edge])
+        if normalized:
+            reward = min(reward / length, np.float32(1)) if length > 0 else np.float32(0)
+            finite &= np.isfinite(length) | (sources[edge] < 0)
+        rewards[edge] = reward if finite else np.nan
+
+
+@inner
 def _reward_part(part: int, parts: int, normalized: bool, *args: Array) -> None:
     h, rowptr, sources, weights, rewards = args
-    mean = np.empty(h.shape[1], np.float32)
     first, last = share(part, parts, len(rowptr) - 1)
+    width, loaded = h.shape[1], rowptr[first]
+    ahead = _LINES // (width // BLOCK + 1)
     for row in range(first, last):
-        _reward_row(h, sources, weights, range(rowptr[row], rowptr[row + 1]), normalized, mean, rewards)
+        own = slice(rowptr[row], rowptr[row + 1])
+        for source in sources[loaded : own.stop + ahead]:
+            for line in range(min(width // BLOCK + 2, _LINES)):
+                prefetch(h, source * width + line * BLOCK)
+        loaded = own.stop + ahead
+        _reward_row(h, sources[own], weights[own], normalized, rewards[own])
 
 
 @threaded

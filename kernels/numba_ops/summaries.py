@@ -26,18 +26,13 @@ def block_summary(log_weights: Array, start: int, bits: int) -> tuple[np.float32
 
 
 @inner
-def refresh_block(log_weights: Array, summaries: Array, node: int, start: int, end: int, block: int) -> None:
-    at, slot = start + block * BLOCK, first_summary(start, node) + block
-    summaries[slot, 0], summaries[slot, 1] = block_summary(log_weights, at, first_lanes(end - at))
-
-
-@inner
 def _summarize_part(part: int, parts: int, indptr: Array, log_weights: Array, summaries: Array) -> None:
     first, last = share(part, parts, len(indptr) - 1)
     for node in range(first, last):
         start, end = indptr[node], indptr[node + 1]
         for block in range((end - start + BLOCK - 1) // BLOCK):
-            refresh_block(log_weights, summaries, node, start, end, block)
+            at, slot = start + block * BLOCK, first_summary(start, node) + block
+            summaries[slot, 0], summaries[slot, 1] = block_summary(log_weights, at, first_lanes(end - at))
 
 
 @threaded

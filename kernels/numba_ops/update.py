@@ -5,12 +5,13 @@ from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Weights
-from thanos_gnn.kernels.numba_ops.lanes import prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
-from thanos_gnn.kernels.numba_ops.summaries import first_summary, refresh_block
+from thanos_gnn.kernels.numba_ops.lanes import exp, first_lanes, largest, load, prefetch, total
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share, threaded
+from thanos_gnn.kernels.numba_ops.summaries import first_summary
 
-_AHEAD = 4
-"""Rows between starting a load and using it."""
+_ROWS = 64
+"""Rows whose moves are listed at once."""
+_MOVE = np.dtype([(name, np.int64) for name in ("arm", "at", "bits", "summary")] + [("step", np.float64)])
 
 
 @inner
@@ -44,11 +45,6 @@ def update_weights(
 
 
 @inner
-def _moves(reward: float, prob: float) -> bool:
-    return (reward != 0) & (prob < 1) & (abs(reward) < np.inf)
-
-
-@inner
 def _clear_row(log_weights: Array, summaries: Array, node: int, start: int, end: int) -> None:
     log_weights[start:end] = 0
     for block in range((end - start + BLOCK - 1) // BLOCK):
@@ -57,45 +53,66 @@ def _clear_row(log_weights: Array, summaries: Array, node: int, start: int, end:
 
 
 @inner
-def _update_policy_part(part: int, parts: int, eta: float, max_step: float, *args: Array) -> int:
-    """Each turn starts the loads of one row, adds to an earlier one, and sums the blocks of a still earlier one.
-
-    A vector load of a value that was just stored would stall until that store is complete.
-    """
+def _list_moves(first: int, last: int, eta: float, max_step: float, moves: Array, args: tuple) -> tuple[int, int]:
+    """The number of `moves` that rows `first` to `last` ask for, and of dropped rewards. It wakes fresh rows."""
     indptr, log_weights, summaries, stamps, generation, rows, rowptr, arms, rewards, probs = args
-    first, last = share(part, parts, len(rows))
-    dropped = 0
-    for turn in range(first, last + 2 * _AHEAD):
-        if turn < last and rows[turn] >= 0:
-            prefetch(indptr, rows[min(turn + 2 * _AHEAD, last - 1)])
-            prefetch(stamps, rows[min(turn + 2 * _AHEAD, last - 1)])
-            node = rows[turn]
-            start = indptr[node]
-            for edge in range(rowptr[turn], rowptr[turn + 1]):
-                if _moves(rewards[edge], probs[edge]):
-                    block = (arms[edge] - start) // BLOCK
-                    prefetch(log_weights, start + block * BLOCK)
-                    prefetch(log_weights, start + block * BLOCK + BLOCK - 1)
-                    prefetch(summaries, 2 * (first_summary(start, node) + block))
+    count = dropped = 0
+    for node in rows[first:last]:
+        prefetch(indptr, node)
+        prefetch(indptr, node + 1)
+        prefetch(stamps, node)
+    for row in range(first, last):
+        node, before = rows[row], count
+        if node < 0:
+            continue
+        start, end = indptr[node], indptr[node + 1]
+        for edge in range(rowptr[row], rowptr[row + 1]):
+            # No branch on whether it moves, which real rewards make as good as random.
+            move, block = moves[count], (arms[edge] - start) // BLOCK
+            move.arm, move.step = arms[edge], min(eta * rewards[edge] / probs[edge], max_step)
+            move.at, move.summary = start + block * BLOCK, first_summary(start, node) + block
+            move.bits = first_lanes(end - move.at)
+            finite = abs(rewards[edge]) < np.inf
+            count += finite & (rewards[edge] != 0) & (probs[edge] < 1)
+            dropped += (arms[edge] >= 0) & (not finite)
+        if stamps[node] != generation[0] and count > before:
+            _clear_row(log_weights, summaries, node, start, end)
+            stamps[node] = generation[0]
+    return count, dropped
 
-        row = turn - _AHEAD
-        if first <= row < last and rows[row] >= 0:
-            node = rows[row]
-            for edge in range(rowptr[row], rowptr[row + 1]):
-                dropped += (arms[edge] >= 0) & (not abs(rewards[edge]) < np.inf)
-                if _moves(rewards[edge], probs[edge]):
-                    if stamps[node] != generation[0]:
-                        _clear_row(log_weights, summaries, node, indptr[node], indptr[node + 1])
-                        stamps[node] = generation[0]
-                    _add(log_weights, arms[edge], min(eta * rewards[edge] / probs[edge], max_step))
 
-        row = turn - 2 * _AHEAD
-        if row >= first and rows[row] >= 0:
-            node = rows[row]
-            start, end = indptr[node], indptr[node + 1]
-            for edge in range(rowptr[row], rowptr[row + 1]):
-                if _moves(rewards[edge], probs[edge]):
-                    refresh_block(log_weights, summaries, node, start, end, (arms[edge] - start) // BLOCK)
+@inner
+def _apply(log_weights: Array, summaries: Array, moves: Array) -> None:
+    """Load, add and sum again, in a loop each: waits for pages overlap only in a tight one."""
+    for move in moves:
+        prefetch(log_weights, move.at)
+        prefetch(log_weights, move.at + BLOCK - 1)
+        prefetch(summaries, 2 * move.summary)
+    for move in moves:
+        _add(log_weights, move.arm, move.step)
+    # `block_summary`, with each turn's two halves on different blocks so that neither waits for the other.
+    block = load(log_weights, moves[0].at, moves[0].bits, -np.inf)
+    top = largest(block)
+    for turn, move in enumerate(moves):
+        summaries[move.summary, 0], summaries[move.summary, 1] = top, total(exp(block - top))
+        coming = moves[min(turn + 1, len(moves) - 1)]
+        block = load(log_weights, coming.at, coming.bits, -np.inf)
+        top = largest(block)
+
+
+@allocating
+def _update_policy_part(part: int, parts: int, eta: float, max_step: float, *args: Array) -> int:
+    _, log_weights, summaries, _, _, rows, rowptr, _, _, _ = args
+    begin, end = share(part, parts, len(rows))
+    moves, dropped = np.empty(0, _MOVE), 0
+    for first in range(begin, end, _ROWS):
+        last = min(first + _ROWS, end)
+        if rowptr[last] - rowptr[first] > len(moves):
+            moves = np.empty(2 * (rowptr[last] - rowptr[first]), _MOVE)
+        count, lost = _list_moves(first, last, eta, max_step, moves, args)
+        dropped += lost
+        if count:
+            _apply(log_weights, summaries, moves[:count])
     return dropped
 
 
