@@ -17,7 +17,7 @@ from thanos_gnn.harness.errors import blaming_options
 from thanos_gnn.harness.registry import sampler_builder
 from thanos_gnn.harness.scores import losses
 from thanos_gnn.harness.settings import Settings
-from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.kernels.backend import Workspace, get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models import GAT, GCN
 from thanos_gnn.sampler import Batch, Sampler
@@ -56,6 +56,8 @@ class Trainer:
         with blaming_options():
             self.model: Any = self.build_model().to(self.device)
             self.sampler = self.build_sampler()
+        self._ops = get_backend(self.sampler.backend, self.device)
+        self._workspace: Workspace = {}
         self.inputs = self.build_inputs()
         self.parallel = self.model if group is None else nn.parallel.DistributedDataParallel(self.model)
         self.captured = self._capture()
@@ -88,7 +90,7 @@ class Trainer:
 
     def _capture(self) -> CapturedStep | None:
         on_gpu = self.device.type == "cuda" and self.inputs.device == self.device
-        alone = self.group is None and get_backend(self.sampler.backend, self.device).CAPTURABLE
+        alone = self.group is None and self._ops.CAPTURABLE
         if not (on_gpu and alone and self.capturable and self.sampler.supports_static):
             return None
         size = min(self.settings.batch_size, len(self.dataset.train))
@@ -139,7 +141,7 @@ class Trainer:
         self.batch, static = batch, batch.static
         self.feature_nodes += (batch.nodes >= 0).sum() if static else batch.nodes.shape[0]
         self.phase_ended("sample")
-        x = gather_features(self.inputs, batch.nodes.clamp(min=0) if static else batch.nodes)
+        x = self._features(batch.nodes.clamp(min=0) if static else batch.nodes)
         self.phase_ended("gather")
         if self.sampler.learns:
             logits, messages = self.parallel(x, batch, return_messages=True)
@@ -159,6 +161,11 @@ class Trainer:
         self.phase_ended("optimizer")
         return loss.detach()
 
+    def _features(self, nodes: Tensor) -> Tensor:
+        if isinstance(self.inputs, Tensor) and self.inputs.device == nodes.device:
+            return self._ops.gather(self.inputs, nodes, self._workspace)
+        return gather_features(self.inputs, nodes)
+
     def logits(self) -> Tensor:
         """Every node's logits by exact inference."""
         return self.model.inference(self.x, self.graph, self.settings.backend)
@@ -169,7 +176,7 @@ class Trainer:
         view = self.sampler.frozen(seed=fold(self.settings.seed + 1, seed))
         self.model.eval()
         batches = map(view.sample, nodes.split(4 * self.settings.batch_size))
-        logits = torch.cat([self.model(gather_features(self.inputs, batch.nodes), batch) for batch in batches])
+        logits = torch.cat([self.model(self._features(batch.nodes), batch) for batch in batches])
         self.model.train()
         return logits
 

@@ -198,7 +198,6 @@ class ThanosLoader(NeighborLoader):
         return starmap(self._finish, subgraphs(self.data, batches, input_ids, self._workspace))
 
     def _finish(self, out: Data, origin: Origin) -> Any:
-        out._origin = origin
         if self.pin_memory:
             out = out.pin_memory()
         if self.transform is not None:

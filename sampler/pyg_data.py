@@ -1,8 +1,10 @@
 """Between PyG's `Data` and ours: the `Graph` of a `Data`, and the `Data` of a `Batch`."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -17,6 +19,22 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Workspace, get_backend
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.graph import Graph, offsets_from
+
+_NOT_READ = frozenset(
+    (
+        "num_nodes",
+        "edge_index",
+        "adj_t",
+        "batch",
+        "edge_prob",
+        "edge_scale",
+        "input_id",
+        "batch_size",
+        "num_sampled_nodes",
+        "num_sampled_edges",
+    )
+)
+"""What a batch sets for itself or drops, even where `data` has an attribute of that name."""
 
 
 @dataclass
@@ -74,43 +92,52 @@ class Own(NamedTuple):
 def subgraphs(
     data: Data, batches: list[Batch], input_ids: Sequence[Tensor], workspace: Workspace
 ) -> Iterator[tuple[Data, Origin]]:
-    """`data` cut down to each batch. Indices are copied together, and features only when their turn comes."""
-    ops = get_backend(batches[0].backend, batches[0].device)
+    """`data` cut down to each batch, with each attribute on the device where it was.
+
+    Node and edge attributes are read when a batch's turn comes. All else is done for the batches together: it takes
+    one launch, and its Python runs before the features have pushed it out of the cache.
+    """
+    ops, device = get_backend(batches[0].backend, batches[0].device), batches[0].device
     parts = [
         Own(b.nodes, b.edge_index, b.edge_ids, b.probs, b.scale, ids) for b, ids in zip(batches, input_ids, strict=True)
     ]
     copies = iter(ops.copies([tensor for own in parts for tensor in own], workspace))
+    waiting = deque(_skeleton(data, batch, Own._make(islice(copies, len(Own._fields)))) for batch in batches)
+    del batches, parts, copies  # so that a batch's memory goes when its user drops it
 
-    def take(values: Any, ids: Tensor, dim: int) -> Any:
-        if type(values) is Tensor and dim == 0 and values.layout == torch.strided and values.device == ids.device:
-            return ops.gather(values, ids, workspace)
-        return _take(values, ids, dim)
+    def reader(values: Any, dim: int) -> Callable[[Tensor], Any]:
+        if type(values) is Tensor and dim == 0 and values.layout == torch.strided and values.device == device:
+            return partial(ops.gather, values, workspace=workspace)
+        return partial(_take, values, dim=dim)
 
-    for batch in batches:
-        yield _subgraph(data, batch, Own._make(islice(copies, len(Own._fields))), take)
+    readers = [
+        (key, by_node, reader(value, data.__cat_dim__(key, value)))
+        for key, value in data.items()
+        if key not in _NOT_READ and ((by_node := data.is_node_attr(key)) or data.is_edge_attr(key))
+    ]
+
+    def filled(out: Data, origin: Origin, nodes: Tensor, edge_ids: Tensor) -> tuple[Data, Origin]:
+        out._store._mapping.update({key: read(nodes if by_node else edge_ids) for key, by_node, read in readers})
+        return out, origin
+
+    while waiting:
+        yield filled(*waiting.popleft())
 
 
-def _subgraph(data: Data, batch: Batch, own: Own, take: Callable[[Any, Tensor, int], Any]) -> tuple[Data, Origin]:
-    """Each attribute stays on the device where it was."""
+def _skeleton(data: Data, batch: Batch, own: Own) -> tuple[Data, Origin, Tensor, Tensor]:
+    """A `Data` whose node and edge attributes are still to be cut down, and the ids to do that with."""
     nodes, edge_index, edge_ids, probs, scale, input_id = own
-    given, size, order = dict(data._store._mapping), nodes.shape[0], None
-    if "adj_t" in given:  # its rows must be sorted, and every edge attribute follows them
-        order = (edge_index[1] * size + edge_index[0]).argsort(stable=True)
-        edge_index, edge_ids, probs, scale = (part[..., order] for part in (edge_index, edge_ids, probs, scale))
-
+    size, order = nodes.shape[0], None
     out = copy.copy(data)
     values = out._store._mapping  # `Data`'s own setters would cost as much as drawing a small batch
-    for key, value in given.items():
-        if key == "num_nodes":
-            values[key] = size
-        elif key == "edge_index":
-            values[key] = edge_index.to(value.device)
-        elif key == "adj_t":
-            values[key] = _adj_t(value, edge_index, edge_ids, size)
-        elif data.is_node_attr(key):
-            values[key] = take(value, nodes, data.__cat_dim__(key, value))
-        elif data.is_edge_attr(key):
-            values[key] = take(value, edge_ids, data.__cat_dim__(key, value))
+    if "adj_t" in values:  # its rows must be sorted, and every edge attribute follows them
+        order = (edge_index[1] * size + edge_index[0]).argsort(stable=True)
+        edge_index, edge_ids, probs, scale = (part[..., order] for part in (edge_index, edge_ids, probs, scale))
+        values["adj_t"] = _adj_t(values["adj_t"], edge_index, edge_ids, size)
+    if "edge_index" in values:
+        values["edge_index"] = edge_index.to(values["edge_index"].device)
+    if "num_nodes" in values:
+        values["num_nodes"] = size
     values.setdefault("n_id", nodes)
     values.setdefault("e_id", edge_ids)
     values.pop("batch", None)  # PyG keeps this name for disjoint sampling
@@ -122,7 +149,8 @@ def _subgraph(data: Data, batch: Batch, own: Own, take: Callable[[Any, Tensor, i
         input_id=input_id,
         batch_size=input_id.shape[0],
     )
-    return out, Origin(batch, order)
+    out._origin = origin = Origin(batch, order)
+    return out, origin, nodes, edge_ids
 
 
 def _take(values: Any, ids: Tensor, dim: int = 0) -> Any:

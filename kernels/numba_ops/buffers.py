@@ -2,9 +2,7 @@
 
 import math
 import weakref
-from collections import deque
 from collections.abc import Hashable
-from contextlib import suppress
 
 import numpy as np
 
@@ -14,23 +12,24 @@ from thanos_gnn.kernels.numba_ops.launch import Array
 LARGE = 2**18
 """Bytes from which the system's allocator may hand out fresh pages."""
 
-_LINE = 64
+_KEPT = 3
+"""A loop holds one batch while the next is made, and the sampler the one that it last learned from."""
 
 
 def recycled(workspace: Workspace, purpose: Hashable, dtype: type, *shape: int) -> Array:
-    """`np.empty`. Up to two dropped arrays are kept for each `purpose`, for as long as the `workspace` is."""
+    """`np.empty`. The memory of the last few arrays of each `purpose` is kept for as long as the `workspace` is."""
     count = math.prod(shape)
     size = count * np.dtype(dtype).itemsize
     if size < LARGE:
         return np.empty(shape, dtype)
-    idle = workspace.setdefault(("idle", purpose), deque(maxlen=2))
-    memory = None
-    with suppress(IndexError):
-        memory = idle.pop()
-    if memory is None or not size <= len(memory) <= 2 * size:
-        block = np.empty(size + size // 8, np.uint8)  # the next batch may be a little larger
-        memory = block.data[-block.ctypes.data % _LINE :]
+    kept = workspace.pop(("memory", purpose), [])  # out of the workspace, so that no other thread takes the same
+    for i, (memory, holder) in enumerate(kept):
+        if holder() is None and size <= len(memory) <= 2 * size:
+            del kept[i]
+            break
+    else:
+        memory = np.empty(size + size // 8, np.uint8).data  # the next batch may be a little larger
     # NumPy makes this the base of every view, so it lives exactly as long as any of them, or a tensor on one.
     lease: Array = np.frombuffer(memory, dtype, count)
-    weakref.finalize(lease, idle.append, memory).atexit = False
+    workspace["memory", purpose] = [(memory, weakref.ref(lease)), *kept[: _KEPT - 1]]
     return lease.reshape(shape)

@@ -1,6 +1,5 @@
 """Copies of rows, and of whole tensors."""
 
-import math
 from collections.abc import Sequence
 from itertools import starmap
 
@@ -15,7 +14,7 @@ from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 
 _LINES_AHEAD = 128
-_DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float16", "float32", "float64", "int32", "int64")}
+_DTYPES = {getattr(torch, name): getattr(np, name) for name in ("float16", "float32", "float64", "int32", "int64")}
 
 
 @inner
@@ -50,21 +49,20 @@ def _gather(parts: int, values: Array, ids: Array, out: Array) -> int:
 
 def gather(values: Tensor, ids: Tensor, workspace: Workspace) -> Tensor:
     """Rows are copied as 32-bit words. Anything else is left to torch, as are narrow rows and a bad id's error."""
-    count, shape = ids.shape[0], values.shape
-    width, rest = divmod(math.prod(shape[1:]) * values.itemsize, 4)
-    if width >= 16 and not rest and values.is_contiguous() and not values.requires_grad and values.dtype in _DTYPES:
-        words = values.numpy().reshape(shape[0], width * 4 // values.itemsize).view(np.int32)
+    count, shape, dtype = ids.shape[0], values.shape, _DTYPES.get(values.dtype)
+    width, rest = divmod(values.nbytes // max(shape[0], 1), 4)
+    if width >= 16 and not rest and dtype and values.is_contiguous() and not values.requires_grad:
+        words = np.ndarray((shape[0], width), np.int32, values.numpy())
         out = recycled(workspace, ("rows", width), np.int32, count, width)
         if not launch(_gather, count * (10 + width // 2), words, ids.numpy(), out):
-            return torch.from_numpy(out.view(_DTYPES[values.dtype]).reshape(count, *shape[1:]))
+            return torch.from_numpy(out.view(dtype).reshape(count, *shape[1:]))
     return values.index_select(0, ids)
 
 
 def copies(tensors: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
     def copy(position: int, tensor: Tensor) -> Tensor:
-        array = tensor.detach().numpy()
-        if array.nbytes < LARGE:
-            return torch.from_numpy(array.copy())
-        return torch.from_numpy(recycled(workspace, position, array.dtype.type, *array.shape)).copy_(tensor)
+        if tensor.nbytes < LARGE or tensor.dtype not in _DTYPES:
+            return tensor.clone(memory_format=torch.contiguous_format)
+        return torch.from_numpy(recycled(workspace, position, _DTYPES[tensor.dtype], *tensor.shape)).copy_(tensor)
 
     return list(starmap(copy, enumerate(tensors)))

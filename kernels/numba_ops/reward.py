@@ -29,7 +29,7 @@ def _messages(h: Array, source: int, first: int, weight: float) -> tuple[Any, An
 
 @inner
 def _reward_row(h: Array, sources: Array, weights: Array, normalized: bool, rewards: Array) -> None:
-    """The arrays after `h` are the row's own. Its mean stays in registers, four vectors at a time."""
+    """The arrays after `h` are the row's own, and `weights` may be empty. The mean stays in registers."""
     zeros, count, length = load(h, 0, 0, 0), 0, np.float32(0)
     for edge in range(len(sources)):
         rewards[edge], count = 0, count + (sources[edge] >= 0)
@@ -38,13 +38,13 @@ def _reward_row(h: Array, sources: Array, weights: Array, normalized: bool, rewa
         a = b = c = d = zeros
         for edge in range(len(sources)):
             if sources[edge] >= 0:
-                z = _messages(h, sources[edge], first, weights[edge])
+                z = _messages(h, sources[edge], first, weights[edge] if len(weights) else np.float32(1))
                 a, b, c, d = a + z[0], b + z[1], c + z[2], d + z[3]
         a, b, c, d = a * twice, b * twice, c * twice, d * twice
         length += total((a * a + b * b + (c * c + d * d)) * 0.25)
         for edge in range(len(sources)):
             if sources[edge] >= 0:
-                z = _messages(h, sources[edge], first, weights[edge])
+                z = _messages(h, sources[edge], first, weights[edge] if len(weights) else np.float32(1))
                 rewards[edge] += total(z[0] * (a - z[0]) + z[1] * (b - z[1]) + (z[2] * (c - z[2]) + z[3] * (d - z[3])))
     for edge in range(len(sources)):
         reward, finite = max(rewards[edge], np.float32(0)), np.isfinite(rewards[edge])
@@ -80,7 +80,7 @@ def _reward(parts: int, *args: Array) -> None:
 
 def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:
     rewards = np.empty(sources.shape[0], np.float32)
-    weights = np.ones_like(rewards) if edge_weight is None else edge_weight.numpy()
+    weights = rewards[:0] if edge_weight is None else edge_weight.numpy()
     arrays = map(Tensor.numpy, (h, rowptr, sources))
     launch(_reward, len(rewards) * h.shape[1] // 2, normalized, *arrays, weights, rewards)
     return torch.from_numpy(rewards)

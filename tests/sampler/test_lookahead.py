@@ -132,7 +132,7 @@ def test_a_run_resumes_exactly_from_the_end_of_an_epoch(data):
 def test_features_are_read_when_a_batchs_turn_comes(data):
     batches = iter(ThanosLoader(data, [2], lookahead=4))
     next(batches)
-    data.x = data.x.zero_().requires_grad_()
+    data.x.zero_().requires_grad_()
     x = next(batches).x
     assert not x.any() and x.requires_grad
 
