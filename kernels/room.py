@@ -8,7 +8,7 @@ from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Request, Workspace
 Result = TypeVar("Result")
 
 AFFORDABLE = 2**21
-"""Buffers for up to this many edges a batch are allocated whether or not they will be filled."""
+"""Buffers for up to this many edges a call are allocated whether or not they will be filled."""
 
 _FIRST_GUESS = 2**16
 
@@ -49,7 +49,7 @@ def with_room(
     seeds = max(request.sizes)
     bound = sum(most_edges(graph, seeds, request.fanouts, request.static, request.disjoint))
     limit = UNSEEN - seeds - 1
-    guessing = bound > AFFORDABLE and not request.static
+    guessing = bound * len(request.sizes) > AFFORDABLE and not request.static
     room = needed = min(workspace.get("room", _FIRST_GUESS), bound) if guessing else bound
     while needed <= limit:
         needed, result = attempt(min(room, limit))

@@ -1,5 +1,6 @@
 """Replaying a run of launches from a CUDA graph, so that the host pays for one."""
 
+import threading
 from collections.abc import Callable
 
 import torch
@@ -21,6 +22,7 @@ class Replay:
     """Launches plainly the first time, which compiles the kernels; records the second time; and then replays.
 
     Every call must ask for the same launches, on inputs of the same shapes, and those launches allocate nothing.
+    Only the main thread records: while any thread does, torch refuses random operations on the GPU in all others.
     """
 
     def __init__(self) -> None:
@@ -32,7 +34,7 @@ class Replay:
         if self._graph is not None:
             for held, given in zip(self._inputs, inputs, strict=True):
                 held.copy_(given)
-        elif self._met and can_replay(inputs[0].device):
+        elif self._met and can_replay(inputs[0].device) and threading.current_thread() is threading.main_thread():
             self._graph = self._record(launches, inputs)
         else:
             self._met = True
@@ -44,11 +46,14 @@ class Replay:
         # What is made here is changed in place later, perhaps outside the caller's inference mode.
         with torch.inference_mode(False):
             self._inputs = [given.clone() for given in inputs]
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.stream(torch.cuda.Stream()):  # the default stream cannot record; nothing runs on this
-                graph.capture_begin(capture_error_mode="relaxed")  # other threads, and the collector, may go on
+            graph, own, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()
+            # The default stream cannot record. Beginning resets random state that a caller's graph may be using.
+            side.wait_stream(own)
+            with torch.cuda.stream(side):
+                graph.capture_begin(capture_error_mode="relaxed")  # so that the collector may free other graphs
                 try:
                     launches(*self._inputs)
                 finally:
                     graph.capture_end()
+            own.wait_stream(side)
         return graph

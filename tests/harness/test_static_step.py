@@ -53,16 +53,19 @@ def test_padding_changes_no_loss_gradient_or_policy(model, sampler, small_graph,
 def test_the_static_step_reads_nothing_back(model, sampler, small_graph, monkeypatch):
     trainer = trainer_on(small_graph, model, sampler, backend="triton")
     seeds = torch.arange(8, device=trainer.device)
-    trainer.learn(seeds, static=True)
+    for _ in range(2):  # on a GPU the sampler records its own graph in the second
+        trainer.learn(seeds, static=True)
     monkeypatch.setattr(torch.Tensor, "tolist", lambda _: pytest.fail("tolist reads from the device"))
     with Trace() as full:
         trainer.learn(seeds, static=True)
     fewer = padded(seeds[:3] + 50, 8)
     with Trace() as partial:
         trainer.learn(fewer, static=True)
-    with Trace() as ordinary:
+    with Trace() as reading:
+        trainer.sampler.check()
+    assert full.reads == [] and reading.reads != []
+    with pytest.raises(pytest.fail.Exception, match="tolist"):
         trainer.learn(seeds)
-    assert full.reads == [] and ordinary.reads != []
     assert full.operations == partial.operations
 
 

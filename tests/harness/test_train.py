@@ -14,7 +14,8 @@ import torch
 
 from tests.graphs import planted
 from thanos_gnn.harness.checkpoint import Checkpoint
-from thanos_gnn.harness.presets import resolve
+from thanos_gnn.harness.presets import dataset_of, resolve
+from thanos_gnn.harness.training import build_trainer
 
 QUICK = ["--hidden", 16, "--lr", 0.02, "--batch-size", 64, "--device", "cpu"]
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -160,3 +161,17 @@ def test_a_data_set_brings_the_papers_settings_unless_overridden():
     assert policy(dataset="products-shaped") == (0.2, 0.1, 10000)
     assert policy(dataset="products-shaped", sampler="bandit")[:2] == (0.4, 0.01)
     assert resolve(dataset="my/graph").reward == "normalized"
+
+
+def test_a_long_epoch_draws_ahead_and_still_resumes_exactly(command, small_graph, tmp_path):
+    def lookahead(batch_size):
+        settings = resolve(dataset=str(small_graph), batch_size=batch_size, device="cpu")
+        return build_trainer(dataset_of(settings), settings).lookahead
+
+    assert (lookahead(1), lookahead(2)) == (3, 1)
+    options = ["--dataset", small_graph, *QUICK, "--batch-size", 1]
+    command("train", *options, "--epochs", 2, "--out", tmp_path / "whole")
+    command("train", *options, "--epochs", 1, "--out", tmp_path / "resumed")
+    command("train", "--resume", "--epochs", 2, "--out", tmp_path / "resumed")
+    whole, resumed = ([epoch["loss"] for epoch in metrics(tmp_path / run)["epochs"]] for run in ("whole", "resumed"))
+    assert len(whole) == 2 and whole == resumed

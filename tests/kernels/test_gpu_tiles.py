@@ -45,7 +45,7 @@ def test_an_expansion_over_more_programs_than_share_its_numbering(check, monkeyp
     monkeypatch.setattr(import_module("thanos_gnn.kernels.triton_ops.expand"), "MOST_TALLIES", SimpleNamespace(value=3))
     random = np.random.default_rng(0)
     policy = check.policy([np.zeros(degree) for degree in random.integers(0, 9, 1500)], fresh=range(1500))
-    seeds = random.integers(0, 1500, 270).tolist()
+    seeds = random.integers(0, 1500, 270 if mode else 1100).tolist()
     fanouts = [8] if mode.get("static") else [-1, -1]
     assert check.expand_error(policy, [[seeds, [5]]], fanouts, 0.2, **mode) <= TOLERANCE
 

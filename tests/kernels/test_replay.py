@@ -2,8 +2,10 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -53,9 +55,9 @@ def cuda(monkeypatch):
     monkeypatch.setattr(replay, "_GRAPH_DEVICE", "cpu")
     stand_ins = {
         "CUDAGraph": RecordedGraph,
-        "Stream": lambda: None,
+        "Stream": MagicMock,
         "stream": nullcontext,
-        "current_stream": lambda: SimpleNamespace(cuda_stream=state.stream),
+        "current_stream": lambda: MagicMock(cuda_stream=state.stream),
         "is_current_stream_capturing": lambda: state.callers_capture,
     }
     for name, stand_in in stand_ins.items():
@@ -107,6 +109,13 @@ def test_within_the_callers_capture_it_launches_plainly_into_memory_of_its_own(c
         cuda.callers_capture = step >= 2
         assert same_picks(ours.sample([step], static=True), twin.sample([step], static=True))
     assert cuda.replays == 1
+
+
+def test_a_prefetching_thread_records_nothing(cuda):
+    ours, twin = pair()
+    with ThreadPoolExecutor(1) as thread:
+        assert all(map(same_picks, thread.map(ours.sample, [[1], [2]]), map(twin.sample, [[1], [2]])))
+    assert len(cuda.graphs) == 0
 
 
 def test_a_graph_recorded_in_inference_mode_serves_outside_it(cuda):
