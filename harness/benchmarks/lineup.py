@@ -33,7 +33,7 @@ class Peer(NamedTuple):
 _IDS, _BOTH = ("int32", "int64"), ("uniform", "weighted")
 _PYG = "pyg", ("torch_geometric", "pyg_lib")
 _DGL = "dgl", ("dgl",)
-_DGL_FORMS = {
+_DGL_FORMS: dict[str, tuple[str, ...]] = {
     "cpu": ("fused int64", "unfused int32", "operators int32"),
     "cuda": ("unfused int32", "unfused int64", "operators int32"),
 }
