@@ -50,6 +50,7 @@ class Settings:
     device: str = _option("auto", "cpu, cuda or cuda:N; auto takes a GPU if there is one.")
     backend: str = _option("auto", "auto, triton, numba or torch.")
     host_features: bool = _option(False, "Keep features in host memory even if they fit on the GPU.")
+    lookahead: int = _option(0, "Batches drawn at once, unless steps are captured; 0 chooses from their size.", least=0)
 
     def __post_init__(self) -> None:
         for name, spec in self.__dataclass_fields__.items():

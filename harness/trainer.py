@@ -123,7 +123,7 @@ class Trainer:
             return 1
         size = self.settings.batch_size
         steps = len(self.dataset.train) // (size * self.world_size)
-        return max(min(self.sampler.default_lookahead(size), steps // _LEAST_DRAWS), 1)
+        return self.settings.lookahead or max(min(self.sampler.default_lookahead(size), steps // _LEAST_DRAWS), 1)
 
     def train_on(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         """Take a step on each of these seeds, and yield its loss."""
@@ -162,7 +162,7 @@ class Trainer:
         return loss.detach()
 
     def _features(self, nodes: Tensor) -> Tensor:
-        if isinstance(self.inputs, Tensor) and self.inputs.device == nodes.device:
+        if type(self.inputs) is Tensor and self.inputs.layout == torch.strided and self.inputs.device == nodes.device:
             return self._ops.gather(self.inputs, nodes, self._workspace)
         return gather_features(self.inputs, nodes)
 

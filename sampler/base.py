@@ -25,6 +25,7 @@ from thanos_gnn.kernels.room import AFFORDABLE, most_edges
 from thanos_gnn.kernels.torch_ops.expand import expand_with
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.policy import Law
 from thanos_gnn.sampler.seeds import as_fanouts, unchecked_ids
@@ -74,6 +75,7 @@ class Sampler:
         self._drawable, self._policy = rows, Law(rows, self._ops)
         self._adjacency = Adjacency(rows.offsets, rows.indices, rows.max_degree, self.graph.degrees, ids)
 
+    @outside_inference_mode()
     def _start(self, seed: int) -> None:
         """Create what a frozen view must not share. Counters stay on the device, for CUDA graphs to advance."""
         self.seed = seed

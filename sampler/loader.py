@@ -18,6 +18,7 @@ from thanos_gnn.kernels.backend import MAX_BATCHES, Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.fixed import WeightedSampler
 from thanos_gnn.sampler.learning import ThanosSampler
+from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.pyg_data import Origin, graph_of, is_graph_of, subgraphs
 from thanos_gnn.sampler.seeds import as_fanouts, as_ids, on_device
@@ -125,9 +126,9 @@ class ThanosLoader(NeighborLoader):
         )
         del self.collate_fn  # the class has it; a cycle would leave CUDA graphs for the collector to free at any time
         self._workspace: Workspace = {}
-        # The size of the batches of a caller's own `batch_sampler` may not be known.
-        size = self.batch_size or getattr(self.batch_sampler, "batch_size", None)
-        self.lookahead = int(lookahead or (sampler.default_lookahead(size) if isinstance(size, int) and size else 1))
+        # A caller's own kind of `batch_sampler` may have batches of any size, or choose them from the last loss.
+        size = self.batch_sampler.batch_size if type(self.batch_sampler) is BatchSampler else None
+        self.lookahead = int(lookahead or (sampler.default_lookahead(size) if size else 1))
         self._steps = None if process_group is None else max(from_all(len(self._indices), process_group))
 
     def _ordered(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -170,11 +171,14 @@ class ThanosLoader(NeighborLoader):
     def _padded(self, indices: Iterable[Any]) -> Iterator[Any]:
         return iter(indices) if self._steps is None else islice(chain(indices, repeat([])), self._steps)
 
+    def _positions(self, index: Any) -> Tensor:
+        return on_device(checks.integers("index", index), self._seeds.device).flatten()
+
     def _index_tensors(self) -> Iterable[Any]:
-        """`_indices`, as slices of one tensor on the device where the order is the loader's own."""
+        """`_indices` on the device, as slices of one tensor where the order is the loader's own."""
         batches = self.batch_sampler
         if type(batches) is not BatchSampler or type(batches.sampler) is not Shard:
-            return self._indices
+            return (self._positions(index).clone() for index in self._indices)  # it may fill the same one again
         order, size = on_device(batches.sampler.next_order(), self._seeds.device), batches.batch_size
         return (order[first : first + size] for first in range(0, len(batches) * size, size))
 
@@ -189,13 +193,13 @@ class ThanosLoader(NeighborLoader):
         return next(self._collate_many([index]))
 
     def _collate_many(self, indices: list[Any]) -> Iterator[Any]:
-        indices = [
-            on_device(torch.as_tensor(index, dtype=torch.int64), self._seeds.device).flatten() for index in indices
-        ]
-        index, sizes = torch.cat(indices), [index.shape[0] for index in indices]
-        batches = self.node_sampler.sample_many(self._seeds[index].split_with_sizes(sizes))
-        input_ids = indices if self._input_ids is None else self._input_ids[index].split_with_sizes(sizes)
-        return starmap(self._finish, subgraphs(self.data, batches, input_ids, self._workspace))
+        with outside_inference_mode():  # the caller may leave it before the later batches have their turn
+            indices = list(map(self._positions, indices))
+            index, sizes = torch.cat(indices), [index.shape[0] for index in indices]
+            batches = self.node_sampler.sample_many(self._seeds[index].split_with_sizes(sizes))
+            input_ids = index if self._input_ids is None else self._input_ids[index]
+            found = subgraphs(self.data, batches, input_ids.split_with_sizes(sizes), self._workspace)
+        return starmap(self._finish, found)
 
     def _finish(self, out: Data, origin: Origin) -> Any:
         if self.pin_memory:

@@ -1,10 +1,22 @@
-"""Allocating the tables that are read at random."""
+"""Allocating tensors that outlive a call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
 
 
+@contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """A tensor that is made in inference mode can be neither changed nor saved for a gradient outside it."""
+    grad_enabled = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
+        yield
+
+
+@outside_inference_mode()
 def table(device: torch.device, dtype: type, *shape: int) -> Tensor:
     """Zeros. NumPy asks the system for huge pages and torch does not; random reads are much faster on them."""
     zeros = torch.from_numpy(np.zeros(shape, dtype))

@@ -117,11 +117,18 @@ def subgraphs(
     ]
 
     def filled(out: Data, origin: Origin, nodes: Tensor, edge_ids: Tensor) -> tuple[Data, Origin]:
-        out._store._mapping.update({key: read(nodes if by_node else edge_ids) for key, by_node, read in readers})
+        _assign(out, {key: read(nodes if by_node else edge_ids) for key, by_node, read in readers})
         return out, origin
 
-    while waiting:
-        yield filled(*waiting.popleft())
+    return (filled(*waiting.popleft()) for _ in range(len(waiting)))
+
+
+def _assign(out: Data, values: dict[str, Any]) -> None:
+    if type(out) is Data:  # its setters would cost as much as drawing a small batch
+        out._store._mapping.update(values)
+    else:
+        for key, value in values.items():
+            out[key] = value
 
 
 def _skeleton(data: Data, batch: Batch, own: Own) -> tuple[Data, Origin, Tensor, Tensor]:
@@ -129,19 +136,19 @@ def _skeleton(data: Data, batch: Batch, own: Own) -> tuple[Data, Origin, Tensor,
     nodes, edge_index, edge_ids, probs, scale, input_id = own
     size, order = nodes.shape[0], None
     out = copy.copy(data)
-    values = out._store._mapping  # `Data`'s own setters would cost as much as drawing a small batch
-    if "adj_t" in values:  # its rows must be sorted, and every edge attribute follows them
+    whole, values = out._store._mapping, {}
+    if "adj_t" in whole:  # its rows must be sorted, and every edge attribute follows them
         order = (edge_index[1] * size + edge_index[0]).argsort(stable=True)
         edge_index, edge_ids, probs, scale = (part[..., order] for part in (edge_index, edge_ids, probs, scale))
-        values["adj_t"] = _adj_t(values["adj_t"], edge_index, edge_ids, size)
-    if "edge_index" in values:
-        values["edge_index"] = edge_index.to(values["edge_index"].device)
-    if "num_nodes" in values:
+        values["adj_t"] = _adj_t(whole["adj_t"], edge_index, edge_ids, size)
+    if "edge_index" in whole:
+        values["edge_index"] = edge_index.to(whole["edge_index"].device)
+    if "num_nodes" in whole:
         values["num_nodes"] = size
-    values.setdefault("n_id", nodes)
-    values.setdefault("e_id", edge_ids)
-    values.pop("batch", None)  # PyG keeps this name for disjoint sampling
+    whole.pop("batch", None)  # PyG keeps this name for disjoint sampling
     values.update(
+        n_id=whole.get("n_id", nodes),
+        e_id=whole.get("e_id", edge_ids),
         edge_prob=probs,
         edge_scale=scale,
         num_sampled_nodes=list(batch.num_sampled_nodes),
@@ -149,6 +156,7 @@ def _skeleton(data: Data, batch: Batch, own: Own) -> tuple[Data, Origin, Tensor,
         input_id=input_id,
         batch_size=input_id.shape[0],
     )
+    _assign(out, values)
     out._origin = origin = Origin(batch, order)
     return out, origin, nodes, edge_ids
 

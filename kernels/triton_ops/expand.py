@@ -121,7 +121,7 @@ class Plan:
         shared = *scratch, graph.indptr, times, until, self.offsets, group_keys, int(request.static)
 
         rows = scratch.width
-        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=flat_tile(1024, rows), num_warps=16)
+        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=flat_tile(512, rows), num_warps=8)
         for depth, (k, next_k) in enumerate(pairwise([*fanouts, 0])):
             edges = min(bounds[depth], scratch.room)
             if edges:

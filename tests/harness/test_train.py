@@ -164,11 +164,11 @@ def test_a_data_set_brings_the_papers_settings_unless_overridden():
 
 
 def test_a_long_epoch_draws_ahead_and_still_resumes_exactly(command, small_graph, tmp_path):
-    def lookahead(batch_size):
-        settings = resolve(dataset=str(small_graph), batch_size=batch_size, device="cpu")
+    def lookahead(batch_size, **given):
+        settings = resolve(dataset=str(small_graph), batch_size=batch_size, device="cpu", **given)
         return build_trainer(dataset_of(settings), settings).lookahead
 
-    assert (lookahead(1), lookahead(2)) == (3, 1)
+    assert (lookahead(1), lookahead(2), lookahead(1, lookahead=1)) == (3, 1, 1)
     options = ["--dataset", small_graph, *QUICK, "--batch-size", 1]
     command("train", *options, "--epochs", 2, "--out", tmp_path / "whole")
     command("train", *options, "--epochs", 1, "--out", tmp_path / "resumed")

@@ -185,3 +185,35 @@ def test_a_useless_step_size_is_reported_by_the_next_draw():
     with pytest.warns(UserWarning, match="too small") as caught:
         sampler.sample([0])
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("kind", [list, torch.tensor])
+def test_a_batch_sampler_may_fill_the_same_list_again(data, kind):
+    def batches():
+        index = kind([0])
+        for index[0] in range(3):
+            yield index
+
+    loader = ThanosLoader(data, [2], batch_sampler=batches(), lookahead=3)
+    assert [batch.input_id.item() for batch in loader] == [0, 1, 2]
+    assert ThanosLoader(data, [2], batch_sampler=[[0], [1]]).lookahead == 1
+
+
+def test_inference_mode_reaches_neither_a_later_batch_nor_the_policy(data, backend, device):
+    with torch.inference_mode():
+        loader = ThanosLoader(data.to(device), [2], batch_size=20, lookahead=3, backend=backend)
+        batches = iter(loader)
+        next(batches)
+    batch = next(batches)
+    assert not any(value.is_inference() for _, value in batch if isinstance(value, torch.Tensor))
+    loader.update(batch)
+    assert loader.node_sampler.log_weights().any() and len(list(loader)) == 3
+
+
+def test_a_subclass_of_data_has_its_setters_called(data):
+    class Halved(Data):
+        def __setitem__(self, key, value):
+            super().__setitem__(key, value / 2 if key == "x" else value)
+
+    batch = next(iter(ThanosLoader(Halved(x=data.x, edge_index=data.edge_index), [2])))
+    assert torch.equal(batch.x, data.x[batch.n_id] / 2)
