@@ -33,6 +33,7 @@ from thanos_gnn.kernels.backend import (
     Feedback,
     Hop,
     Request,
+    Routes,
     Weights,
     Workspace,
     get_backend,
@@ -122,7 +123,10 @@ def _cases(check: "Checker") -> dict[str, Callable[[], float]]:
             rows[-1], np.arange(100) * 7, values[0], values[1], values[2] < 0.2, 0.5
         ),
         "summarize": lambda: check.summarize_error(rows),
-        "draw": lambda: check.draw_error(check.policy(rows, fresh), nodes, 3, 0.2),
+        "draw": lambda: max(
+            check.draw_error(check.policy(rows, fresh), nodes, 3, 0.2),
+            check.draw_error(check.policy(rows[-2:], [0, 1]), [0, 1], 70, 0.2),
+        ),
         "expand": lambda: max(
             check.expand_error(check.policy(rows, fresh), calls, fanouts, 0.2, **options)
             for calls, fanouts, options in (
@@ -130,8 +134,11 @@ def _cases(check: "Checker") -> dict[str, Callable[[], float]]:
                 ([[[15, -1, 3]], [[len(rows), 9, 9]], [[-1, 12, 16]]], (2, 2), {"static": True}),
                 ([[[15, 9, 9], [13]]], (3, 2), {"disjoint": True, "timed": True}),
                 ([[[12, 0, 7]]], (-1,), {}),
+                ([[[15, 9, 12], [13]]], (3, 2), {"excluded_share": 0.2}),
+                ([[[16, 3]]] * 3, (3, 2), {"disjoint": True, "timed": True, "excluded_share": 0.1, "routed": True}),
             )
         ),
+        "split_types": lambda: check.split_error([0, 9, 9, 30, 50], [[5, 0, 35], [0, 0, 0], [1, 2, 3]]),
         "gather": lambda: check.gather_error(check.tensor(x), random.integers(0, 50, 80)),
         "copies": lambda: check.copies_error([check.tensor(x), *check.pack(sources), check.tensor([], torch.int64)]),
         "update_policy": lambda: check.update_policy_error(check.policy(rows, fresh), feedback, 0.5, 2.0, True),
@@ -295,6 +302,8 @@ class Checker:
         static: bool = False,
         disjoint: bool = False,
         timed: bool = False,
+        excluded_share: float = 0.0,
+        routed: bool = False,
     ) -> float:
         """Each of `calls` is a list of batches of seeds. All run on one workspace before any result is read."""
         random, degrees = np.random.default_rng(0), policy.indptr.diff()
@@ -306,12 +315,19 @@ class Checker:
         graph = Adjacency(*policy[:2], int(degrees.max()), degrees + 1, edge_ids, self.tensor(times, torch.int64))
         weights, state = None if fresh.all() else policy.weights, rng.stream_start(0)
         counters = Counters(self.tensor([state], torch.int64), self.tensor([7], torch.int64))
+        routes = self._routes(len(rows), fanouts, graph.max_degree, weights is None) if routed else None
+        # Equally many in each call, so that a GPU replays them.
+        hidden = [
+            np.sort(random.permutation(len(times) * len(call))[: int(len(times) * len(call) * excluded_share)])
+            for call in calls
+        ]
         workspace: Workspace = {}
         results: list[Expansion] = []
-        for call, limits in zip(calls, until, strict=True):
+        for call, limits, holes in zip(calls, until, hidden, strict=True):
             seeds, until_each = (self.tensor([*chain(*each)], torch.int64) for each in (call, limits))
             shape = tuple(map(len, call)), tuple(fanouts), static, disjoint
-            request = Request(seeds, *shape, until_each if timed else None)
+            excluded = self.tensor(holes, torch.int64) if excluded_share else None
+            request = Request(seeds, *shape, until_each if timed else None, excluded, routes)
             results += self.ops.expand(graph, weights, gamma, request, counters, workspace)
         batches = [*chain(*calls)]
         _require_equal("the stream", counters.stream.item(), state + len(batches))
@@ -321,14 +337,20 @@ class Checker:
 
         indptr, error = policy.indptr.tolist(), 0.0
 
-        def choose(node: int, eligible: int, k: int, key: int) -> tuple[list[int], list[float]]:
+        def choose(row: int, eligible: list[int], k: int, key: int) -> tuple[list[int], list[float]]:
             """The back end's next picks, once they are shown to be the reference's."""
-            picks = [arm - indptr[node] for arm in islice(arms, eligible if k == -1 else min(k, eligible))]
-            return picks, _explain_picks(picks, rows[node][:eligible], fresh[node], k, gamma, key).tolist()
+            positions = {arm: position for position, arm in enumerate(eligible)}
+            picks = [
+                positions.get(arm, -1) for arm in islice(arms, len(eligible) if k == -1 else min(k, len(eligible)))
+            ]
+            log_weights = rows[row][np.subtract(eligible, indptr[row])]
+            return picks, _explain_picks(picks, log_weights, fresh[row], k, gamma, key).tolist()
 
+        out = [set(holes - i * len(times)) for call, holes in zip(calls, hidden, strict=True) for i in range(len(call))]
+        routing = () if routes is None else (routes.node_starts.tolist(), routes.table.tolist())
         for number, (found, ids, limit) in enumerate(zip(results, batches, chain(*until), strict=True)):
             arms = iter(found.arms[found.arms >= 0].tolist())
-            given = ids, fanouts, choose, state + number, static, disjoint, times, limit
+            given = ids, fanouts, choose, state + number, static, disjoint, times, limit, out[number], *routing
             expected = reference.expand(indptr, policy.indices.tolist(), *given)
             for name, table, at, padding in (
                 ("degrees", graph.degrees, "nodes", 0),
@@ -337,6 +359,28 @@ class Checker:
                 expected[name] = np.append(_array(table), padding)[expected[at]].tolist()
             error = max(error, _expansion_error(found, expected, disjoint))
         return error
+
+    def _routes(self, num_rows: int, fanouts: Sequence[int], max_degree: int, windows: bool) -> Routes:
+        """Three types of node, of which one is empty. Each half of the rows serves either of the others."""
+        half, everything = num_rows // 2, max(max_degree, 1)
+        table = []
+        for fanout in fanouts:
+            k = everything if fanout == -1 else min(fanout, everything)
+            fewer, window = k if fanout == -1 else k // 2, k + 1 if windows else everything
+            first = [(0, k, window), (0, 0, 1), (num_rows - half, fewer, everything)]
+            table.append([first, [(0, 0, 1)] * 3, [(-half, fewer, window), (0, k, everything), (0, 0, 1)]])
+        widths = tuple(sum(k for _, k, _ in hop[0]) for hop in table)
+        return Routes(self.tensor([0, half, half, num_rows], torch.int64), self.tensor(table, torch.int64), widths)
+
+    def split_error(self, starts: Sequence[int], sizes: Sequence[Sequence[int]]) -> float:
+        ids = [np.random.default_rng(0).integers(starts[-1], size=sum(own)).tolist() for own in sizes]
+        found = self.ops.split_types(self.tensor([*chain(*ids)], torch.int64), self.tensor(starts, torch.int64), sizes)
+        each = [reference.split_types(own, starts, hops) for own, hops in zip(ids, sizes, strict=True)]
+        for name, values in found._asdict().items():
+            expected = [own[name] for own in each]
+            _require_equal(f"{name}'s type", str(values.dtype), "torch.int64")
+            _require_equal(name, _array(values), expected if name == "counts" else [*chain(*expected)])
+        return 0.0
 
     def gather_error(self, values: Tensor, ids: ArrayLike) -> float:
         rows = self.ops.gather(values, self.tensor(ids, torch.int64), {})

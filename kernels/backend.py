@@ -2,8 +2,8 @@
 
 A back end is a package of loops. It checks nothing but `expand`'s seeds: its tensors are contiguous, on one
 device and in range. Ids and offsets are int64 and values float32, unless stated. A *row* is one node's
-neighbours (one bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on data,
-except in `expand` and `relabel` when they are not static. `reference.py` defines every result.
+neighbours by one edge type (one bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on
+data, except in `expand` and `relabel` when they are not static. `reference.py` defines every result.
 """
 
 import importlib
@@ -11,6 +11,7 @@ import importlib.util
 import os
 from collections.abc import Sequence
 from functools import cache
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol, cast
 
 import torch
@@ -41,6 +42,13 @@ Workspace = dict[Any, Any]
 """Where a back end keeps buffers and CUDA graphs between calls. The caller supplies an empty one and owns it."""
 
 
+class Transient(Workspace):
+    """A workspace for an object that may be pickled or copied. The copy starts with an empty one."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Transient, ()
+
+
 class Weights(NamedTuple):
     """The policy of every row of a graph. Row v is *fresh* unless `stamps[v] == generation[0]`.
 
@@ -62,7 +70,7 @@ class Hop(NamedTuple):
     """The rows that one call of `draw` expands, and where their results go."""
 
     rows: Tensor
-    """[R] node ids, which may repeat. -1 is padding, a row without arms."""
+    """[R] row numbers, which may repeat. -1 is padding, a row without arms."""
     rowptr: Tensor
     """[R + 1] output offsets, from 0. A row has at least min(fanout, degree) slots; the rest is padding."""
     num_edges: int
@@ -73,8 +81,11 @@ class Hop(NamedTuple):
     """The hop's number in its batch. With a row's position in `rows`, it keys the random numbers."""
     first_target: int
     """The local id of `rows[0]`."""
-    stops: Tensor | None = None
-    """[R]: where each row's eligible arms end, if not with the row. A row is drawn as if it had no others."""
+    ranges: tuple[Tensor, Tensor] | None = None
+    """[R] starts and stops of the eligible arms, if not the row's own. A row is drawn as if it had no others, and
+    draws no more arms than it has slots. Only a row that is drawn without weights may start late."""
+    excluded: Tensor | None = None
+    """Ascending, distinct arms that are not eligible. A number that is no arm is ignored."""
 
 
 class Drawn(NamedTuple):
@@ -88,7 +99,7 @@ class Drawn(NamedTuple):
     probs: Tensor
     """Inclusion probabilities; exactly 1 for a capped arm."""
     scale: Tensor
-    """The row's degree over the number of arms drawn from it."""
+    """The row's number of eligible arms over the number drawn from it."""
 
 
 class Adjacency(NamedTuple):
@@ -99,11 +110,31 @@ class Adjacency(NamedTuple):
     """int32 or int64."""
     max_degree: int
     degrees: Tensor
-    """What a batch reports as each node's degree. The rows may be only part of a graph."""
+    """[N]: what a batch reports as each node's degree. The rows may be only part of a graph."""
     edge_ids: Tensor | None = None
     """What a batch calls each arm, if not by its position."""
     times: Tensor | None = None
     """[E] int64, ascending within each row. Read only where a `Request` has `until`."""
+
+    @property
+    def num_nodes(self) -> int:
+        return self.degrees.shape[0]
+
+
+class Routes(NamedTuple):
+    """The rows that a node draws from, where that is not just the row of its own number.
+
+    Every expanded node gets one row for each *lane*, in a batch's `rows` and `rowptr` too. On a typed graph a lane
+    is an edge type. A draw with replacement is k lanes that take one arm each from the same row.
+    """
+
+    node_starts: Tensor
+    """[T + 1]: the nodes of type t are those from `node_starts[t]` up to the next."""
+    table: Tensor
+    """[hops, T, lanes, 3]: the row's number less the node's; its fan-out, which is 0 for a lane with no row and
+    never -1; and its window, the number of its last eligible arms that stay eligible."""
+    widths: tuple[int, ...]
+    """The most edges that a node can have at each hop."""
 
 
 class Request(NamedTuple):
@@ -114,12 +145,25 @@ class Request(NamedTuple):
     sizes: tuple[int, ...]
     """Each batch's number of seeds; from 1 to `MAX_BATCHES` batches."""
     fanouts: tuple[int, ...]
+    """With `routes`, each hop's largest; -1 if every row takes all of its eligible arms."""
     static: bool = False
     """Whether each row gets its full fan-out of slots and each slot a node, with padding where there is none."""
     disjoint: bool = False
     """Whether each seed is a group. Otherwise each batch is. A node is numbered and expanded once a group."""
     until: Tensor | None = None
     """An int64 time for each seed, if `disjoint`. Later arms are not eligible anywhere in its group."""
+    excluded: Tensor | None = None
+    """Ascending and distinct: i * E + arm for each arm that is not eligible anywhere in batch i."""
+    routes: Routes | None = None
+    """Not for a static request."""
+
+    @property
+    def lanes(self) -> int:
+        return 1 if self.routes is None else self.routes.table.shape[2]
+
+    @property
+    def has_ranges(self) -> bool:
+        return self.until is not None or self.routes is not None
 
 
 class Counters(NamedTuple):
@@ -150,11 +194,24 @@ class Expansion(NamedTuple):
     """If the request was `disjoint`, the position of each node's seed in its batch; -1 for padding."""
 
 
+class Split(NamedTuple):
+    """The ids of each batch, sorted by type and otherwise kept in order. The batches stay end to end."""
+
+    order: Tensor
+    """Where in its batch each of the sorted ids was."""
+    ids: Tensor
+    """The sorted ids, each less its type's first."""
+    ranks: Tensor
+    """For each id as given, its position among its batch's of that type."""
+    counts: Tensor
+    """[batches, T, hops]: the ids of each type in each hop."""
+
+
 class Feedback(NamedTuple):
     """The rewards of one batch, grouped by row."""
 
     rows: Tensor
-    """[R] distinct node ids. A row of -1 is skipped."""
+    """[R] distinct row numbers. A row of -1 is skipped."""
     rowptr: Tensor
     """[R + 1] offsets into the other three."""
     arms: Tensor
@@ -229,6 +286,9 @@ class Backend(Protocol):
         Unless the request is static, a seed that is no node raises a `ValueError` and nothing advances. No
         later call writes to a result that is still held.
         """
+
+    def split_types(self, ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> Split:
+        """Type t has the ids from `starts[t]` up to the next. `sizes` cuts `ids` into batches of equally many hops."""
 
     def gather(self, values: Tensor, ids: Tensor, workspace: Workspace) -> Tensor:
         """`values.index_select(0, ids)`, for `values` of any type and strides, gradient included."""
@@ -310,4 +370,13 @@ def _installed(package: str) -> bool:
 
 @cache
 def _load(name: str) -> Backend:
-    return cast(Backend, importlib.import_module(f"thanos_gnn.kernels.{name}_ops"))
+    module = importlib.import_module(f"thanos_gnn.kernels.{name}_ops")
+    module.__class__ = _PickledByName
+    return cast(Backend, module)
+
+
+class _PickledByName(ModuleType):
+    """A module cannot be pickled or copied, and so nor could anything that holds a back end."""
+
+    def __reduce__(self) -> tuple[Any, tuple[str]]:
+        return _load, (self.NAME,)

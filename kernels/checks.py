@@ -1,6 +1,7 @@
 """Argument checks shared by the public kernels and the samplers. Each error names the argument and its value."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -32,9 +33,10 @@ def rate(name: str, value: float) -> float:
     return float(value)
 
 
-def one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
+def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+    return value
 
 
 def seed_or_random(seed: int | None) -> int:
@@ -70,6 +72,27 @@ def vector(name: str, values: Any, length: int, device: torch.device, dtype: tor
     if tensor.requires_grad or tensor.dtype != dtype or tensor.device != device:
         tensor = tensor.detach().to(device, dtype)
     return tensor.contiguous()
+
+
+def integer_vector(name: str, values: Any, length: int, device: torch.device) -> Tensor:
+    """A `vector` of int64. Floats are refused, not rounded."""
+    return vector(name, integers(name, values), length, device, torch.int64)
+
+
+def attribute(check: Callable[[str, Any], Any]) -> Any:
+    """A class's attribute that stores `check(name, value)` whenever it is set. Reading it costs nothing extra."""
+    return _Checked(check)
+
+
+class _Checked:
+    def __init__(self, check: Callable[[str, Any], Any]) -> None:
+        self._check = check
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)[self._name] = self._check(self._name, value)
 
 
 def check_ids(name: str, ids: Tensor, size: int) -> None:

@@ -5,8 +5,9 @@ Network Sampler with Near-Optimal Regret" (NeurIPS 2021). Weights are kept as lo
 ratios pass the range of float64 in ordinary training.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from bisect import bisect_right
+from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -161,37 +162,51 @@ def expand(
     indices: Sequence[int],
     seeds: Sequence[int],
     fanouts: Sequence[int],
-    choose: Callable[[int, int, int, int], tuple[Sequence[int], Sequence[float]]],
+    choose: Callable[[int, list[int], int, int], tuple[Sequence[int], Sequence[float]]],
     state: int,
     static: bool = False,
     disjoint: bool = False,
     times: Sequence[int] = (),
     until: Sequence[int] = (),
+    excluded: Container[int] = (),
+    node_starts: Sequence[int] = (),
+    routes: Sequence[Any] = (),
 ) -> dict[str, list[Any]]:
-    """One batch, as lists named after the fields of `backend.Expansion`.
+    """One batch, as lists named after the fields of `backend.Expansion`. `routes` is `backend.Routes.table`.
 
-    `choose(node, eligible, k, key)` is `draw` on the first `eligible` arms of a node's row. Those are all of
-    them or, with `until`, the ones whose `times` are not after that of the node's seed.
+    `choose(row, eligible, k, key)` is `draw` on a row's eligible arms. Those are the ones that are not `excluded`,
+    whose `times` are not after the `until` of the node's seed, and of those the last few if the route has a window.
     """
-    members = [(i * disjoint, seed) if 0 <= seed < len(indptr) - 1 else (-1, -1) for i, seed in enumerate(seeds)]
+
+    def lanes(depth: int, node: int) -> list[tuple[int, int, int]]:
+        if not routes:
+            return [(node, fanouts[depth], len(indices))]
+        return [(node + shift if k else -1, k, window) for shift, k, window in routes[depth][kind(node_starts, node)]]
+
+    size = node_starts[-1] if routes else len(indptr) - 1
+    members = [(i * disjoint, seed) if 0 <= seed < size else (-1, -1) for i, seed in enumerate(seeds)]
     numbers = {member: number for number, member in reversed(list(enumerate(members)))}  # the first copy's
     edges: list[tuple[int, int, int, float, float]] = []
+    rows: list[tuple[int, int]] = []
     rowptr, num_nodes, num_edges = [0], [len(seeds)], []
-    for depth, k in enumerate(fanouts):
-        first_row, known, first_edge = len(rowptr) - 1, len(members), len(edges)
-        for target in range(first_row, known):
-            group, node = members[target]
-            arms = range(indptr[node], indptr[node + 1]) if node >= 0 else range(0)
-            eligible = sum(times[arm] <= until[group] for arm in arms) if until else len(arms)
-            key = row_key(state, depth, target - first_row)
-            picks, probs = choose(node, eligible, k, key) if k and eligible else ((), ())
+    for depth in range(len(fanouts)):
+        known, first_edge = len(members), len(edges)
+        targets = range(known - num_nodes[-1], known)
+        frontier = [(target, *lane) for target in targets for lane in lanes(depth, members[target][1])]
+        for position, (target, row, k, window) in enumerate(frontier):
+            group = members[target][0]
+            arms = range(indptr[row], indptr[row + 1]) if row >= 0 else range(0)
+            eligible = [arm for arm in arms if arm not in excluded and (not until or times[arm] <= until[group])]
+            eligible = eligible[-window:]
+            picks, probs = choose(row, eligible, k, row_key(state, depth, position)) if k and eligible else ((), ())
             for pick, prob in zip(picks, probs, strict=True):
-                member = group, indices[arms[pick]]
+                member = group, indices[eligible[pick]]
                 if member not in numbers:
                     numbers[member] = len(members)
                     members.append(member)
-                edges.append((numbers[member], target, arms[pick], prob, eligible / len(picks)))
+                edges.append((numbers[member], target, eligible[pick], prob, len(eligible) / len(picks)))
             edges += [(-1, -1, -1, 1, 0)] * ((k - len(picks)) * static)
+            rows.append((target, row))
             rowptr.append(len(edges))
         num_edges.append(len(edges) - first_edge)
         members += [(-1, -1)] * (known + num_edges[-1] - len(members)) * static
@@ -208,9 +223,27 @@ def expand(
         "groups": groups,
         "edge_index": [[number % len(nodes) for number in end] for end in ends],
         "rowptr": rowptr,
-        "rows": [node if firsts[node] == number else -1 for number, node in enumerate(nodes[: len(rowptr) - 1])],
+        "rows": [row if firsts[nodes[target]] == target else -1 for target, row in rows],
         "num_sampled_nodes": num_nodes,
         "num_sampled_edges": num_edges,
+    }
+
+
+def kind(starts: Sequence[int], number: int) -> int:
+    """The type of a node or an edge, where each type's numbers begin at its entry of `starts`."""
+    return bisect_right(starts, number) - 1
+
+
+def split_types(ids: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> dict[str, list[Any]]:
+    """One batch, as lists named after the fields of `backend.Split`."""
+    kinds = [kind(starts, number) for number in ids]
+    order = sorted(range(len(ids)), key=kinds.__getitem__)
+    hops = [kinds[first:last] for first, last in pairwise([0, *accumulate(sizes)])]
+    return {
+        "order": order,
+        "ids": [ids[i] - starts[kinds[i]] for i in order],
+        "ranks": [kinds[:i].count(own) for i, own in enumerate(kinds)],
+        "counts": [[hop.count(own) for hop in hops] for own in range(len(starts) - 1)],
     }
 
 

@@ -1,6 +1,6 @@
 """How much room an expansion needs: the most that it can draw, or a guess that grows until the batch fits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Request, Workspace
@@ -13,16 +13,15 @@ AFFORDABLE = 2**21
 _FIRST_GUESS = 2**16
 
 
-def most_edges(
-    graph: Adjacency, seeds: int, fanouts: Sequence[int], static: bool = False, disjoint: bool = False
-) -> list[int]:
-    """The most slots that each hop of one batch can have. A static batch has exactly these."""
-    bounds, rows = [], seeds
-    for depth, fanout in enumerate(fanouts):
-        edges = rows = rows * (fanout if static else effective(fanout, graph))
-        if not (static or disjoint):  # a node is expanded once, unless it is a repeated seed
-            edges = min(edges, graph.indices.shape[0]) if depth else edges
-            rows = min(edges, graph.indptr.shape[0] - 1)
+def most_edges(graph: Adjacency, request: Request, seeds: int) -> list[int]:
+    """The most slots that each hop of a batch of `seeds` can have. A static batch has exactly these."""
+    bounds, rows, routes = [], seeds, request.routes
+    for depth, fanout in enumerate(request.fanouts):
+        width = fanout if request.static else effective(fanout, graph)
+        edges = rows = rows * (width if routes is None else routes.widths[depth])
+        if not (request.static or request.disjoint):  # a node is expanded once, unless it is a repeated seed
+            edges = min(edges, graph.indices.shape[0]) if depth and routes is None else edges
+            rows = min(edges, graph.num_nodes)
         bounds.append(edges)
     return bounds
 
@@ -34,8 +33,19 @@ def effective(fanout: int, graph: Adjacency) -> int:
 
 def most_nodes(graph: Adjacency, request: Request, room: int) -> int:
     """The most nodes in a batch of `room` edges, the spare one included."""
-    new = room if request.static or request.disjoint else min(room, graph.indptr.shape[0] - 1)
+    new = room if request.static or request.disjoint else min(room, graph.num_nodes)
     return max(request.sizes) + new + 1
+
+
+def most_rows(graph: Adjacency, request: Request, room: int) -> int:
+    """The length of a batch's `rowptr`, at most."""
+    nodes, seeds = most_nodes(graph, request, room), max(request.sizes)
+    if request.routes is None:
+        return nodes
+    rows = min(nodes, seeds + sum(most_edges(graph, request, seeds)[:-1])) * request.lanes + 1
+    if rows > UNSEEN:
+        raise ValueError(f"a batch may have {UNSEEN} rows, and this may need {rows}: use fewer seeds")
+    return rows
 
 
 def with_room(
@@ -47,7 +57,7 @@ def with_room(
     each one that fails gets a hop further, and the next call starts from the room that sufficed.
     """
     seeds = max(request.sizes)
-    bound = sum(most_edges(graph, seeds, request.fanouts, request.static, request.disjoint))
+    bound = sum(most_edges(graph, request, seeds))
     limit = UNSEEN - seeds - 1
     guessing = bound * len(request.sizes) > AFFORDABLE and not request.static
     room = needed = min(workspace.get("room", _FIRST_GUESS), bound) if guessing else bound

@@ -1,12 +1,16 @@
 """What a sampler returns: indices and probabilities, never features."""
 
+import copy
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.graph import Graph, offsets_from
+from thanos_gnn.sampler.memory import versions
 
 
 @dataclass(eq=False)
@@ -31,16 +35,55 @@ class Batch:
     num_sampled_edges: list[int]
 
     rowptr: Tensor = field(repr=False)
-    """Where the edges of each expanded node begin, and where the last one's end."""
+    """Where the edges of each expanded row begin, and where the last one's end. On a plain graph a row is a node."""
     sources: Tensor = field(repr=False)
     """`edge_index[0]` as the kernels take it, with -1 for padding."""
     rows: Tensor = field(repr=False)
-    """The global id of each expanded node; -1 for padding and for the later copies of a repeated seed."""
+    """The number of each expanded row; -1 for padding and for the later copies of a repeated node."""
     arms: Tensor = field(repr=False)
     """Each edge's position in the sampler's rows."""
     graph: Graph = field(repr=False)
     backend: str = field(repr=False)
     static: bool = field(repr=False, default=False)
+    groups: Tensor | None = field(repr=False, default=None)
+    """If each seed has a subgraph of its own, the position of each node's seed."""
+    teaches: bool = field(repr=False, default=True)
+    """Whether a policy can learn from it: it was drawn freely, from the graph's own rows."""
+    seal: list[int] | None = field(repr=False, default=None)
+    """Tells `check` whether the fields that kernels trust are still as they were drawn."""
+
+    def sealed(self) -> "Batch":
+        """Vouch for this batch as it now is."""
+        self.seal = self._marks()
+        return self
+
+    def _marks(self) -> list[int]:
+        trusted = self.rowptr, self.sources, self.rows, self.arms, self.probs
+        return [*map(id, trusted), *versions(*trusted), self.nodes.shape[0]]
+
+    def check(self, graph: Graph | None = None) -> None:
+        """Raise unless the fields that kernels read fit each other, and `graph`. An untouched batch passes at once."""
+        if self.seal == self._marks():
+            return
+        count, rows = len(self.arms), len(self.rowptr) - 1
+        for name, length in (
+            ("rowptr", rows + 1),
+            ("rows", rows),
+            ("sources", count),
+            ("arms", count),
+            ("probs", count),
+        ):
+            value, dtype = getattr(self, name), torch.float32 if name == "probs" else torch.int64
+            if checks.vector(f"batch.{name}", value, length, self.device, dtype) is not value:
+                raise ValueError(f"batch.{name} must be a contiguous {dtype} on {self.device}, as it was drawn")
+        checks.check_indptr(self.rowptr, count)
+        checks.check_ids("batch.sources + 1", self.sources + 1, len(self.nodes) + 1)
+        if graph is not None:
+            checks.check_ids("batch.rows + 1", self.rows + 1, graph.num_rows + 1)
+            row = self.rows.repeat_interleave(self.rowptr.diff()).to(graph.device)
+            arms = self.arms.to(graph.device)
+            inside = (graph.offsets[row] <= arms) & (arms < graph.offsets[row + 1])
+            checks.check_all("batch.arms", arms, inside | (row == -1) | (arms == -1), "lie in their rows")
 
     @property
     def device(self) -> torch.device:
@@ -52,11 +95,23 @@ class Batch:
             return self
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         moved: dict[str, Any] = {name: t.to(device, non_blocking=non_blocking) for name, t in tensors.items()}
-        return replace(self, backend="auto", **moved)
+        return self._with(backend="auto", **moved)
+
+    def _with(self, **copies: Any) -> "Batch":
+        batch = replace(self, **copies)
+        return batch.sealed() if self.seal == self._marks() else batch
+
+    def __copy__(self) -> "Batch":
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Batch":
+        """With the same graph."""
+        return self._with(**copy.deepcopy(self.__getstate__(), memo) | {"graph": self.graph})
 
     def __getstate__(self) -> dict[str, Any]:
-        """Batches that were drawn together may share storage, all of which a view would bring along."""
-        return {name: value.clone() if _is_part(value) else value for name, value in vars(self).items()}
+        """A saved batch names its graph and does not hold it, nor the storage of batches that were drawn with it."""
+        state = {name: value.clone() if _is_part(value) else value for name, value in vars(self).items()}
+        return state | {"graph": SimpleNamespace(fingerprint=self.graph.fingerprint), "seal": None}
 
     def adj_t(self, values: Tensor | None = None, torch_sparse: bool = False) -> Any:
         """The square matrix with a row for each target, holding `values` (by default 1 an edge).

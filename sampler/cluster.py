@@ -24,6 +24,8 @@ class ClusterSampler(FullSampler):
 
     def __init__(self, graph: Graph, num_parts: int, num_hops: int = 2, **options: Any) -> None:
         super().__init__(graph, num_hops, **options)
+        if graph.types is not None:
+            raise ValueError("a ClusterSampler cuts plain graphs only, not typed ones")
         self.num_parts = checks.whole_number("num_parts", num_parts, 1)
         if num_parts > graph.num_nodes:
             raise ValueError(f"num_parts must be at most the {graph.num_nodes} nodes of the graph; got {num_parts}")

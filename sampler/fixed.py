@@ -1,6 +1,5 @@
 """Samplers whose probabilities never change."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.fanouts import Plan
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.policy import Policy
 
@@ -32,7 +32,7 @@ class WeightedSampler(Sampler):
 
     _policy: Policy
 
-    def __init__(self, graph: Graph, fanouts: Sequence[int], weights: Any, **options: Any) -> None:
+    def __init__(self, graph: Graph, fanouts: Any, weights: Any, **options: Any) -> None:
         super().__init__(graph, fanouts, **options)
         weights = checks.vector("weights", weights, graph.num_edges, graph.device, torch.float64)
         checks.check_all("weights", weights, weights.isfinite() & (weights >= 0), "be finite and at least 0")
@@ -42,6 +42,12 @@ class WeightedSampler(Sampler):
             self._draw_only(self._positive)
         self._policy = Policy(self._drawable, self._ops, gamma=0.0)
         self._policy.assign(weights[self._positive].log().float())
+        self._plan()
+
+    def _plan(self) -> Plan:
+        if self._takes_last:
+            raise ValueError("temporal_strategy='last' leaves no choice, so it cannot go with weights")
+        return super()._plan()
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         return degree_over_k.sign() / probs

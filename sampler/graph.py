@@ -1,7 +1,8 @@
 """A graph in compressed sparse column form: each node's row lists the sources of the edges into it."""
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -10,43 +11,86 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.sampler.memory import table
+from thanos_gnn.sampler.edges import as_edge_index, sort_into_rows, sparse_shape, stored_edges
+from thanos_gnn.sampler.memory import outside_inference_mode, table, versions
+from thanos_gnn.sampler.types import Types, bounds, ends
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Build one with `from_edge_index`, `from_csc` or `from_sparse`, and leave its tensors unchanged."""
+    """Build one with a `from_` method, and leave its tensors unchanged.
+
+    A typed graph has a row for each edge type and target. It numbers nodes and edges type after type.
+    """
 
     indptr: Tensor
     indices: Tensor
     edge_order: Tensor | None = None
     """For each position of `indices`, the caller's number for that edge; None where they are the same."""
+    times: Tensor | None = None
+    """For each position of `indices`, ascending within a row."""
+    node_times: Tensor | None = None
+    """If the times are those of the edges' sources."""
+    types: Types | None = None
+
+    @outside_inference_mode()
+    def __post_init__(self) -> None:
+        """The kernels trust a graph, so all that they read is checked here."""
+        own = vars(self)
+        own["indices"] = indices = checks.integers("indices", self.indices).contiguous()
+        own["indptr"] = indptr = checks.integers("indptr", self.indptr).to(self.device).contiguous()
+        if indices.dim() != 1:
+            raise ValueError(f"indices must be a vector; got shape {list(indices.shape)}")
+        checks.check_indptr(indptr, len(indices))
+        if self.num_rows != (rows := bounds(self.layout.rows)[-1]):
+            raise ValueError(f"indptr must have {rows + 1} offsets for these types; got {len(indptr)}")
+        checks.check_ids("indices", indices, self.num_nodes)
+        for name, length in (("edge_order", len(indices)), ("times", len(indices)), ("node_times", self.num_nodes)):
+            if own[name] is not None:
+                own[name] = checks.integer_vector(name, own[name], length, self.device)
+        if self.times is not None and not torch.isin((self.times[1:] < self.times[:-1]).nonzero() + 1, indptr).all():
+            raise ValueError("times must ascend within each row")
+        own["_versions"] = versions(indptr, indices)
+
+    def check_unchanged(self) -> None:
+        if versions(self.indptr, self.indices) != vars(self)["_versions"]:
+            raise ValueError("the graph's indptr or indices was changed in place: build a new graph and sampler")
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @classmethod
-    def from_edge_index(cls, edge_index: Any, num_nodes: int | None = None) -> "Graph":
-        """From PyG's [2, E] sources and targets, in any order. Nothing is added, merged or mirrored."""
-        edge_index = checks.integers("edge_index", edge_index)
-        if edge_index.dim() != 2 or len(edge_index) != 2:
-            raise ValueError(f"edge_index must have shape [2, E]; got {list(edge_index.shape)}")
-        sources, targets = edge_index[0], edge_index[1]
+    def from_edge_index(
+        cls, edge_index: Any, num_nodes: int | None = None, *, edge_times: Any = None, node_times: Any = None
+    ) -> "Graph":
+        """From PyG's [2, E] sources and targets, in any order. Nothing is added, merged or mirrored.
+
+        Times are integers. With `node_times`, an edge has that of its source.
+        """
+        edge_index = as_edge_index("edge_index", edge_index)
         if num_nodes is None:
             num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
-        num_nodes = checks.whole_number("num_nodes", num_nodes, 0)
-        checks.check_ids("edge_index", edge_index, num_nodes)
-        order = None if (targets.diff() >= 0).all() else targets.argsort(stable=True)
-        indices = sources.to(torch.int32 if num_nodes < 2**31 else torch.int64, copy=True)
-        indptr = offsets_from(torch.bincount(targets, minlength=num_nodes))
-        return cls(indptr, indices.contiguous() if order is None else indices[order], order)
+        types = Types({None: checks.whole_number("num_nodes", num_nodes, 0)}, (None,))
+        times = ({} if given is None else {None: given} for given in (edge_times, node_times))
+        return cls(*sort_into_rows(types, {None: edge_index}, *times))
+
+    @classmethod
+    def from_typed_edges(
+        cls,
+        edge_indices: Mapping[Any, Any],
+        num_nodes: Mapping[Any, int],
+        *,
+        edge_times: Mapping[Any, Any] | None = None,
+        node_times: Mapping[Any, Any] | None = None,
+    ) -> "Graph":
+        """`from_edge_index` with a dict by type for each argument. A type without times is always eligible."""
+        counts = {key: checks.whole_number(f"num_nodes of {key!r}", count, 0) for key, count in num_nodes.items()}
+        types = Types(counts, tuple(edge_indices))
+        return cls(*sort_into_rows(types, edge_indices, edge_times or {}, node_times or {}), types)
 
     @classmethod
     def from_csc(cls, indptr: Any, indices: Any) -> "Graph":
         """Node v's neighbours are `indices[indptr[v]:indptr[v + 1]]`. Contiguous int32 or int64 is not copied."""
-        indices = checks.integers("indices", indices).contiguous()
-        indptr = checks.integers("indptr", indptr).to(indices.device).contiguous()
-        if indices.dim() != 1:
-            raise ValueError(f"indices must be a vector; got shape {list(indices.shape)}")
-        checks.check_indptr(indptr, len(indices))
-        checks.check_ids("indices", indices, len(indptr) - 1)
         return cls(indptr, indices)
 
     @classmethod
@@ -55,34 +99,41 @@ class Graph:
 
         Every stored entry is an edge, whatever its value, and edges are numbered in storage order.
         """
-        if not (adj_t.layout != torch.strided if isinstance(adj_t, Tensor) else hasattr(adj_t, "sparse_sizes")):
-            raise TypeError(f"adj_t must be a torch sparse tensor or a SparseTensor; got {type(adj_t).__name__}")
-        shape = list(adj_t.shape if isinstance(adj_t, Tensor) else adj_t.sparse_sizes())
+        shape = sparse_shape(adj_t)
         if len(shape) != 2 or shape[0] != shape[1]:
             raise ValueError(f"adj_t must be square; got shape {shape}")
-        if not isinstance(adj_t, Tensor):
-            return cls.from_csc(*adj_t.csr()[:2])
-        if adj_t.layout == torch.sparse_csr:
-            return cls.from_csc(adj_t.crow_indices(), adj_t.col_indices())
-        if adj_t.layout == torch.sparse_coo:
-            return cls.from_edge_index(adj_t._indices().flip(0), shape[0])
-        if adj_t.layout == torch.sparse_csc:
-            sources = torch.repeat_interleave(adj_t.ccol_indices().diff())
-            return cls.from_edge_index(torch.stack([sources, adj_t.row_indices()]), shape[0])
-        raise ValueError(f"adj_t must be in COO, CSR or CSC layout; got {adj_t.layout}")
+        return cls.from_edge_index(stored_edges(adj_t), shape[0])
 
     def to(self, device: torch.device | str) -> "Graph":
-        indices = self.indices.to(device)
-        if indices is self.indices:
+        if self.indptr[:0].to(device).device == self.device:
             return self
-        return Graph(self.indptr.to(device), indices, None if self.edge_order is None else self.edge_order.to(device))
+        return Graph(self.indptr, self.indices.to(device), self.edge_order, self.times, self.node_times, self.types)
 
     @cached_property
     def device(self) -> torch.device:
         return self.indices.device
 
     @cached_property
+    def layout(self) -> Types:
+        """`types`, or for a plain graph the one type None."""
+        return self.types or Types({None: self.num_rows}, (None,))
+
+    @cached_property
+    def edges_by_type(self) -> dict[Any, range]:
+        starts = self.offsets[bounds(self.layout.rows)].tolist()
+        return dict(zip(self.layout.edge_types, map(range, starts, starts[1:]), strict=True))
+
+    @cached_property
+    def type_starts(self) -> tuple[Tensor, Tensor]:
+        """The `bounds` of the types of nodes and of edges, on the device."""
+        return self.offsets.new_tensor(bounds(self.layout.nodes)), self.offsets.new_tensor(bounds(self.edges_by_type))
+
+    @cached_property
     def num_nodes(self) -> int:
+        return sum(self.layout.num_nodes.values())
+
+    @property
+    def num_rows(self) -> int:
         return self.indptr.shape[0] - 1
 
     @property
@@ -97,14 +148,26 @@ class Graph:
     @cached_property
     def padded_degrees(self) -> Tensor:
         """The degrees and then a 0, which is what the padding id -1 looks up."""
-        degrees = table(self.device, np.int64, self.num_nodes + 1)
+        degrees = table(self.device, np.int64, self.num_rows + 1)
         torch.diff(self.offsets, out=degrees[:-1])
         return degrees
 
     @property
     def degrees(self) -> Tensor:
-        """The number of edges into each node."""
+        """The number of edges in each row. In a plain graph, row v is node v."""
         return self.padded_degrees[:-1]
+
+    @cached_property
+    def node_degrees(self) -> Tensor:
+        """The number of edges into each node, of all types together."""
+        if self.types is None:
+            return self.degrees
+        return table(self.device, np.int64, self.num_nodes).index_add_(0, self._targets(), self.degrees)
+
+    def _targets(self) -> Tensor:
+        """The node that each row belongs to."""
+        nodes = [self.layout.nodes[ends(edge_type)[1]] for edge_type in self.layout.edge_types]
+        return torch.cat([torch.arange(own.start, own.stop, device=self.device) for own in (range(0), *nodes)])
 
     @cached_property
     def max_degree(self) -> int:
@@ -120,7 +183,7 @@ class Graph:
 
     def edge_index(self) -> Tensor:
         """The [2, E] int64 sources and targets, in the caller's edge order."""
-        targets = torch.repeat_interleave(self.degrees, output_size=self.num_edges)
+        targets = self._targets().repeat_interleave(self.degrees, output_size=self.num_edges)
         return torch.stack([self.to_edge_order(self.indices.long()), self.to_edge_order(targets)])
 
     def to_edge_order(self, values: Tensor) -> Tensor:
@@ -134,6 +197,21 @@ class Graph:
     def arms_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The positions in `indices` of all edges into `rows`, and each row's offset among those."""
         return spans(self.offsets[rows], self.degrees[rows])
+
+    def edges_between(self, sources: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The caller's numbers of all edges from each source in its row, and each pair's offset among those."""
+        distinct, row_numbers = rows.unique(return_inverse=True)
+        arms, rowptr = self.arms_of(distinct)
+        keys = torch.repeat_interleave(rowptr.diff()).mul_(self.num_nodes).add_(self.indices[arms])
+        keys, order = keys.sort()
+        wanted = row_numbers * self.num_nodes + sources
+        firsts = torch.searchsorted(keys, wanted)
+        found, offsets = spans(firsts, torch.searchsorted(keys, wanted, right=True) - firsts)
+        return self.edge_ids(arms[order[found]]), offsets
+
+    def edge_ids(self, arms: Tensor) -> Tensor:
+        """The caller's numbers for these positions of `indices`."""
+        return arms if self.edge_order is None else self.edge_order[arms]
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, device='{self.device}')"

@@ -1,21 +1,21 @@
 """Samplers in which every node is a bandit. Each says how it rewards an edge and how it scales it."""
 
 import math
-from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Feedback, get_backend
+from thanos_gnn.kernels.backend import Feedback, Request, get_backend
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.exchange import gather_feedback
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.overrides import is_stock
-from thanos_gnn.sampler.policy import Policy, UnfusedPolicy
+from thanos_gnn.sampler.policy import Law, Policy, UnfusedPolicy
 from thanos_gnn.sampler.stats import Monitor, policy_stats
 
 REWARDS = ("paper", "normalized")
@@ -26,18 +26,20 @@ class LearningSampler(Sampler):
 
     All weights return to 1 after every `restart_every` updates, or never if it is None. `fused=False` runs
     the three public kernels in place of the fast path. It takes `Sampler`'s keyword options; with a
-    `process_group`, every rank must call `update` equally often.
+    `process_group`, every rank must call `update` equally often. Unless it `draws_freely`, it draws as a
+    `UniformSampler` would and learns nothing.
     """
 
     max_step = math.inf
     """The most that one reward adds to a log-weight."""
 
+    eta: float = checks.attribute(checks.positive_number)
     _policy: Policy
 
     def __init__(
         self,
         graph: Graph,
-        fanouts: Sequence[int] = (3, 3),
+        fanouts: Any = (3, 3),
         gamma: float = 0.4,
         eta: float = 0.01,
         restart_every: int | None = None,
@@ -45,13 +47,13 @@ class LearningSampler(Sampler):
         **options: Any,
     ) -> None:
         gamma = checks.positive_number("gamma", gamma, maximum=1)
-        self.eta = checks.positive_number("eta", eta)
+        self.eta = eta
         if restart_every is not None:
             restart_every = checks.whole_number("restart_every", restart_every, 1)
         super().__init__(graph, fanouts, **options)
         self.fused = fused
         self._policy = (Policy if fused else UnfusedPolicy)(graph, self._ops, gamma, restart_every)
-        self._monitor = Monitor(self.max_step)
+        self._uniform, self._monitor = Law(graph, self._ops), Monitor(self.max_step)
 
     @property
     def gamma(self) -> float:
@@ -63,12 +65,16 @@ class LearningSampler(Sampler):
 
     @property
     def learns(self) -> bool:
-        return not self.is_frozen
+        return not self.is_frozen and self.draws_freely
 
-    def _sample(self, seeds: list[Tensor], static: bool) -> list[Batch]:
-        if not static:  # this call waits for the device anyway, and an update must not
+    @property
+    def _law(self) -> Law:
+        return self._policy if self.draws_freely else self._uniform
+
+    def _sample(self, request: Request) -> list[Batch]:
+        if not request.static:  # this call waits for the device anyway, and an update must not
             self._monitor.advise_early(self.eta)
-        return super()._sample(seeds, static)
+        return super()._sample(request)
 
     def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor) -> Tensor:
         """One reward an edge. All three arguments are on one device, and the tensors are float32."""
@@ -83,6 +89,7 @@ class LearningSampler(Sampler):
         `h` has a row for each of `batch.nodes`. `edge_weight` is each edge's coefficient without `scale`,
         and 1 if absent.
         """
+        batch.check()
         h = checks.as_tensor("h", h)
         if h.dim() == 0 or h.shape[0] != batch.nodes.shape[0]:
             raise ValueError(f"h must have a row for each of {len(batch.nodes)} nodes; got shape {list(h.shape)}")
@@ -98,21 +105,31 @@ class LearningSampler(Sampler):
     def update(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> None:
         """Learn from the `rewards` of `batch`, with the probabilities that it was drawn with."""
         self._check_batch(batch)
-        self.update_rewards(batch, self.rewards(batch, h, edge_weight))
+        if self.draws_freely:
+            self.update_rewards(batch, self.rewards(batch, h, edge_weight))
 
     def update_rewards(self, batch: Batch, rewards: Tensor) -> None:
         """One tick of the restart clock. Rewards that are not finite are dropped, and counted in `stats`."""
         self._check_batch(batch)
-        rewards = checks.vector("rewards", rewards, batch.arms.shape[0], self.graph.device)
-        batch = batch.to(self.graph.device)
-        own = Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs)
-        shares = [own] if self.process_group is None else gather_feedback(own, self.process_group)
-        for feedback in shares:
-            self._policy.learn(feedback, self.eta, self.max_step, then_tick=feedback is shares[-1])
+        if not self.draws_freely:
+            return
+        if not batch.teaches:
+            raise ValueError(
+                "the batch cannot teach a policy: it was drawn with replacement, by temporal_strategy='last', "
+                "or by a sampler that hides edges, as one with weights of 0 does"
+            )
+        batch.check(self._graph)
+        device = self._graph.device
+        rewards, batch = checks.vector("rewards", rewards, batch.arms.shape[0], device), batch.to(device)
+        own, group = Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs), self.process_group
+        with self.turn():
+            shares = [own] if group is None else gather_feedback(own, group)
+            for feedback in shares:
+                self._policy.learn(feedback, self.eta, self.max_step, then_tick=feedback is shares[-1])
         self._monitor.record(own)
 
     def _probabilities(self, k: int) -> Tensor:
-        return self._policy.probabilities(k)
+        return self._policy.probabilities(k) if self.draws_freely else super()._probabilities(k)
 
     def log_weights(self) -> Tensor:
         """A copy of each edge's log-weight, in the caller's edge order; 0 after a restart."""
@@ -153,10 +170,12 @@ class ThanosSampler(LearningSampler):
     [0, 1] at any scale of features.
     """
 
+    reward: str = checks.attribute(partial(checks.one_of, choices=REWARDS))
+
     def __init__(
         self,
         graph: Graph,
-        fanouts: Sequence[int] = (3, 3),
+        fanouts: Any = (3, 3),
         gamma: float = 0.4,
         eta: float = 0.01,
         restart_every: int | None = 1000,
@@ -164,9 +183,8 @@ class ThanosSampler(LearningSampler):
         fused: bool = True,
         **options: Any,
     ) -> None:
-        checks.one_of("reward", reward, REWARDS)
-        super().__init__(graph, fanouts, gamma, eta, restart_every, fused, **options)
         self.reward = reward
+        super().__init__(graph, fanouts, gamma, eta, restart_every, fused, **options)
 
     def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor | None) -> Tensor:
         ops = self._ops if h.device == self.graph.device else get_backend("auto", h.device)
@@ -186,7 +204,7 @@ class BanditSampler(LearningSampler):
     def __init__(
         self,
         graph: Graph,
-        fanouts: Sequence[int] = (3, 3),
+        fanouts: Any = (3, 3),
         gamma: float = 0.4,
         eta: float = 0.01,
         **options: Any,
@@ -198,7 +216,7 @@ class BanditSampler(LearningSampler):
 
     def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor) -> Tensor:
         """|z|² / (k q²) with q = p / k."""
-        sources, targets = batch.edge_index[0], batch.edge_index[1]
+        row = torch.repeat_interleave(batch.rowptr.diff(), output_size=batch.arms.shape[0])
         real = (batch.arms >= 0).float()
-        k = real.new_zeros(h.shape[0]).index_add_(0, targets, real).take(targets)
-        return k * (torch.linalg.vector_norm(h, dim=1).take(sources) * edge_weight / batch.probs).square()
+        k = real.new_zeros(batch.rows.shape[0]).index_add_(0, row, real).take(row)
+        return k * (torch.linalg.vector_norm(h, dim=1).take(batch.sources) * edge_weight / batch.probs).square()

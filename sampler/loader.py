@@ -16,13 +16,14 @@ from torch_geometric.loader import NeighborLoader
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import MAX_BATCHES, Workspace
 from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.fanouts import _as_list as as_fanouts
 from thanos_gnn.sampler.fixed import WeightedSampler
 from thanos_gnn.sampler.learning import ThanosSampler
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.pyg_data import Origin, graph_of, is_graph_of, subgraphs
-from thanos_gnn.sampler.seeds import as_fanouts, as_ids, on_device
-from thanos_gnn.sampler.sharding import Shard, from_all
+from thanos_gnn.sampler.seeds import as_ids, on_device
+from thanos_gnn.sampler.sharding import RankShard, Shard, from_all
 
 _LEARNING_OPTIONS = ("gamma", "eta", "restart_every", "reward", "fused")
 _SAMPLER_OPTIONS = (*_LEARNING_OPTIONS, "backend", "seed")
@@ -142,7 +143,7 @@ class ThanosLoader(NeighborLoader):
             shard = Shard(len(self._seeds), shuffle, self.node_sampler.seed)
         else:
             seed = self.node_sampler.seed if generator is None else generator.initial_seed()
-            shard = Shard.agreed(self._seeds, shuffle, seed, group, even=bool(options.get("drop_last")))
+            shard = RankShard(self._seeds, shuffle, seed, group, even=bool(options.get("drop_last")))
         return options | {"sampler": shard, "shuffle": False}
 
     @property

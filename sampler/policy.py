@@ -8,9 +8,11 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Clock, Drawn, Feedback, Hop, Weights
+from thanos_gnn.kernels.torch_ops.draw import by_fanout
+from thanos_gnn.kernels.torch_ops.eligible import arm_at, eligible
 from thanos_gnn.kernels.torch_ops.update import tick
-from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.memory import table
+from thanos_gnn.sampler.graph import Graph, spans
+from thanos_gnn.sampler.memory import table, unshare
 
 _ROWS_AT_ONCE = 2**16
 _NEVER = 2**62
@@ -47,10 +49,14 @@ class Policy(Law):
         self._clock = Clock(self.updates, min(restart_every or _NEVER, _NEVER), arrivals)
         self.weights = Weights(
             log_weights=table(graph.device, np.float32, graph.num_edges),
-            summaries=table(graph.device, np.float32, graph.num_edges // BLOCK + graph.num_nodes + 1, 2),
-            stamps=table(graph.device, np.int64, graph.num_nodes).fill_(-1),
+            summaries=table(graph.device, np.float32, graph.num_edges // BLOCK + graph.num_rows + 1, 2),
+            stamps=table(graph.device, np.int64, graph.num_rows).fill_(-1),
             generation=generation,
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        unshare(*self.weights, self.updates, self.dropped, self._clock.arrivals)
 
     def learn(self, feedback: Feedback, eta: float, max_step: float, then_tick: bool = False) -> None:
         clock = self._clock if then_tick else None
@@ -66,7 +72,7 @@ class Policy(Law):
 
     def log_weights(self) -> Tensor:
         copy, graph = self.weights.log_weights.clone(), self.graph
-        for first in range(0, graph.num_nodes, _ROWS_AT_ONCE):
+        for first in range(0, graph.num_rows, _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
             stale = (self.weights.stamps[rows] != self.weights.generation).repeat_interleave(graph.degrees[rows])
             copy.narrow(0, int(graph.offsets[first]), len(stale)).masked_fill_(stale, 0)
@@ -98,7 +104,7 @@ class Policy(Law):
         if missing := {"log_weights", "fresh", "updates", "dropped"} - state.keys():
             raise ValueError(f"the state's policy lacks {', '.join(sorted(missing))}")
         log_weights = self.checked(state["log_weights"])
-        fresh = checks.vector("fresh", state["fresh"], self.graph.num_nodes, self.graph.device, torch.bool)
+        fresh = checks.vector("fresh", state["fresh"], self.graph.num_rows, self.graph.device, torch.bool)
         updates, dropped = (checks.whole_number(name, state[name], 0) for name in ("updates", "dropped"))
         self.updates.fill_(updates)
         self.dropped.fill_(dropped)
@@ -111,17 +117,19 @@ class UnfusedPolicy(Policy):
     """Algorithm 5 to the letter, on the three public operations. It reads whole rows and keeps no summaries."""
 
     def draw(self, hop: Hop, stream: Tensor) -> Drawn:
-        arms, indptr = self.graph.arms_of(hop.rows)
-        degrees = indptr.diff()
-        row = torch.repeat_interleave(degrees)
+        starts, degrees, counts = eligible(self.graph.offsets, hop)
+        ranks, indptr = spans(starts, degrees)
+        arms, row = arm_at(ranks, hop.excluded), torch.repeat_interleave(degrees)
         stale = self.weights.stamps[hop.rows] != self.weights.generation
         log_weights = self.weights.log_weights[arms].masked_fill_(stale[row], 0)
-        k = self.graph.max_degree if hop.fanout == -1 else hop.fanout
-        probs = self.ops.exp3m_probabilities(log_weights, indptr, k, self.gamma)
+        probs = (counts > 0)[row].float()
+        for k, rows in by_fanout(degrees, counts):
+            own, offsets = spans(indptr[rows], degrees[rows])
+            probs[own] = self.ops.exp3m_probabilities(log_weights[own], offsets, k, self.gamma)
         chosen = self.ops.depround(probs, indptr, self.ops.uniforms(stream, len(arms))).nonzero().flatten()
         stream += 1  # `uniforms` knows no depth, so each hop is a call of its own
         arms, row = arms[chosen], row[chosen]
-        scale = (degrees / hop.rowptr.diff())[row].float()
+        scale = (degrees / counts)[row].float()
         return Drawn(arms, self.graph.indices[arms].long(), row + hop.first_target, probs[chosen], scale)
 
     def learn(self, feedback: Feedback, eta: float, max_step: float, then_tick: bool = False) -> None:

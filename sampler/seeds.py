@@ -1,6 +1,6 @@
-"""Seeds and fan-outs, from the forms that callers give to the one that kernels take."""
+"""Seeds, from the forms that callers give to the one that kernels take."""
 
-from collections.abc import Iterable
+import warnings
 from typing import Any
 
 import torch
@@ -10,33 +10,35 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.graph import Graph
 
 
-def as_fanouts(fanouts: Any) -> list[int]:
-    if isinstance(fanouts, str) or not isinstance(fanouts, Iterable):
-        raise TypeError(f"fanouts must be a list with one integer a hop, such as [3, 3]; got {fanouts!r}")
-    listed = fanouts.tolist() if hasattr(fanouts, "tolist") else list(fanouts)
-    if not listed:
-        raise ValueError("fanouts must have at least one hop; got []")
-    return [checks.whole_number("each of fanouts", fanout, -1) for fanout in listed]
-
-
-def as_ids(seeds: Any, graph: Graph) -> Tensor:
-    """Checked int64 node ids on the graph's device, from ids or a boolean mask."""
-    ids = unchecked_ids(seeds, graph)
-    checks.check_ids("seeds", ids, graph.num_nodes)
+def as_ids(seeds: Any, graph: Graph, num_nodes: int | None = None) -> Tensor:
+    """Checked int64 ids on the graph's device, from ids or a mask, of all nodes or of a type that has `num_nodes`."""
+    seeds, size = checks.as_tensor("seeds", seeds), graph.num_nodes if num_nodes is None else num_nodes
+    ids = unchecked_ids(seeds, size, graph.device)
+    checks.check_ids("seeds", ids, size)
+    if len(ids) == size > 2 and not is_mask(seeds, size) and ids.max() <= 1:
+        message = f"the seeds are {size} zeros and ones of {seeds.dtype}, which look like a mask but are read as ids"
+        warnings.warn(f"{message}; for a mask, call .bool() on them", stacklevel=2)
     return ids
 
 
-def unchecked_ids(seeds: Any, graph: Graph, allow_mask: bool = True) -> Tensor:
+def is_mask(seeds: Tensor, num_nodes: int) -> bool:
+    """uint8 is a mask, as in torch's indexing, where it can be one."""
+    return seeds.dtype == torch.bool or (
+        seeds.dtype == torch.uint8 and seeds.shape == (num_nodes,) and bool((seeds <= 1).all())
+    )
+
+
+def unchecked_ids(seeds: Any, num_nodes: int, device: torch.device, allow_mask: bool = True) -> Tensor:
     """As `as_ids`, but leaves their range to the kernels, and so waits for the device only to count a mask."""
     seeds = checks.as_tensor("seeds", seeds)
-    if seeds.dtype == torch.bool and allow_mask:
-        if seeds.shape != (graph.num_nodes,):
-            raise ValueError(f"a mask of seeds must have shape [{graph.num_nodes}]; got {list(seeds.shape)}")
+    if allow_mask and is_mask(seeds, num_nodes):
+        if seeds.shape != (num_nodes,):
+            raise ValueError(f"a mask of seeds must have shape [{num_nodes}]; got {list(seeds.shape)}")
         seeds = seeds.nonzero().flatten()
     ids = checks.integers("seeds", seeds)
     if ids.dim() != 1:
         raise ValueError(f"seeds must be a vector of node ids; got shape {list(ids.shape)}")
-    return on_device(ids, graph.device).contiguous()
+    return on_device(ids, device).contiguous()
 
 
 def on_device(ids: Tensor, device: torch.device) -> Tensor:

@@ -7,8 +7,22 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.utils.data import DistributedSampler
 
 from thanos_gnn.kernels.rng import fold
+
+
+class Membership:
+    """A process group, for an object that may be copied. A deep copy stays in it. A pickled one cannot."""
+
+    def __init__(self, group: dist.ProcessGroup | None = None) -> None:
+        self.group, self.rank = group, 0 if group is None else dist.get_rank(group)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Membership":
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Membership, ()
 
 
 class Shard:
@@ -20,14 +34,6 @@ class Shard:
     def __init__(self, size: int, shuffle: bool, seed: int, rank: int = 0, ranks: int = 1, even: bool = False) -> None:
         self.size, self.shuffle, self.seed, self.epoch = size, shuffle, seed, 0
         self._own = range(rank, size - size % ranks if even else size, ranks)
-
-    @classmethod
-    def agreed(cls, nodes: Tensor, shuffle: bool, seed: int, group: dist.ProcessGroup, even: bool) -> "Shard":
-        """A share of `nodes` if all ranks hold the same ones. Otherwise they were split already, and are all kept."""
-        checksums, seeds = zip(*from_all((zlib.crc32(nodes.cpu().numpy().tobytes()), seed), group), strict=True)
-        if len(set(checksums)) > 1:
-            return cls(len(nodes), shuffle, fold(seed, group.rank()))
-        return cls(len(nodes), shuffle, seeds[0], group.rank(), group.size(), even)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -47,6 +53,19 @@ class Shard:
         else:
             order = torch.arange(self.size, device="cpu")
         return order[self._own.start : self._own.stop : self._own.step]
+
+
+class RankShard(Shard, DistributedSampler):
+    """One rank's share. As a `DistributedSampler`, it is not shared out again by a trainer such as Lightning's."""
+
+    def __init__(self, inputs: Tensor, shuffle: bool, seed: int, group: dist.ProcessGroup, even: bool) -> None:
+        """All ranks hold the same `inputs`, or else those were split already and are all kept."""
+        self.rank, self.num_replicas = group.rank(), group.size()
+        checksums, seeds = zip(*from_all((zlib.crc32(inputs.cpu().numpy().tobytes()), seed), group), strict=True)
+        if len(set(checksums)) > 1:
+            super().__init__(len(inputs), shuffle, fold(seed, self.rank))
+        else:
+            super().__init__(len(inputs), shuffle, seeds[0], self.rank, self.num_replicas, even)
 
 
 def from_all(value: Any, group: dist.ProcessGroup) -> list[Any]:

@@ -9,6 +9,7 @@ from thanos_gnn.kernels.numba_ops.probabilities import exp3m_probabilities
 from thanos_gnn.kernels.numba_ops.relabel import relabel
 from thanos_gnn.kernels.numba_ops.reward import thanos_reward
 from thanos_gnn.kernels.numba_ops.rng import uniforms
+from thanos_gnn.kernels.numba_ops.split import split_types
 from thanos_gnn.kernels.numba_ops.summaries import summarize
 from thanos_gnn.kernels.numba_ops.update import update_policy, update_weights
 
@@ -30,6 +31,7 @@ __all__ = [
     "expand",
     "gather",
     "relabel",
+    "split_types",
     "summarize",
     "thanos_reward",
     "uniforms",

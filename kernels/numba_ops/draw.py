@@ -6,6 +6,7 @@ from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK, Drawn, Hop, Weights
+from thanos_gnn.kernels.numba_ops.eligible import holes_in, past_holes
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.rng import fold, hop_key, uniform
@@ -16,6 +17,8 @@ _AHEAD = 8
 """Rows between starting a load and using it."""
 _ROWS, _PICKS = 64, 512
 """The most rows in hand at once, and the picks that limit them at large fan-outs. Their scratch fits the cache."""
+_FEW = 64
+"""The most picks that are compared with each other one by one."""
 _NO_POLICY = np.empty(0, np.float32), np.empty((0, 2), np.float32), np.empty(0, np.int64), np.empty(0, np.int64)
 
 NO_IDS = np.empty(0, np.int64)
@@ -34,6 +37,20 @@ def _draw_uniform(start: int, degree: int, key: np.uint64, arms: Array) -> None:
         for j in range(i):
             taken |= arms[j] == arm
         arms[i] = start + last if taken else arm
+
+
+@inner
+def _draw_many(start: int, degree: int, key: np.uint64, arms: Array, heads: Array, links: Array) -> None:
+    """`_draw_uniform` in linear time. The picks so far are chained by their remainder, in two scratch arrays."""
+    heads[:] = -1
+    for i in range(len(arms)):
+        last = degree - len(arms) + i
+        arm = start + int(uniform(key, i) * (last + 1))
+        link = heads[arm % len(arms)]
+        while link >= 0 and arms[link] != arm:
+            link = links[link]
+        arms[i] = arm = start + last if link >= 0 else arm
+        links[i], heads[arm % len(arms)] = heads[arm % len(arms)], i
 
 
 @inner
@@ -68,42 +85,58 @@ def _draw_fresh(
     Returns their number, and the room that they need in `Blocks`.
     """
     _, _, stamps, generation = policy
-    rows, rowptr, stops, fanout, _, first_target = hop
-    arms, _, targets, probs, scale = out
+    rows, rowptr, starts, stops, excluded, fanout, _, first_target = hop
+    arms, sources, targets, probs, scale = out
     found = room = 0
     for row in range(first, last):
-        node, at = rows[row], rowptr[row]
-        start = indptr[node]
-        degree = (stops[row] if len(stops) else indptr[node + 1]) - start if node >= 0 else 0
-        k = degree if fanout < 0 else min(fanout, degree)
-        prob, ratio = k / degree, degree / k
-        for slot in range(at, at + k):
-            targets[slot], probs[slot], scale[slot] = first_target + row, prob, ratio
-        for slot in range(at + k, rowptr[row + 1]):
-            arms[slot], targets[slot], probs[slot], scale[slot] = -1, -1, 1, 0
+        node, at, end = rows[row], rowptr[row], rowptr[row + 1]
+        if at == end:
+            continue
+        start, stop = (starts[row], stops[row]) if len(stops) else (indptr[node], indptr[node + 1])
+        stop = stop if node >= 0 else start
+        low, high = holes_in(excluded, start, stop)
+        degree = stop - start - (high - low)
+        k = min(degree, end - at, degree if fanout < 0 else fanout)
         if k == degree:
             for i in range(k):
                 arms[at + i] = start + i
         elif len(stamps) and stamps[node] == generation[0]:
             own = learned[found]
-            own.key, own.slot, own.start, own.degree = fold(key, row), at, start, degree
-            own.summary, own.cut, own.first = first_summary(start, node), start + degree < indptr[node + 1], room
-            found, room = found + 1, room + padded_blocks(degree)
-        else:
+            own.key, own.slot, own.k, own.start, own.degree = fold(key, row), at, k, start, stop - start
+            own.summary, own.cut, own.first = first_summary(start, node), stop < indptr[node + 1], room
+            own.hole, own.holes = low, high - low
+            found, room, high = found + 1, room + padded_blocks(stop - start), low
+        elif k <= _FEW:
             _draw_uniform(start, degree, fold(key, row), arms[at : at + k])
+        else:
+            _draw_many(start, degree, fold(key, row), arms[at : at + k], sources[at : at + k], targets[at : at + k])
+        for slot in range(at, at + k * (high > low)):
+            arms[slot] = past_holes(excluded, low, high, arms[slot])
+        prob, ratio = k / degree, degree / k
+        for slot in range(at, at + k):
+            targets[slot], probs[slot], scale[slot] = first_target + row, prob, ratio
+        for slot in range(at + k, end):
+            arms[slot], targets[slot], probs[slot], scale[slot] = -1, -1, 1, 0
     return found, room
 
 
 @inner
 def _draw_learned(
-    rows: Array, picks: Array, blocks: Blocks, indices: Array, policy: Arrays, k: int, gamma: float, out: Arrays
+    rows: Array,
+    picks: Array,
+    blocks: Blocks,
+    indices: Array,
+    policy: Arrays,
+    excluded: Array,
+    gamma: float,
+    out: Arrays,
 ) -> None:
     log_weights, summaries, _, _ = policy
     arms, _, _, probs, _ = out
-    lay_out(log_weights, summaries, blocks, rows, k, gamma, arms, probs)
-    search(log_weights, indices, blocks, rows, picks[: aim(log_weights, blocks, rows, k, picks)], arms, probs)
+    lay_out(log_weights, summaries, excluded, blocks, rows, gamma, arms, probs)
+    search(log_weights, indices, blocks, rows, picks[: aim(log_weights, blocks, rows, picks)], arms, probs)
     for row in rows:
-        settle(log_weights, blocks, row, k, arms, probs)
+        settle(log_weights, blocks, row, arms, probs)
 
 
 @inner
@@ -132,8 +165,8 @@ def _draw_part(
     hop: tuple,
     out: Arrays,
 ) -> None:
-    """`policy` and `out` are `Weights` and `Drawn`. `hop` is rows, rowptr, stops, fanout, depth and first target."""
-    rows, rowptr, _, k, depth, _ = hop
+    """`policy` and `out` are `Weights` and `Drawn`. `hop` has the fields of `Hop`, as `draw` lists them."""
+    rows, rowptr, _, _, excluded, k, depth, _ = hop
     begin, end = share(part, parts, len(rows))
     key, may_learn = hop_key(state, depth), len(policy[2]) > 0 and k > 0
     step = max(min(_ROWS, _PICKS // k), 1) if may_learn else _ROWS
@@ -147,7 +180,7 @@ def _draw_part(
         if room > len(blocks.tops):
             picks, blocks = np.empty(step * k, PICK), _new_blocks(2 * room + BLOCK)
         if found:
-            _draw_learned(learned[:found], picks, blocks, indices, policy, k, gamma, out)
+            _draw_learned(learned[:found], picks, blocks, indices, policy, excluded, gamma, out)
         slots = slice(rowptr[first], rowptr[last])
         _fetch_sources(indices, out[0][slots], out[1][slots])
 
@@ -179,6 +212,7 @@ def edge_cost(weights: Weights | None) -> int:
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
     out = tuple(np.empty(hop.num_edges, kind) for kind in (np.int64, np.int64, np.int64, np.float32, np.float32))
     graph = indptr.numpy(), indices.numpy(), policy_arrays(weights)
-    rows = hop.rows.numpy(), hop.rowptr.numpy(), optional(hop.stops), hop.fanout, hop.depth, hop.first_target
+    arrays = map(optional, (hop.rows, hop.rowptr, *(hop.ranges or (None, None)), hop.excluded))
+    rows = *arrays, hop.fanout, hop.depth, hop.first_target
     launch(draw_rows, hop.num_edges * edge_cost(weights), float(gamma), int(stream), *graph, rows, out)
     return Drawn(*map(torch.from_numpy, out))

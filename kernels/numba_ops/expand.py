@@ -5,17 +5,21 @@ from itertools import accumulate
 import numpy as np
 import torch
 from numba import prange
+from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request, Weights, Workspace
 from thanos_gnn.kernels.numba_ops.buffers import recycled
-from thanos_gnn.kernels.numba_ops.draw import Arrays, draw_rows, edge_cost, optional, policy_arrays
+from thanos_gnn.kernels.numba_ops.draw import NO_IDS, Arrays, draw_rows, edge_cost, optional, policy_arrays
+from thanos_gnn.kernels.numba_ops.eligible import holes_in
+from thanos_gnn.kernels.numba_ops.frontier import open_rows, route
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, parts_for, share, threaded
-from thanos_gnn.kernels.numba_ops.numbering import enter, number, table_size
-from thanos_gnn.kernels.room import effective, most_nodes, with_room
+from thanos_gnn.kernels.numba_ops.numbering import enter, number, table_for, table_size
+from thanos_gnn.kernels.room import effective, most_nodes, most_rows, with_room
 
 _AHEAD = 32
+_NO_ROUTES = np.empty((0, 0, 0, 3), np.int64)
 
 
 @inner
@@ -36,55 +40,44 @@ def _look_up(threads: int, values: Array, ids: Array, padding: int, out: Array) 
             _look_up_part(np.int64(part), parts, values, ids, padding, out)
 
 
-@inner
-def _open_rows(
-    graph: Arrays, until: Array, groups: Array, nodes: Array, fanout: int, static: bool, stops: Array, rowptr: Array
-) -> None:
-    """Find the eligible arms of each of `nodes`, and give it its slots from `rowptr[0]` on."""
-    indptr, _, _, _, times = graph
-    edges = rowptr[0]
-    for row, node in enumerate(nodes):
-        prefetch(indptr, nodes[min(row + _AHEAD, len(nodes) - 1)])
-        start, stop = indptr[max(node, 0)], indptr[node + 1]  # padding reads indptr[0] twice
-        if len(stops):
-            late, stop = stop, start
-            while stop < late:
-                middle = (stop + late) // 2
-                stop, late = (middle + 1, late) if times[middle] <= until[groups[row]] else (stop, middle)
-            stops[row] = stop
-        edges += fanout if static else min(stop - start, fanout)
-        rowptr[row + 1] = edges
-
-
 @allocating
 def _expand_batch(
     threads: int, batch: int, table: Array, options: tuple, graph: Arrays, policy: Arrays, asked: Arrays, out: Arrays
 ) -> None:
     """Fill row `batch` of each of `out`. `counts` gets the bad seeds, and the nodes and edges of each hop."""
     cost, gamma, state, static, direct = options
-    indptr, indices, all_degrees, all_edge_ids, _ = graph
-    all_seeds, all_until, offsets, fanouts = asked
-    nodes, degrees, groups, rows, rowptr = out[0][batch], out[1][batch], out[2][batch], out[3][batch], out[4][batch]
-    stops, edge_index, padded_sources, arms = out[5][batch], out[6][batch], out[7][batch], out[8][batch]
-    edge_ids, probs, scale, counts = out[9][batch], out[10][batch], out[11][batch], out[12][batch]
+    indptr, indices, all_degrees, all_edge_ids, times = graph
+    all_seeds, all_until, all_excluded, offsets, fanouts, node_starts, routes = asked
+    nodes, degrees, groups, firsts, rows = out[0][batch], out[1][batch], out[2][batch], out[3][batch], out[4][batch]
+    rowptr, starts, stops, edge_index = out[5][batch], out[6][batch], out[7][batch], out[8][batch]
+    padded_sources, arms, edge_ids = out[9][batch], out[10][batch], out[11][batch]
+    probs, scale, counts = out[12][batch], out[13][batch], out[14][batch]
     own, hops, room = slice(offsets[batch], offsets[batch + 1]), len(fanouts), len(arms)
+    low, high = holes_in(all_excluded, batch * len(indices), (batch + 1) * len(indices))
+    excluded, lanes = np.empty(high - low, np.int64), max(routes.shape[2], 1)
+    for i in range(len(excluded)):
+        excluded[i] = all_excluded[low + i] - batch * len(indices)
 
     counts[:] = 0
     seeds, until = all_seeds[own], all_until[own]
     for i, seed in enumerate(seeds):
-        nodes[i] = seed if 0 <= seed < len(indptr) - 1 else -1
+        nodes[i] = seed if 0 <= seed < len(all_degrees) else -1
         counts[0] += nodes[i] < 0 and not (static and seed == -1)
         if len(groups):
             groups[i] = i if nodes[i] >= 0 else -1
     first, last, edges = 0, len(seeds), 0
-    enter(table, direct, groups, nodes, rows[:last])
+    enter(table, direct, groups, nodes, firsts[:last])
     rowptr[0], counts[1] = 0, last
 
     sources, targets = edge_index[:room], edge_index[room:]
     for depth, fanout in enumerate(fanouts):
-        frontier = nodes[first:last], rowptr[first : last + 1], stops[first:last]
-        _open_rows(graph, until, groups[first:last], frontier[0], fanout, static, frontier[2], frontier[1])
-        begin, edges = edges, rowptr[last]
+        at, end = first * lanes, last * lanes
+        frontier = (rows if len(routes) else nodes)[at:end], rowptr[at : end + 1], starts[at:end], stops[at:end]
+        hop = *frontier, excluded, fanout, depth, at
+        if len(routes):
+            route(node_starts, routes[depth], nodes[first:last], frontier[0], frontier[2], frontier[1][1:])
+        open_rows(indptr, times, until, groups[first:last], routes.shape[2], static, hop)
+        begin, edges = edges, rowptr[end]
         counts[2 + hops + depth] = edges - begin
         if edges > room:
             return
@@ -93,9 +86,10 @@ def _expand_batch(
                 edge_index[edges + edge] = targets[edge]
             targets = edge_index[edges:]
         if edges > begin:
-            hop, drawn = (*frontier, fanout, depth, first), (arms, sources, targets, probs, scale)
             parts = parts_for((edges - begin) * cost, threads)
-            draw_rows(parts, gamma, state + batch, indptr, indices, policy, hop, drawn)
+            draw_rows(parts, gamma, state + batch, indptr, indices, policy, hop, (arms, sources, targets, probs, scale))
+        for target in range(first, last * (lanes > 1)):
+            targets[rowptr[target * lanes] : rowptr[(target + 1) * lanes]] = target
         first, last = last, number(table, direct, groups, nodes, last, sources[begin:edges], targets[begin:edges])
         if static:
             padding, last = slice(last, first + edges - begin + 1), first + edges - begin
@@ -103,15 +97,21 @@ def _expand_batch(
         counts[2 + depth] = last - first
 
     if len(groups):  # a node may be in many groups, and only its first copy learns
-        enter(table, direct, groups[:0], nodes, rows[:first])
+        enter(table[: table_for(first, len(table))], direct, groups[:0], nodes, firsts[:first])
     else:
-        for row in range(len(seeds), first):
-            rows[row] = nodes[row]
+        for i in range(len(seeds), first):
+            firsts[i] = nodes[i]
+    for i in range(first * (len(routes) > 0)):
+        if firsts[i] < 0:
+            rows[i * lanes : (i + 1) * lanes] = -1
     _look_up(threads, all_degrees, nodes[: last + static], 0, degrees)
-    if len(edge_ids):
+    if len(all_edge_ids):
         _look_up(threads, all_edge_ids, arms[:edges], -1, edge_ids)
-    for edge in range(edges if static else 0):
+    for edge in range(0 if len(all_edge_ids) else edges):
+        edge_ids[edge] = arms[edge]
+    for edge in range(edges):
         padded_sources[edge] = sources[edge]
+    for edge in range(edges if static else 0):
         if sources[edge] < 0:
             sources[edge] = targets[edge] = last
 
@@ -135,24 +135,28 @@ def expand(
     graph: Adjacency, weights: Weights | None, gamma: float, request: Request, counters: Counters, workspace: Workspace
 ) -> list[Expansion]:
     static, batches, hops, cost = request.static, len(request.sizes), len(request.fanouts), edge_cost(weights)
-    num_nodes, stream = graph.indptr.shape[0] - 1, counters.stream.numpy()
+    num_nodes, stream = graph.num_nodes, counters.stream.numpy()
     fanouts = request.fanouts if static else [effective(fanout, graph) for fanout in request.fanouts]
     arrays = graph.indptr.numpy(), graph.indices.numpy(), *map(optional, (graph.degrees, graph.edge_ids, graph.times))
-    asked = request.seeds.numpy(), optional(request.until), np.array([0, *accumulate(request.sizes)]), np.array(fanouts)
+    routes = (NO_IDS, _NO_ROUTES) if request.routes is None else map(Tensor.numpy, request.routes[:2])
+    given = map(optional, (request.seeds, request.until, request.excluded))
+    asked = *given, np.array([0, *accumulate(request.sizes)]), np.array(fanouts), *routes
 
     def attempt(room: int) -> tuple[int, tuple[Arrays, list[list[int]]]]:
-        max_nodes = most_nodes(graph, request, room)
+        max_nodes, max_rows = most_nodes(graph, request, room), most_rows(graph, request, room)
         lengths = {
             "nodes": max_nodes,
             "degrees": max_nodes,
             "groups": max_nodes * request.disjoint,
-            "rows": max_nodes,
-            "rowptr": max_nodes,
-            "stops": max_nodes * (request.until is not None),
+            "firsts": max_nodes,
+            "rows": max_rows * (request.routes is not None),
+            "rowptr": max_rows,
+            "starts": max_rows * request.has_ranges,
+            "stops": max_rows * request.has_ranges,
             "edge_index": 2 * room,
-            "sources": room * static,
+            "sources": room,
             "arms": room,
-            "edge_ids": room * (graph.edge_ids is not None),
+            "edge_ids": room,
         }
         out = (
             *(recycled(workspace, name, np.int64, batches, length) for name, length in lengths.items()),
@@ -178,28 +182,25 @@ def expand(
     stream[0] += batches
     if bad := sum(count[0] for count in counts):
         counters.bad_seeds.add_(bad)
-    return [_trimmed(out, i, count[1 : 2 + hops], count[2 + hops :], graph, request) for i, count in enumerate(counts)]
+    return [_trimmed(out, i, count[1 : 2 + hops], count[2 + hops :], request) for i, count in enumerate(counts)]
 
 
-def _trimmed(
-    out: Arrays, i: int, per_hop: list[int], edges_per_hop: list[int], graph: Adjacency, request: Request
-) -> Expansion:
-    nodes, degrees, groups, rows, rowptr, _, edge_index, sources, arms, edge_ids, probs, scale, _ = out
-    num_rows, num_edges, tensor = sum(per_hop[:-1]), sum(edges_per_hop), torch.from_numpy
-    own_nodes, own_edges = (i, slice(num_rows + per_hop[-1] + request.static)), (i, slice(num_edges))
-    own_arms = tensor(arms[own_edges])
+def _trimmed(out: Arrays, i: int, per_hop: list[int], edges_per_hop: list[int], request: Request) -> Expansion:
+    nodes, degrees, groups, firsts, rows, rowptr, _, _, edge_index, sources, arms, edge_ids, probs, scale, _ = out
+    num_rows, num_edges, tensor = sum(per_hop[:-1]) * request.lanes, sum(edges_per_hop), torch.from_numpy
+    own_nodes, own_edges = (i, slice(sum(per_hop) + request.static)), (i, slice(num_edges))
     return Expansion(
         tensor(nodes[own_nodes]),
         tensor(degrees[own_nodes]),
         tensor(edge_index[i, : 2 * num_edges].reshape(2, num_edges)),
-        own_arms,
+        tensor(arms[own_edges]),
         tensor(probs[own_edges]),
         tensor(scale[own_edges]),
         tensor(rowptr[i, : num_rows + 1]),
-        tensor(rows[i, :num_rows]),
+        tensor((firsts if request.routes is None else rows)[i, :num_rows]),
         per_hop,
         edges_per_hop,
-        tensor((sources if request.static else edge_index)[own_edges]),
-        own_arms if graph.edge_ids is None else tensor(edge_ids[own_edges]),
+        tensor(sources[own_edges]),
+        tensor(edge_ids[own_edges]),
         tensor(groups[own_nodes]) if request.disjoint else None,
     )

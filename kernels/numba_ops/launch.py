@@ -5,6 +5,7 @@ call, delete `__pycache__`.
 """
 
 import os
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -34,6 +35,8 @@ summing = numba.njit(_nrt=False, fastmath={"reassoc", "contract"}, **_CALLED_BY_
 
 _GRAIN = 20_000
 _owner: int | None = None
+_pool = threading.Lock()
+"""Numba's own `workqueue` threads abort the process if two callers use them at once."""
 
 
 def launch(kernel: Callable[..., Any], nanoseconds: int, *args: Any) -> Any:
@@ -49,14 +52,15 @@ def launch(kernel: Callable[..., Any], nanoseconds: int, *args: Any) -> Any:
     if parts == 1:
         return kernel(1, *args)
     _owner = os.getpid()
-    if threads == _pool_size():
-        return kernel(parts, *args)
-    before = numba.get_num_threads()
-    numba.set_num_threads(threads)
-    try:
-        return kernel(parts, *args)
-    finally:
-        numba.set_num_threads(before)
+    with _pool:
+        if threads == _pool_size():
+            return kernel(parts, *args)
+        before = numba.get_num_threads()
+        numba.set_num_threads(threads)
+        try:
+            return kernel(parts, *args)
+        finally:
+            numba.set_num_threads(before)
 
 
 @cache

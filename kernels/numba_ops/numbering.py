@@ -23,6 +23,14 @@ def table_size(num_nodes: int, max_nodes: int, disjoint: bool) -> tuple[int, boo
 
 
 @inner
+def table_for(count: int, size: int) -> int:
+    """How much of a hash table of `size` entries is enough for `count` keys."""
+    while size > 8 * (count + 1):
+        size //= 2
+    return size
+
+
+@inner
 def _home(table: Array, direct: bool, group: int, node: int) -> int:
     if direct:
         return node
@@ -56,7 +64,8 @@ def enter(table: Array, direct: bool, groups: Array, nodes: Array, rows: Array) 
 def number(table: Array, direct: bool, groups: Array, nodes: Array, count: int, sources: Array, targets: Array) -> int:
     """Turn `sources` into local ids, and add the new ones to the `count` nodes. Returns the new count."""
     for i in range(len(sources)):
-        prefetch(table, _home(table, direct, 0, sources[min(i + _AHEAD, len(sources) - 1)]))
+        ahead = min(i + _AHEAD, len(sources) - 1)
+        prefetch(table, _home(table, direct, groups[targets[ahead]] if len(groups) else 0, sources[ahead]))
         node = sources[i]
         if node < 0:
             continue

@@ -40,8 +40,11 @@ ROW = np.dtype(
     [
         ("key", np.uint64),
         ("slot", np.int64),  # its first in the output
+        ("k", np.int64),
         ("start", np.int64),
-        ("degree", np.int64),  # of eligible arms
+        ("degree", np.int64),  # the arms in its range, holes included
+        ("hole", np.int64),  # its first among the excluded arms
+        ("holes", np.int64),
         ("summary", np.int64),
         ("cut", np.bool_),  # whether it has more arms than those
         ("first", np.int64),  # where it begins in `Blocks`
@@ -79,7 +82,16 @@ def padded_blocks(degree: int) -> int:
 
 
 @inner
-def _read(log_weights: Array, summaries: Array, blocks: Blocks, row: Any) -> None:
+def _take_out(log_weights: Array, blocks: Blocks, row: Any, arm: int) -> None:
+    """Sum the block of a capped or excluded arm again without it."""
+    block, bit = row.first + (arm - row.start) // BLOCK, (arm - row.start) % BLOCK
+    blocks.uncapped[block] &= ~(1 << bit)
+    blocks.counts[block] -= 1
+    blocks.tops[block], blocks.sums[block] = block_summary(log_weights, arm - bit, blocks.uncapped[block])
+
+
+@inner
+def _read(log_weights: Array, summaries: Array, excluded: Array, blocks: Blocks, row: Any) -> None:
     count = (row.degree + BLOCK - 1) // BLOCK
     first, last = row.first, row.first + count - 1
     for done in range(0, count, BLOCK):
@@ -97,6 +109,8 @@ def _read(log_weights: Array, summaries: Array, blocks: Blocks, row: Any) -> Non
     if row.cut:
         at = row.start + (count - 1) * BLOCK
         blocks.tops[last], blocks.sums[last] = block_summary(log_weights, at, blocks.uncapped[last])
+    for hole in range(row.hole, row.hole + row.holes):
+        _take_out(log_weights, blocks, row, excluded[hole])
 
 
 @inner
@@ -119,31 +133,30 @@ def _weigh(blocks: Blocks, row: Any) -> None:
 
 @inner
 def _cap_heaviest(log_weights: Array, blocks: Blocks, row: Any) -> int:
-    """Take the first arm of log-weight `top` out of its block, and sum the block again without it."""
+    """Take the first arm of log-weight `top` out of its block."""
     for block in range(row.first, len(blocks.tops), BLOCK):
         hits = load(blocks.tops, block, ALL_LANES, 0) >= row.top
         if hits:
             block += lowest_bit(hits)
             break
     at = row.start + (block - row.first) * BLOCK
-    arm = lowest_bit(load(log_weights, at, blocks.uncapped[block], -np.inf) >= row.top)
-    blocks.uncapped[block] &= ~(1 << arm)
-    blocks.counts[block] -= 1
-    blocks.tops[block], blocks.sums[block] = block_summary(log_weights, at, blocks.uncapped[block])
-    return at + arm
+    arm = at + lowest_bit(load(log_weights, at, blocks.uncapped[block], -np.inf) >= row.top)
+    _take_out(log_weights, blocks, row, arm)
+    return arm
 
 
 @inner
-def _cap(log_weights: Array, blocks: Blocks, row: Any, k: int, gamma: float, arms: Array, probs: Array) -> None:
+def _cap(log_weights: Array, blocks: Blocks, row: Any, gamma: float, arms: Array, probs: Array) -> None:
     """Emit the capped arms, and find the law of the others."""
-    capped, floor = 0, k * gamma / row.degree
+    k, eligible = row.k, row.degree - row.holes
+    capped, floor = 0, k * gamma / eligible
     while True:
-        factor = max(k - capped - floor * (row.degree - capped), 0.0) / row.weight
+        factor = max(k - capped - floor * (eligible - capped), 0.0) / row.weight
         if floor + factor < CERTAIN or capped == k - 1:
             break
         arms[row.slot + capped], probs[row.slot + capped] = _cap_heaviest(log_weights, blocks, row), 1
         capped += 1
-        floor = min(floor, (k - capped) / (row.degree - capped))
+        floor = min(floor, (k - capped) / (eligible - capped))
         _find_top(blocks, row)
         _weigh(blocks, row)
     row.capped, row.floor, row.factor = capped, floor, factor
@@ -151,15 +164,22 @@ def _cap(log_weights: Array, blocks: Blocks, row: Any, k: int, gamma: float, arm
 
 @inner
 def lay_out(
-    log_weights: Array, summaries: Array, blocks: Blocks, rows: Array, k: int, gamma: float, arms: Array, probs: Array
+    log_weights: Array,
+    summaries: Array,
+    excluded: Array,
+    blocks: Blocks,
+    rows: Array,
+    gamma: float,
+    arms: Array,
+    probs: Array,
 ) -> None:
     for row in rows:
-        _read(log_weights, summaries, blocks, row)
+        _read(log_weights, summaries, excluded, blocks, row)
         _find_top(blocks, row)
     for row in rows:
         _weigh(blocks, row)
     for row in rows:
-        _cap(log_weights, blocks, row, k, gamma, arms, probs)
+        _cap(log_weights, blocks, row, gamma, arms, probs)
     for row in rows:
         end = 0.0
         for at in range(row.first, row.first + padded_blocks(row.degree), BLOCK):
@@ -190,12 +210,12 @@ def _prefetch_block(log_weights: Array, at: int) -> None:
 
 
 @inner
-def aim(log_weights: Array, blocks: Blocks, rows: Array, k: int, picks: Array) -> int:
+def aim(log_weights: Array, blocks: Blocks, rows: Array, picks: Array) -> int:
     """List a pick for each stratum, and return their number. Every row has one at least."""
     count = 0
     for number, row in enumerate(rows):
         block = row.first
-        for j in range(k - row.capped):
+        for j in range(row.k - row.capped):
             pick, point = picks[count], j + uniform(row.key, 2 * j)
             block = _block_at(blocks.ends, block, min(point, row.limit))
             pick.row, pick.slot, pick.point = number, row.slot + row.capped + j, point
@@ -256,12 +276,12 @@ def _arm_at(log_weights: Array, blocks: Blocks, row: Any, point: float) -> tuple
 
 
 @inner
-def settle(log_weights: Array, blocks: Blocks, row: Any, k: int, arms: Array, probs: Array) -> None:
+def settle(log_weights: Array, blocks: Blocks, row: Any, arms: Array, probs: Array) -> None:
     """The corrections of `reference.draw_strata`."""
     # A straddler's a * b / ((1 - a) (1 - b)) is largest at a = b, so a coin above this needs no search.
     half = (row.floor + row.factor) / 2
     rare = 1.001 * (half / (1 - half)) ** 2
-    for j in range(1, k - row.capped):
+    for j in range(1, row.k - row.capped):
         slot, coin = row.slot + row.capped + j, uniform(row.key, 2 * j + 1)
         if arms[slot] == arms[slot - 1]:
             end = _arm_at(log_weights, blocks, row, j + uniform(row.key, 2 * j))[2]

@@ -13,6 +13,7 @@ from thanos_gnn.kernels.torch_ops.probabilities import exp3m_probabilities
 from thanos_gnn.kernels.torch_ops.relabel import relabel
 from thanos_gnn.kernels.torch_ops.reward import thanos_reward
 from thanos_gnn.kernels.torch_ops.rng import uniforms
+from thanos_gnn.kernels.torch_ops.split import split_types
 from thanos_gnn.kernels.torch_ops.summaries import summarize
 from thanos_gnn.kernels.torch_ops.update import update_policy, update_weights
 
@@ -34,6 +35,7 @@ __all__ = [
     "expand",
     "gather",
     "relabel",
+    "split_types",
     "summarize",
     "thanos_reward",
     "uniforms",

@@ -1,28 +1,25 @@
 """Capping and rounding for the rows of one hop. Only rows that have learned have their weights read."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import CERTAIN, Drawn, Hop, Weights
+from thanos_gnn.kernels.torch_ops.eligible import arm_at, eligible
 from thanos_gnn.kernels.torch_ops.probabilities import cap
 from thanos_gnn.kernels.torch_ops.rng import row_key, uniform
 from thanos_gnn.kernels.torch_ops.rows import arange, expand, offsets, where
 
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
-    k = hop.fanout
-    starts = indptr[hop.rows.clamp(min=0)]
-    degrees = indptr[hop.rows + 1] - starts  # padding reads indptr[0] twice
-    if hop.stops is not None:
-        degrees = torch.where(hop.rows >= 0, hop.stops - starts, 0)
-    counts = degrees if k == -1 else degrees.clamp(max=k)
+    starts, degrees, counts = eligible(indptr, hop)
 
     # A slot holds the arm at its own position, with probability 1, unless its row has to choose.
     row, picks = expand(hop.rowptr.diff(), hop.num_edges)
     real = picks < counts[row]
     probs = torch.ones(hop.num_edges, dtype=torch.float32, device=indptr.device)
-    choosing = where(degrees > counts)
-    if len(choosing):
+    for k, choosing in by_fanout(degrees, counts):
         lanes = torch.arange(2 * k, device=indptr.device)
         numbers = uniform(row_key(stream, hop.depth, choosing)[:, None], lanes)
         slots = hop.rowptr[choosing, None] + lanes[:k]
@@ -30,11 +27,12 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
         probs[slots] = (k / degrees[choosing, None].double()).float()
         if weights is not None and len(at := where(weights.stamps[hop.rows[choosing]] == weights.generation)):
             learned = choosing[at]
-            picks[slots[at]], probs[slots[at]] = _weighted(
-                weights.log_weights, starts[learned], degrees[learned], k, gamma, numbers[at]
-            )
+            owner, position = expand(degrees[learned])
+            log_w = weights.log_weights.index_select(0, arm_at(starts[learned][owner] + position, hop.excluded))
+            chosen, probs[slots[at]] = _weighted(log_w, owner, degrees[learned], k, gamma, numbers[at])
+            picks[slots[at]] = position[chosen]
 
-    arms = torch.where(real, starts[row] + picks, -1)
+    arms = torch.where(real, arm_at(starts[row] + picks, hop.excluded), -1)
     return Drawn(
         arms=arms,
         sources=torch.where(real, indices[arms].long(), -1) if len(indices) else arms.clone(),
@@ -44,23 +42,33 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
     )
 
 
+def by_fanout(degrees: Tensor, counts: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Each number of arms that some rows must choose from more, and those rows."""
+    choosing = where((degrees > counts) & (counts > 0))
+    for k in counts[choosing].unique().tolist():
+        yield k, choosing[counts[choosing] == k]
+
+
 def _floyd(degrees: Tensor, numbers: Tensor) -> Tensor:
-    """[R, k]: `reference.draw_uniform` for every row."""
+    """[R, k]: `reference.draw_uniform` for every row.
+
+    A slot's first choice is taken if an earlier slot had it as its first choice too, or fell back on it.
+    """
     k = numbers.shape[1]
-    last = degrees[:, None] + torch.arange(-k, 0, device=degrees.device)
-    picks = (numbers * (last + 1)).long()
-    for j in range(1, k):
-        repeated = (picks[:, :j] == picks[:, j, None]).any(1)
-        picks[:, j] = torch.where(repeated, last[:, j], picks[:, j])
-    return picks
+    slots, spare = torch.arange(k, device=degrees.device), degrees[:, None] - k
+    firsts = (numbers * (spare + slots + 1)).long()
+    ordered, order = firsts.sort(stable=True)
+    taken = torch.zeros_like(firsts, dtype=torch.bool).scatter_(1, order[:, 1:], ordered.diff() == 0)
+    depends_on = torch.where(firsts >= spare, firsts - spare, slots)
+    for _ in range(k.bit_length()):  # each round looks twice as far along the chain
+        taken, depends_on = taken | taken.gather(1, depends_on), depends_on.gather(1, depends_on)
+    return torch.where(taken, spare + slots, firsts)
 
 
 def _weighted(
-    log_weights: Tensor, starts: Tensor, degrees: Tensor, k: int, gamma: float, numbers: Tensor
+    log_w: Tensor, row: Tensor, degrees: Tensor, k: int, gamma: float, numbers: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """[R, k] positions (the capped arms, then one arm a stratum) and their probabilities."""
-    row, position = expand(degrees)
-    log_w = log_weights.index_select(0, starts.index_select(0, row) + position)
+    """[R, k] positions in `log_w` (the capped arms, then one arm a stratum) and their probabilities."""
     probs, places = cap(log_w, degrees, k, gamma, CERTAIN)
     capped = where(places >= 0)
     num_capped = torch.bincount(row[capped], minlength=len(degrees))
@@ -70,7 +78,7 @@ def _weighted(
     picks[owner, num_capped[owner] + stratum] = _strata(
         probs.index_fill(0, capped, 0), offsets(degrees), owner, stratum, numbers
     )
-    return position[picks], probs[picks].float()
+    return picks, probs[picks].float()
 
 
 def _strata(probs: Tensor, rowptr: Tensor, row: Tensor, stratum: Tensor, numbers: Tensor) -> Tensor:
@@ -80,13 +88,13 @@ def _strata(probs: Tensor, rowptr: Tensor, row: Tensor, stratum: Tensor, numbers
     bounds = offsets((probs * one).ceil_().long())
     low, last_point = bounds[rowptr[row]] + stratum * one, bounds[rowptr[row + 1]] - 1
 
-    def arm_at(point: Tensor) -> Tensor:
+    def under(point: Tensor) -> Tensor:
         return torch.searchsorted(bounds, point.minimum(last_point), right=True) - 1
 
     number, coin = numbers[row, 2 * stratum], numbers[row, 2 * stratum + 1]
-    arm, straddler = arm_at(low + (number * one).long()), arm_at(low)
+    arm, straddler = under(low + (number * one).long()), under(low)
     before, after = low - bounds[straddler], bounds[straddler + 1] - low
-    redrawn = arm_at(low + after + (coin * (one - after)).long())
+    redrawn = under(low + after + (coin * (one - after)).long())
     a, b = before.double() / one, after.double() / one
     if_taken = torch.where(arm == straddler, redrawn, arm)
     if_free = torch.where(coin * (1 - a) * (1 - b) < a * b, straddler, arm)

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Adjacency, Counters, Drawn, Expansion, Hop, Request, Weights, Workspace
+from thanos_gnn.kernels.room import effective
 from thanos_gnn.kernels.torch_ops.draw import draw
+from thanos_gnn.kernels.torch_ops.eligible import arm_at, rank_of, whole
 from thanos_gnn.kernels.torch_ops.rows import arange, offsets
 
 
@@ -23,17 +25,18 @@ def expand_with(
     draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request, counters: Counters
 ) -> list[Expansion]:
     """`Backend.expand` with another way to draw a hop. If the request is static, only `draw` can wait."""
-    seeds, num_nodes = request.seeds, len(graph.indptr) - 1
+    seeds, num_nodes = request.seeds, graph.num_nodes
     if request.static:
         seeds = seeds.clamp(min=-1).masked_fill_(seeds >= num_nodes, -1)
         counters.bad_seeds.add_((seeds != request.seeds).sum())
     else:
         checks.check_ids("seeds", seeds, num_nodes)
     found, first = [], 0
-    for size in request.sizes:
+    for batch, size in enumerate(request.sizes):
         own = slice(first, first + size)
         until = None if request.until is None else request.until[own]
-        found.append(_one_batch(draw, graph, request._replace(seeds=seeds[own], until=until)))
+        excluded = None if request.excluded is None else request.excluded - batch * len(graph.indices)
+        found.append(_one_batch(draw, graph, request._replace(seeds=seeds[own], until=until, excluded=excluded)))
         counters.stream.add_(1)
         first += size
     return found
@@ -41,22 +44,25 @@ def expand_with(
 
 def _one_batch(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request) -> Expansion:
     """A node is known by its key, group * N + node, or -1 for padding."""
-    seeds, static, stride = request.seeds, request.static, max(len(graph.indptr) - 1, 1)
+    seeds, static, stride, lanes = request.seeds, request.static, max(graph.num_nodes, 1), request.lanes
     keys = torch.where(seeds >= 0, seeds + arange(seeds) * stride * request.disjoint, -1)
-    rowptr, hops, num_nodes = seeds.new_zeros(1), [], [len(seeds)]
-    for depth, fanout in enumerate(request.fanouts):
-        first = len(rowptr) - 1
-        hop = _hop(graph, request, *_unpack(keys[first:], stride), fanout, depth, first)
+    rowptr, rows, hops, num_nodes = seeds.new_zeros(1), [], [], [len(seeds)]
+    for depth in range(len(request.fanouts)):
+        first = len(keys) - num_nodes[-1]
+        hop = _hop(graph, request, *_unpack(keys[first:], stride), depth, first * lanes)
         drawn = draw(hop) if hop.num_edges else Drawn(*[seeds[:0]] * 3, *[seeds[:0].float()] * 2)
-        reached = torch.where(drawn.sources >= 0, keys.take(drawn.targets) // stride * stride + drawn.sources, -1)
+        targets = drawn.targets // lanes
+        reached = torch.where(drawn.sources >= 0, keys.take(targets) // stride * stride + drawn.sources, -1)
         local, new = _number(keys, reached, static)
-        hops.append(drawn._replace(sources=local))
+        hops.append(drawn._replace(sources=local, targets=targets))
+        rows.append(hop.rows)
         keys, rowptr = torch.cat([keys, new]), torch.cat([rowptr, hop.rowptr[1:] + rowptr[-1:]])
         num_nodes.append(len(new))
 
     groups, nodes = _unpack(torch.nn.functional.pad(keys, (0, int(static)), value=-1), stride)
     arms, sources, targets, probs, degree_over_k = map(torch.cat, zip(*hops, strict=True))
-    rows = nodes[: len(rowptr) - 1]
+    expanded = nodes[: sum(num_nodes[:-1])]
+    is_first = _first_positions(expanded) == arange(expanded)
     return Expansion(
         nodes=nodes,
         degrees=_look_up(graph.degrees, nodes, 0),
@@ -65,31 +71,50 @@ def _one_batch(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request)
         probs=probs,
         degree_over_k=degree_over_k,
         rowptr=rowptr,
-        rows=torch.where(_first_positions(rows) == arange(rows), rows, -1),
+        rows=torch.where(is_first[:, None], torch.cat(rows).view(-1, lanes), -1).flatten(),
         num_sampled_nodes=num_nodes,
         num_sampled_edges=[len(hop.arms) for hop in hops],
         sources=sources,
-        edge_ids=arms if graph.edge_ids is None else _look_up(graph.edge_ids, arms, -1),
+        edge_ids=arms.clone() if graph.edge_ids is None else _look_up(graph.edge_ids, arms, -1),
         groups=groups if request.disjoint else None,
     )
 
 
-def _hop(graph: Adjacency, request: Request, groups: Tensor, rows: Tensor, fanout: int, depth: int, first: int) -> Hop:
-    starts, stops = graph.indptr[rows.clamp(min=0)], graph.indptr[rows + 1]  # padding reads indptr[0] twice
+def _hop(graph: Adjacency, request: Request, groups: Tensor, nodes: Tensor, depth: int, first: int) -> Hop:
+    fanout, routes, excluded, rows = request.fanouts[depth], request.routes, request.excluded, nodes
+    most: Tensor | int = effective(fanout, graph)
+    if routes is not None:
+        kinds = torch.searchsorted(routes.node_starts, nodes, right=True) - 1
+        shifts, most, windows = routes.table[depth, kinds].flatten(0, 1).unbind(1)
+        nodes, groups = (values.repeat_interleave(request.lanes) for values in (nodes, groups))
+        rows = torch.where(most > 0, nodes + shifts, -1)
+    starts, stops = whole(graph.indptr, rows)
     if request.until is not None:
-        assert graph.times is not None
-        stops, late, until = starts, stops, request.until[groups]
-        for _ in range(graph.max_degree.bit_length()):  # a bisection of every row at once
-            middle = (stops + late) // 2
-            early = (middle < late) & (graph.times[middle.clamp(max=len(graph.times) - 1)] <= until)
-            stops, late = torch.where(early, middle + 1, stops), torch.where(early, late, middle)
+        stops = _not_later(graph, starts, stops, request.until[groups])
+    ends = rank_of(stops, excluded)
+    degrees = ends - rank_of(starts, excluded)
+    if routes is not None:
+        starts, degrees = (
+            torch.where(degrees > windows, arm_at(ends - windows, excluded), starts),
+            degrees.minimum(windows),
+        )
     if request.static:
         rowptr, num_edges = torch.arange(len(rows) + 1, device=rows.device) * fanout, len(rows) * fanout
     else:
-        fanout = -1 if fanout >= graph.max_degree else fanout
-        rowptr = offsets(stops - starts if fanout == -1 else (stops - starts).clamp_(max=fanout))
+        fanout = -1 if fanout >= graph.max_degree and routes is None else fanout
+        rowptr = offsets(degrees.clamp(max=most))
         num_edges = int(rowptr[-1])
-    return Hop(rows, rowptr, num_edges, fanout, depth, first, None if request.until is None else stops)
+    return Hop(rows, rowptr, num_edges, fanout, depth, first, (starts, stops) if request.has_ranges else None, excluded)
+
+
+def _not_later(graph: Adjacency, low: Tensor, high: Tensor, until: Tensor) -> Tensor:
+    """Where each range's arms pass its time, by a bisection of all at once."""
+    assert graph.times is not None
+    for _ in range(graph.max_degree.bit_length()):
+        middle = (low + high) // 2
+        early = (middle < high) & (graph.times[middle.clamp(max=len(graph.times) - 1)] <= until)
+        low, high = torch.where(early, middle + 1, low), torch.where(early, high, middle)
+    return low
 
 
 def _number(known: Tensor, reached: Tensor, static: bool) -> tuple[Tensor, Tensor]:

@@ -1,18 +1,20 @@
 """Exp3.M capping from block summaries: the first half of `draw`.
 
 The policy is only read, because a row may be in several programs at once. So a block that has lost an arm, to
-the cap or to the end of the eligible arms, is summed again from its log-weights wherever it is read. Other
+the cap, a hole or the end of the range, is summed again from its log-weights wherever it is read. Other
 rows pay one comparison for that.
 
 A row's blocks are dealt into SPAN *segments* of equal length, and a thread walks one, RUN blocks at a time.
 Rows are the last axis of every tile, and arms are counted from the row's start. `row` is (log-weights,
-summaries, the block that the eligible arms end within or -1), and `last` is the (log-weight, arm) capped last.
+summaries, the block that its range ends within or -1) and, where arms are excluded, its holes. `degree` counts the
+arms in its range, holes included, and `last` is the (log-weight, arm) capped last.
 """
 
 import triton
 import triton.language as tl
 
 from thanos_gnn.kernels import backend
+from thanos_gnn.kernels.triton_ops.eligible import has_hole
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, fast_exp, load_flat
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK
 
@@ -34,7 +36,10 @@ def read_arms(
     Arms are capped heaviest first and ties in row order, so the last one marks off all the others. `lane` is a
     constant to each thread, and is added last so that it takes no register.
     """
-    log_w = load_flat(row[0] + first + lane, lane < tl.where(live, degree - first, 0), -INF)
+    there = lane < tl.where(live, degree - first, 0)
+    if len(row) > 3:
+        there &= ~has_hole(row[3], first + lane, there.to(tl.int32))
+    log_w = load_flat(row[0] + first + lane, there, -INF)
     return tl.where((log_w < last[0]) | ((log_w == last[0]) & (lane > last[1] - first)), log_w, -INF)
 
 
@@ -61,12 +66,14 @@ def read_blocks(
     row: tl.tuple, degree: tl.tensor, last: tl.tuple, first: tl.tensor, live: tl.tensor, COUNT: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The largest log-weight, relative sum and number of the uncapped arms of COUNT blocks from each `first`."""
-    _, summaries, cut = row
+    summaries, cut = row[1], row[2]
     block = tl.arange(0, COUNT)[:, None, None]
     size = tl.minimum(tl.maximum(tl.where(live, degree - first * BLOCK, 0) - block * BLOCK, 0), BLOCK)
     top = load_flat(summaries + 2 * first + 2 * block, size > 0, -INF)
     total = load_flat(summaries + 2 * first + (2 * block + 1), size > 0, 0.0)
     stale = (size > 0) & ((top >= last[0]) | (block == cut - first))
+    if len(row) > 3:
+        stale |= has_hole(row[3], (first + block) * BLOCK, size)
     while anywhere(stale):
         opened = tl.min(tl.where(stale, block, COUNT), 0)
         arms = tl.sum(tl.where(block == opened, size, 0), 0)
@@ -124,7 +131,8 @@ def cap(
 
     Those have probability unit * exp(log-weight - top) + floor, and the last result is where each segment ends.
     """
-    floor = k * gamma / degree
+    eligible = degree - row[3][1] if len(row) > 3 else degree
+    floor = k * gamma / eligible
     capped = tl.full(degree.shape, 0, tl.int32)
     last_log_w = tl.full(degree.shape, 3e38, tl.float32)
     last_arm = tl.full(degree.shape, 0, tl.int32)
@@ -139,7 +147,7 @@ def cap(
         best, home, new_weights, new_counts = _survey(row, tl.where(capping, degree, 0), last, SPAN)
         top = tl.where(capping, best, top)
         weights, counts = tl.where(capping, new_weights, weights), tl.where(capping, new_counts, counts)
-        unit = tl.maximum(k - capped - floor * (degree - capped), 0.0) / tl.sum(weights, 0)
+        unit = tl.maximum(k - capped - floor * (eligible - capped), 0.0) / tl.sum(weights, 0)
         capping &= (unit + floor >= CERTAIN) & (capped < k - 1)
         going = anywhere(capping)
         if going:
@@ -151,6 +159,6 @@ def cap(
             last_arm = tl.where(capping, heaviest, last_arm)
             capped += capping.to(tl.int32)
     if anywhere(capped > 0):
-        floor = tl.minimum(floor, (k - capped).to(tl.float64) / (degree - capped))
+        floor = tl.minimum(floor, (k - capped).to(tl.float64) / (eligible - capped))
     floor = tl.maximum(floor, TINY)
     return capped, (last_log_w, last_arm), top, unit, floor, tl.cumsum(unit * weights + floor * counts, 0)

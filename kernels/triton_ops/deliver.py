@@ -9,14 +9,16 @@ from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request
 from thanos_gnn.kernels.triton_ops.gather import pieces
 from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import own_items
-from thanos_gnn.kernels.triton_ops.scratch import Scratch, hop_counts, per_edge, per_node, values_of
+from thanos_gnn.kernels.triton_ops.scratch import Scratch, hop_counts, per_edge, per_node, per_row, values_of
 
 
 @triton.jit
-def _sizes(counts: tl.tensor, hops: tl.tensor, static: tl.tensor, batch: tl.tensor, live: tl.tensor) -> tl.tuple:
+def _sizes(shape: tl.tuple, batch: tl.tensor, live: tl.tensor) -> tl.tuple:
     """The nodes, rows and edges of each `live` batch."""
+    counts, hops, static, lanes = shape
     own = hop_counts(counts, hops, batch, hops)
-    return tl.where(live, tl.load(own + 2, live, 0) + static, 0), tl.load(own, live, 0), tl.load(own + 1, live, 0)
+    nodes = tl.where(live, tl.load(own + 2, live, 0) + static, 0)
+    return nodes, tl.load(own, live, 0) * lanes, tl.load(own + 1, live, 0)
 
 
 @kernel()
@@ -29,6 +31,7 @@ def deliver_kernel(
     width: tl.int64,
     hops: tl.int64,
     static: tl.int32,
+    lanes: tl.int32,
     all_degrees: tl.tensor,
     all_edge_ids: tl.tensor,
     stream: tl.tensor,
@@ -48,15 +51,15 @@ def deliver_kernel(
 ) -> None:
     """A program owns SIZE nodes, rows and edges of one batch in the outputs, where batches lie end to end.
 
-    A batch's first program also advances the counters. `groups` and `edge_ids` are None if not wanted.
+    A batch's first program also advances the counters. `groups` is None if not wanted.
     """
-    batch = tl.program_id(1)
-    num_nodes, num_rows, num_edges = _sizes(counts, hops, static, batch, batch >= 0)
+    batch, shape = tl.program_id(1), (counts, hops, static, lanes)
+    num_nodes, num_rows, num_edges = _sizes(shape, batch, batch >= 0)
     first_node, first_row, first_edge = 0 * num_nodes, 0 * num_nodes, 0 * num_nodes
     at = 0
     while at < batch:
         earlier = at + tl.arange(0, SIZE)
-        sizes = _sizes(counts, hops, static, earlier, earlier < batch)
+        sizes = _sizes(shape, earlier, earlier < batch)
         first_node += tl.sum(sizes[0])
         first_row += tl.sum(sizes[1])
         first_edge += tl.sum(sizes[2])
@@ -66,7 +69,8 @@ def deliver_kernel(
         tl.atomic_add(bad_seeds, tl.load(hop_counts(counts, hops, batch, 0) - 1), sem="relaxed")
 
     i = own_items(SIZE)
-    own_nodes, own_groups, _, own_rowptr, own_rows = per_node(words, max_nodes, room)
+    own_nodes, own_groups = per_node(words, max_nodes, room)
+    own_rowptr, own_rows, _, _, _ = per_row(words, max_nodes, room)
     node = tl.load(own_nodes + i, i < num_nodes - static, -1)
     tl.store(nodes + first_node + i, node, i < num_nodes)
     tl.store(degrees + first_node + i, tl.load(all_degrees + node, node >= 0, 0), i < num_nodes)
@@ -84,8 +88,9 @@ def deliver_kernel(
     tl.store(edge_index + 2 * first_edge + i, tl.where(arm >= 0, source, spare), live)
     tl.store(edge_index + 2 * first_edge + num_edges + i, tl.load(targets + i, arm >= 0, spare), live)
     tl.store(arms + first_edge + i, arm, live)
-    if edge_ids is not None:
-        tl.store(edge_ids + first_edge + i, tl.load(all_edge_ids + arm, arm >= 0, -1), live)
+    tl.store(
+        edge_ids + first_edge + i, arm if all_edge_ids is None else tl.load(all_edge_ids + arm, arm >= 0, -1), live
+    )
     own_probs, own_scales = values_of(values, room)
     tl.store(probs + first_edge + i, tl.load(own_probs + i, live), live)
     tl.store(scales + first_edge + i, tl.load(own_scales + i, live), live)
@@ -96,7 +101,7 @@ def deliver(
 ) -> list[Expansion]:
     """`sizes` has each batch's `num_sampled_nodes` and `num_sampled_edges`."""
     nodes = [sum(per_hop) + request.static for per_hop, _ in sizes]
-    rows = [sum(per_hop[:-1]) for per_hop, _ in sizes]
+    rows = [sum(per_hop[:-1]) * request.lanes for per_hop, _ in sizes]
     edges = [sum(per_hop) for _, per_hop in sizes]
     lengths = {
         "nodes": nodes,
@@ -107,7 +112,7 @@ def deliver(
         "edge_index": [2 * count for count in edges],
         "sources": edges,
         "arms": edges,
-        "edge_ids": None if graph.edge_ids is None else edges,
+        "edge_ids": edges,
         "probs": edges,
         "degree_over_k": edges,
     }
@@ -115,14 +120,14 @@ def deliver(
     out: dict[str, Any] = {
         name: each and like.get(name, scratch.words).new_empty(sum(each)) for name, each in lengths.items()
     }
-    longest = max(*nodes, *edges) + 1
+    longest = max(*nodes, *rows, *edges) + 1
     size = flat_tile(512, longest)
     args = scratch.words, scratch.values, scratch.counts, scratch.max_nodes, scratch.room, scratch.width, scratch.hops
-    tables = int(request.static), graph.degrees, graph.edge_ids, *counters
+    tables = int(request.static), request.lanes, graph.degrees, graph.edge_ids, *counters
     launch(deliver_kernel, (-(-longest // size), len(sizes)), *args, *tables, *out.values(), SIZE=size)
 
     split: dict[str, Any] = {name: pieces(out[name], each) for name, each in lengths.items() if each}
     split["edge_index"] = [flat.view(2, count) for flat, count in zip(split["edge_index"], edges, strict=True)]
     split["num_sampled_nodes"], split["num_sampled_edges"] = zip(*sizes, strict=True)
-    split = {"edge_ids": split["arms"], "groups": [None] * len(sizes)} | split
+    split = {"groups": [None] * len(sizes)} | split
     return list(map(Expansion, *(split[name] for name in Expansion._fields)))

@@ -8,9 +8,11 @@ from torch import Tensor
 from thanos_gnn.kernels import backend
 from thanos_gnn.kernels.backend import Drawn, Hop, Weights
 from thanos_gnn.kernels.triton_ops.capping import RUN, cap
+from thanos_gnn.kernels.triton_ops.clashes import FEW, falls_back, floyd, note_many, seen_before
+from thanos_gnn.kernels.triton_ops.eligible import holes_in, past_holes
 from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, registers, row_tile
 from thanos_gnn.kernels.triton_ops.numbering import claim
-from thanos_gnn.kernels.triton_ops.rng import row_key, uniform
+from thanos_gnn.kernels.triton_ops.rng import row_key
 from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, only_if, own_items, row_of
 from thanos_gnn.kernels.triton_ops.strata import propose
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, row_summaries
@@ -34,9 +36,11 @@ def _emit(
     """Write the `live` slots; an arm of -1 makes one padding.
 
     Within an expansion each source also claims its slot. `claims` is then the table, each node's group, the
-    keys that a group takes up, and the position of slot 0.
+    keys that a group takes up, the position of slot 0, and the rows that a node has.
     """
     arms, sources, targets, probs, scales = drawn
+    if claims is not None:
+        target //= claims[4]
     real = live & (arm >= 0)
     source = tl.load(indices + arm, real, -1).to(tl.int64)
     tl.store(arms + slot, arm, live)
@@ -45,48 +49,20 @@ def _emit(
     tl.store(probs + slot, tl.where(real, prob, 1.0), live)
     tl.store(scales + slot, tl.where(real, scale, 0.0), live)
     if claims is not None:
-        table, groups, group_keys, first_position = claims
+        table, groups, group_keys, first_position, _ = claims
         group = tl.load(groups + target + 0 * slot, only_if(group_keys > 0, real), 0)
         claim(table, group * group_keys + source, first_position + slot, real)
 
 
 @triton.jit
-def _eligible(indptr: tl.tensor, stops: tl.tensor, position: tl.tensor, node: tl.tensor) -> tl.tuple:
-    """Each row's first arm, its number of eligible arms, and whether it has more."""
-    start, whole = extent(indptr, node, node >= 0)
-    degree = whole
-    if stops is not None:
-        degree = (tl.load(stops + position, node >= 0, 0) - start).to(tl.int32)
-    return start, degree, degree < whole
-
-
-@triton.jit
-def _first_is_taken(
-    picks: tl.tensor, start: tl.tensor, at: tl.tensor, first: tl.tensor, second: tl.tensor, live: tl.tensor
-) -> tl.tensor:
-    """Which slots from `at` on fall back on their second choice, because an earlier slot has their first."""
-    lane = tl.arange(0, first.shape[0])
-    hits = tl.full(first.shape, 0, tl.int32)
-    if at > 0:
-        tl.debug_barrier()  # other threads wrote the earlier slots
-        drawing = tl.max(live.to(tl.int32), 0) > 0
-        done = tl.where(anywhere(drawing), 0, at)
-        while done < at:
-            earlier = (tl.load(picks + done + lane[:, None], drawing, 0) - start).to(tl.int32)
-            hits += tl.sum((earlier[:, None, :] == first).to(tl.int32), 0)
-            done += first.shape[0]
-
-    # Slot i is right after i rounds at the latest, and nearly always after one.
-    before = lane[:, None, None] < lane[None, :, None]
-    taken = live & (hits > 0)
-    changed = tl.full([], 1, tl.int1)
-    while changed:
-        pick = tl.where(live, tl.where(taken, second, first), -1)
-        clashes = tl.sum((before & (pick[:, None, :] == first)).to(tl.int32), 0)
-        now = live & (hits + clashes > 0)
-        changed = anywhere(now != taken)
-        taken = now
-    return taken
+def _range(indptr: tl.tensor, ranges: tl.tuple, position: tl.tensor, row: tl.tensor) -> tl.tuple:
+    """Where each row's range starts, its length, and whether the row goes on after it."""
+    start, span = extent(indptr, row, row >= 0)
+    end = start + span
+    if ranges is not None:
+        start = tl.load(ranges[0] + position, row >= 0, 0)
+        span = (tl.load(ranges[1] + position, row >= 0, 0) - start).to(tl.int32)
+    return start, span, start + span < end
 
 
 @triton.jit
@@ -94,10 +70,11 @@ def note_choices(
     indptr: tl.tensor,
     policy: tl.tuple,
     frontier: tl.tuple,
-    stops: tl.tensor,
+    ranges: tl.tuple,
+    exclusion: tl.tuple,
     drawn: tl.tuple,
     stream: tl.tuple,
-    k: tl.tensor,
+    fanout: tl.tensor,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     SPAN: tl.constexpr,
@@ -112,15 +89,22 @@ def note_choices(
     rows, rowptr, num_rows, _ = frontier
     position = own_items(ROWS)
     node = tl.load(rows + position, position < num_rows, -1)
-    first_slot = tl.load(rowptr + position, position < num_rows, 0)
-    start, degree, has_more = _eligible(indptr, stops, position, node)
-    degree = tl.where((degree > k) & (tl.load(stamps + node, node >= 0, 0) == tl.load(generation)), degree, 0)
-    if anywhere(degree > 0):
-        row = log_weights + start, row_summaries(summaries, start, node), tl.where(has_more, degree // BLOCK, -1)
+    first_slot, slots = extent(rowptr, position, position < num_rows)
+    k = fanout if ranges is None else tl.minimum(fanout, slots)
+    start, degree, has_more = _range(indptr, ranges, position, node)
+    row = log_weights + start, row_summaries(summaries, start, node), tl.where(has_more, degree // BLOCK, -1)
+    eligible = degree
+    if exclusion is not None:
+        row = row[0], row[1], row[2], holes_in(exclusion, start, degree)
+        eligible -= row[3][1]
+    learned = (eligible > k) & (k > 0 * slots) & (tl.load(stamps + node, node >= 0, 0) == tl.load(generation))
+    degree = tl.where(learned, degree, 0)
+    if anywhere(learned):
         law = cap(row, degree, firsts + first_slot, k, tl.full([], gamma, tl.float64), SPAN)
         key = row_key(stream[0], stream[1], position)
+        longest = k if ranges is None else tl.max(tl.where(degree > 0, k, 0))
         at = 0
-        while at < k:
+        while at < longest:
             slot = at + tl.arange(0, SLOTS)[:, None]
             live = (degree > 0) & (slot < k)
             searching = live & (slot >= law[0])
@@ -139,27 +123,35 @@ def settle(
     graph: tl.tuple,
     learned: tl.tensor,
     frontier: tl.tuple,
-    stops: tl.tensor,
+    ranges: tl.tuple,
+    exclusion: tl.tuple,
     drawn: tl.tuple,
     claims: tl.tuple,
     stream: tl.tuple,
-    k: tl.tensor,
+    fanout: tl.tensor,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
 ) -> None:
     """A program owns the output slots of ROWS rows, and takes SLOTS slots of each at a time.
 
-    Floyd's algorithm and the strata have one form: a slot takes its first choice unless an earlier slot has
-    it, and otherwise its second. `learned` is what `note_choices` returned, or None if every row is fresh.
+    `learned` is what `note_choices` returned, or None if every row is fresh.
     """
     indptr, indices = graph
     rows, rowptr, num_rows, first_target = frontier
     position = own_items(ROWS)
-    node = tl.load(rows + position, position < num_rows, -1)
     first_slot, slots = extent(rowptr, position, position < num_rows)
-    start, degree, _ = _eligible(indptr, stops, position, node)
+    k = tl.minimum(fanout, slots)
+    start, degree, _ = _range(indptr, ranges, position, tl.load(rows + position, position < num_rows, -1))
+    if exclusion is not None:
+        holes = holes_in(exclusion, start, degree)
+        degree -= holes[1]
     key = row_key(stream[0], stream[1], position)
     contested = degree > k
+    fresh = contested if learned is None else contested & ~learned
+    many = fresh & (k > FEW)
+    if anywhere(many):
+        scratch = drawn[0] + first_slot, drawn[1] + first_slot, drawn[2] + first_slot
+        note_many(scratch, key, degree, tl.where(many, k, 0), SLOTS)
     size = tl.maximum(degree, k).to(tl.float64)
     even_prob, scale = (k / size).to(tl.float32), (size / k).to(tl.float32)
     longest = tl.max(slots)
@@ -167,8 +159,10 @@ def settle(
     while at < longest:
         slot = at + tl.arange(0, SLOTS)[:, None]
         drawing = contested & (slot < k)
-        second = degree - k + slot
-        first = tl.where(contested, (uniform(key, slot) * (second + 1)).to(tl.int32), slot)
+        first, second = floyd(key, degree, k, slot)
+        first = tl.load(drawn[0] + first_slot + slot, many & drawing, tl.where(contested, first, slot)).to(tl.int32)
+        if exclusion is not None:
+            first, second = past_holes(holes, first), past_holes(holes, second)
         first_prob = tl.broadcast_to(even_prob[None, :], [SLOTS, ROWS])
         second_prob = first_prob
         if learned is not None:
@@ -177,8 +171,11 @@ def settle(
             second = tl.load(drawn[1] + first_slot + slot, noted, second).to(tl.int32)
             first_prob = tl.load(drawn[3] + first_slot + slot, noted, first_prob)
             second_prob = tl.load(drawn[4] + first_slot + slot, noted, second_prob)
-            tl.debug_barrier()  # several threads may hold one slot, and all must read it before any writes
-        taken = _first_is_taken(drawn[0] + first_slot, start, at, first, second, drawing)
+        tl.debug_barrier()  # all threads that hold a slot read it before any writes, and others wrote the earlier ones
+        # Only in Floyd's algorithm can a slot clash with any but the one before it.
+        done = tl.where(anywhere(fresh & ~many & (k > at)), 0, tl.maximum(at - SLOTS, 0))
+        hits = seen_before((drawn[0] + first_slot, start), first, done, at, contested & (k > at))
+        taken = falls_back(hits, first, second, drawing)
         arm = tl.where(slot < tl.minimum(degree, k), start + tl.where(taken, second, first), -1)
         prob = tl.minimum(tl.where(taken, second_prob, first_prob), 1.0)
         _emit(drawn, indices, claims, first_slot + slot, slot < slots, arm, first_target + position, prob, scale)
@@ -187,7 +184,13 @@ def settle(
 
 @triton.jit
 def take_all(
-    graph: tl.tuple, frontier: tl.tuple, stops: tl.tensor, drawn: tl.tuple, claims: tl.tuple, SLOTS: tl.constexpr
+    graph: tl.tuple,
+    frontier: tl.tuple,
+    ranges: tl.tuple,
+    exclusion: tl.tuple,
+    drawn: tl.tuple,
+    claims: tl.tuple,
+    SLOTS: tl.constexpr,
 ) -> None:
     """Fan-out -1. A program owns SLOTS output slots, of whichever rows, so a hub is spread over many."""
     indptr, indices = graph
@@ -196,13 +199,15 @@ def take_all(
     live = slot < tl.load(rowptr + num_rows)
     if anywhere(live):
         position = row_of(rowptr, num_rows, slot)
-        start, degree, _ = _eligible(indptr, stops, position, tl.load(rows + position))
+        start, span, _ = _range(indptr, ranges, position, tl.load(rows + position))
         offset = slot - tl.load(rowptr + position)
-        arm = tl.where(offset < degree, start + offset, -1)
+        if exclusion is not None:
+            offset = past_holes(holes_in(exclusion, start, span), offset)
+        arm = tl.where(offset < span, start + offset, -1)
         _emit(drawn, indices, claims, slot, live, arm, first_target + position, 1.0, 1.0)
 
 
-def tiles(k: int, num_rows: int, num_slots: int, num_arms: int) -> tuple[int, dict[str, int]]:
+def tiles(k: int, num_rows: int, num_slots: int, num_arms: int, excluded: Tensor | None) -> tuple[int, dict[str, int]]:
     """The programs and launch options for a hop. ROWS is 0 where it takes every arm."""
     if k == ALL:
         slots = flat_tile(256, num_slots)
@@ -211,7 +216,8 @@ def tiles(k: int, num_rows: int, num_slots: int, num_arms: int) -> tuple[int, di
     slots = min(flat_tile(8, k), 64)
     segments = num_arms // (backend.BLOCK * RUN.value)
     rows, span = row_tile(4, 8, num_rows, segments, max(4, slots, slots * slots // backend.BLOCK))
-    return triton.cdiv(num_rows, rows), {"ROWS": rows, "SLOTS": slots, "SPAN": span, "num_warps": 1, **registers(96)}
+    budget = registers(96 if excluded is None else 168)
+    return triton.cdiv(num_rows, rows), {"ROWS": rows, "SLOTS": slots, "SPAN": span, "num_warps": 1, **budget}
 
 
 @kernel()
@@ -219,7 +225,11 @@ def draw_kernel(
     indptr: tl.tensor,
     indices: tl.tensor,
     rows: tl.tensor,
+    starts: tl.tensor,
     stops: tl.tensor,
+    excluded: tl.tensor,
+    num_excluded: tl.int64,
+    num_arms: tl.int64,
     rowptr: tl.tensor,
     stream: tl.tensor,
     arms: tl.tensor,
@@ -243,14 +253,20 @@ def draw_kernel(
     """One hop on its own. `log_weights` to `generation` are None when every row is fresh."""
     graph, frontier = (indptr, indices), (rows, rowptr, num_rows, first_target)
     drawn, state = (arms, sources, targets, probs, scales), (tl.load(stream), depth)
+    ranges = None if stops is None else (starts, stops)
+    exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
     if ROWS == 0:
-        take_all(graph, frontier, stops, drawn, None, SLOTS)
-    elif log_weights is None:
-        settle(graph, None, frontier, stops, drawn, None, state, k, ROWS, SLOTS)
+        take_all(graph, frontier, ranges, exclusion, drawn, None, SLOTS)
     else:
-        policy = log_weights, summaries, stamps, generation, gamma
-        learned = note_choices(indptr, policy, frontier, stops, drawn, state, k, ROWS, SLOTS, SPAN)
-        settle(graph, learned, frontier, stops, drawn, None, state, k, ROWS, SLOTS)
+        learned = None
+        if log_weights is not None:
+            policy = log_weights, summaries, stamps, generation, gamma
+            learned = note_choices(indptr, policy, frontier, ranges, exclusion, drawn, state, k, ROWS, SLOTS, SPAN)
+        settle(graph, learned, frontier, ranges, exclusion, drawn, None, state, k, ROWS, SLOTS)
+
+
+def exclusion_arguments(excluded: Tensor | None, indices: Tensor) -> tuple[Tensor | None, int, int]:
+    return excluded, 0 if excluded is None else excluded.shape[0], indices.shape[0]
 
 
 def policy_arguments(weights: Weights | None, k: int) -> tuple[Tensor | None, ...]:
@@ -262,7 +278,8 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
     drawn = Drawn(*(indptr.new_empty(hop.num_edges, dtype=dtype) for dtype in dtypes))
     if hop.num_edges:
         k = ALL if hop.fanout == -1 else min(hop.fanout, ALL)
-        programs, options = tiles(k, len(hop.rows), hop.num_edges, len(indices))
-        args = indptr, indices, hop.rows, hop.stops, hop.rowptr, stream, *drawn, *policy_arguments(weights, k)
+        programs, options = tiles(k, len(hop.rows), hop.num_edges, len(indices), hop.excluded)
+        eligible = *(hop.ranges or (None, None)), *exclusion_arguments(hop.excluded, indices)
+        args = indptr, indices, hop.rows, *eligible, hop.rowptr, stream, *drawn, *policy_arguments(weights, k)
         launch(draw_kernel, (programs,), *args, len(hop.rows), hop.first_target, hop.depth, k, float(gamma), **options)
     return drawn

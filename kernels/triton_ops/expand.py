@@ -16,7 +16,15 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request, Weights, Workspace
 from thanos_gnn.kernels.room import most_edges, with_room
 from thanos_gnn.kernels.triton_ops.deliver import deliver
-from thanos_gnn.kernels.triton_ops.draw import ALL, note_choices, policy_arguments, settle, take_all, tiles
+from thanos_gnn.kernels.triton_ops.draw import (
+    ALL,
+    exclusion_arguments,
+    note_choices,
+    policy_arguments,
+    settle,
+    take_all,
+    tiles,
+)
 from thanos_gnn.kernels.triton_ops.frontier import count_kernel, enter_kernel, number_kernel
 from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
 from thanos_gnn.kernels.triton_ops.replay import Replay, can_replay, is_capturing
@@ -27,6 +35,7 @@ from thanos_gnn.kernels.triton_ops.scratch import (
     hop_extent,
     per_edge,
     per_node,
+    per_row,
     table_of,
     values_of,
 )
@@ -36,18 +45,17 @@ KEPT_SHAPES = 4
 
 
 @triton.jit
-def _hop(scratch: tl.tuple, stream: tl.tensor, depth: tl.tensor) -> tl.tuple:
-    """The batch's frontier, its rows' stops, its outputs and its random state, as `draw.py` takes them."""
+def _hop(scratch: tl.tuple, stream: tl.tensor, depth: tl.tensor, lanes: tl.tensor, ROUTED: tl.constexpr) -> tl.tuple:
+    """The batch's frontier, its rows' ranges, its outputs and its random state, as `draw.py` takes them."""
     words, values, counts, max_nodes, room, hops = scratch
-    nodes, _, stops, rowptr, _ = per_node(words, max_nodes, room)
+    rowptr, _, routed, starts, stops = per_row(words, max_nodes, room)
+    rows = routed if ROUTED else per_node(words, max_nodes, room)[0]
     arms, sources, targets, _, _ = per_edge(words, max_nodes, room)
     probs, scales = values_of(values, room)
-    first_row, num_rows, _, _ = hop_extent(counts, hops, room, depth)
-    frontier, drawn = (
-        (nodes + first_row, rowptr + first_row, num_rows, first_row),
-        (arms, sources, targets, probs, scales),
-    )
-    return frontier, stops + first_row, drawn, (tl.load(stream) + tl.program_id(1), depth)
+    first_node, num_nodes, _, _ = hop_extent(counts, hops, room, depth)
+    first = first_node * lanes
+    frontier, drawn = (rows + first, rowptr + first, num_nodes * lanes, first), (arms, sources, targets, probs, scales)
+    return frontier, (starts + first, stops + first), drawn, (tl.load(stream) + tl.program_id(1), depth)
 
 
 @kernel()
@@ -70,32 +78,42 @@ def hop_kernel(
     stamps: tl.tensor,
     generation: tl.tensor,
     stream: tl.tensor,
+    excluded: tl.tensor,
+    num_excluded: tl.int64,
+    num_arms: tl.int64,
+    lanes: tl.int32,
     group_keys: tl.int64,
     depth: tl.int64,
     k: tl.int32,
     gamma: tl.float64,
-    TIMED: tl.constexpr,
+    RANGES: tl.constexpr,
+    ROUTED: tl.constexpr,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
     """`draw_kernel` on a batch's frontier, whose sources also claim their slots. Programs past the count leave."""
-    _, num_rows, _, num_edges = hop_extent(counts, hops, room, depth)
+    _, expanded, _, num_edges = hop_extent(counts, hops, room, depth)
     scratch, program = (words, values, counts, max_nodes, room, hops), tl.program_id(0).to(tl.int64)
-    if (program * ROWS < num_rows) & ((ROWS > 0) | (program * SLOTS < num_edges)):
+    lanes = lanes if ROUTED else 1
+    exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
+    if (program * ROWS < expanded * lanes) & ((ROWS > 0) | (program * SLOTS < num_edges)):
         learned = None
         if log_weights is not None:
             policy = log_weights, summaries, stamps, generation, gamma
-            frontier, stops, drawn, state = _hop(scratch, stream, depth)
+            frontier, ranges, drawn, state = _hop(scratch, stream, depth, lanes, ROUTED)
             learned = note_choices(
-                indptr, policy, frontier, stops if TIMED else None, drawn, state, k, ROWS, SLOTS, SPAN
+                indptr, policy, frontier, ranges if RANGES else None, exclusion, drawn, state, k, ROWS, SLOTS, SPAN
             )
-        frontier, stops, drawn, state = _hop(scratch, stream, depth)  # again, so as to hold no register meanwhile
-        claims = table_of(entries, bits, shift), per_node(words, max_nodes, room)[1], group_keys, width
+        frontier, ranges, drawn, state = _hop(scratch, stream, depth, lanes, ROUTED)  # again, to spare registers
+        claims = table_of(entries, bits, shift), per_node(words, max_nodes, room)[1], group_keys, width, lanes
+        graph = indptr, indices
         if ROWS == 0:
-            take_all((indptr, indices), frontier, stops if TIMED else None, drawn, claims, SLOTS)
+            take_all(graph, frontier, ranges if RANGES else None, exclusion, drawn, claims, SLOTS)
         else:
-            settle((indptr, indices), learned, frontier, stops if TIMED else None, drawn, claims, state, k, ROWS, SLOTS)
+            settle(
+                graph, learned, frontier, ranges if RANGES else None, exclusion, drawn, claims, state, k, ROWS, SLOTS
+            )
 
 
 @dataclass
@@ -111,37 +129,41 @@ class Plan:
     offsets: Tensor | None
     replay: Replay = field(default_factory=Replay)
 
-    def launches(self, seeds: Tensor, until: Tensor | None = None) -> None:
+    def launches(self, seeds: Tensor, until: Tensor | None, excluded: Tensor | None) -> None:
         graph, request, scratch, batches = self.graph, self.request, self.scratch, len(self.request.sizes)
-        takes_all = [not request.static and not 0 <= fanout < graph.max_degree for fanout in request.fanouts]
-        fanouts = [ALL if whole else fanout for fanout, whole in zip(request.fanouts, takes_all, strict=True)]
-        bounds = most_edges(graph, scratch.width, request.fanouts, request.static, request.disjoint)
+        routes, lanes = request.routes, request.lanes
+        most = ALL if request.static or routes else graph.max_degree  # from which a row surely takes all of its arms
+        fanouts = [fanout if 0 <= fanout < most else ALL for fanout in request.fanouts]
+        bounds = most_edges(graph, request, scratch.width)
         group_keys = scratch.num_nodes * request.disjoint
-        times = None if until is None else graph.times
-        shared = *scratch, graph.indptr, times, until, self.offsets, group_keys, int(request.static)
+        exclusion = exclusion_arguments(excluded, graph.indices)
+        routing = (routes.node_starts, routes.table.shape[1], routes.table, lanes) if routes else (None, 1, None, 1)
+        rules = graph.indptr, None if until is None else graph.times, until, *exclusion, *routing
+        shared = *scratch, *rules, self.offsets, group_keys, int(request.static)
+        kind = {"RANGES": request.has_ranges, "ROUTED": routes is not None}
 
-        rows = scratch.width
-        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=flat_tile(512, rows), num_warps=8)
+        rows = scratch.width * lanes
+        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=flat_tile(512, scratch.width), num_warps=8)
         for depth, (k, next_k) in enumerate(pairwise([*fanouts, 0])):
             edges = min(bounds[depth], scratch.room)
             if edges:
-                programs, options = tiles(k, rows, edges, graph.indices.shape[0])
+                programs, options = tiles(k, rows, edges, graph.indices.shape[0], excluded)
                 tensors = graph.indptr, graph.indices, *policy_arguments(self.weights, k), self.stream
-                args = *scratch, *tensors, group_keys, depth, k, self.gamma
-                launch(hop_kernel, (programs, batches), *args, TIMED=until is not None, **options)
+                args = *scratch, *tensors, *exclusion, lanes, group_keys, depth, k, self.gamma
+                launch(hop_kernel, (programs, batches), *args, **kind, **options)
             # The last launch also empties the table, however few edges its hop has.
             items = max(rows, edges, 1, (1 << scratch.bits) // 8 * (depth == scratch.hops - 1))
             size = flat_tile(256, items)
             grid = min(triton.cdiv(items, size), MOST_TALLIES.value), batches
             launch(count_kernel, grid, *shared, next_k, depth, SIZE=size)
             launch(number_kernel, grid, *shared, next_k, depth, SIZE=size)
-            rows = min(edges, scratch.max_nodes)
+            rows = min(edges * lanes, scratch.max_nodes)
 
     def sizes(self) -> tuple[bool, list[tuple[list[int], list[int]]]]:
         """Whether a seed was bad, and each batch's nodes and edges by hop. Unless static, this is the one wait."""
         request = self.request
         if request.static:
-            edges = [most_edges(self.graph, size, request.fanouts, static=True) for size in request.sizes]
+            edges = [most_edges(self.graph, request, size) for size in request.sizes]
             return False, [([size, *each], each) for size, each in zip(request.sizes, edges, strict=True)]
         counts = self.scratch.counts.tolist()
         return any(own[0] for own in counts), [(_steps(own[1::2]), _steps(own[2:-2:2])) for own in counts]
@@ -162,10 +184,17 @@ def expand(
     graph: Adjacency, weights: Weights | None, gamma: float, request: Request, counters: Counters, workspace: Workspace
 ) -> list[Expansion]:
     device = request.seeds.device
-    inputs = (request.seeds,) if request.until is None else (request.seeds, request.until)
+    inputs = request.seeds, request.until, request.excluded
+    shape = (
+        request.sizes,
+        request.fanouts,
+        request.static,
+        request.disjoint,
+        *(-1 if t is None else len(t) for t in inputs[1:]),
+    )
 
     def attempt(room: int) -> tuple[int, list[Expansion]]:
-        key = queue, room, gamma, len(inputs), *request[1:-1], *map(id, (*graph, *(weights or ()), counters.stream))
+        key = queue, room, gamma, shape, *map(id, (*graph, *(weights or ()), request.routes, counters.stream))
         # A plan is out of the workspace while it runs, so neither another thread nor an interruption can spoil it.
         plan = plans.pop(key, None) or _plan(graph, weights, gamma, request, counters.stream, room)
         plan.replay(plan.launches, *inputs)

@@ -2,7 +2,8 @@
 
 New nodes are numbered in the order of the edges that first claimed them. That is a running sum over programs, and
 since none may wait for another, one launch leaves each program's tally and the next adds up those before its own.
-`times` and `until` are None unless arms have times. `group_keys` is N where groups are seeds, and otherwise 0.
+`until`, `excluded` and `routes` are None where the request has none.
+`group_keys` is N where groups are seeds, and otherwise 0.
 """
 
 import triton
@@ -10,8 +11,17 @@ import triton.language as tl
 
 from thanos_gnn.kernels.triton_ops.launch import kernel
 from thanos_gnn.kernels.triton_ops.numbering import EMPTY, claim, first_claim
-from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, only_if
-from thanos_gnn.kernels.triton_ops.scratch import hop_counts, hop_extent, per_edge, per_node, table_of, tallies_of
+from thanos_gnn.kernels.triton_ops.ranges import add_rows, slots_of
+from thanos_gnn.kernels.triton_ops.rows import only_if
+from thanos_gnn.kernels.triton_ops.scratch import (
+    hop_counts,
+    hop_extent,
+    per_edge,
+    per_node,
+    per_row,
+    table_of,
+    tallies_of,
+)
 
 
 @triton.jit
@@ -22,52 +32,6 @@ def _seed_range(offsets: tl.tensor, width: tl.tensor) -> tuple[tl.tensor, tl.ten
         first = tl.load(offsets + tl.program_id(1))
         size = tl.load(offsets + tl.program_id(1) + 1) - first
     return first, size
-
-
-@triton.jit
-def _open(
-    indptr: tl.tensor,
-    times: tl.tensor,
-    until: tl.tensor,
-    node: tl.tensor,
-    seed: tl.tensor,
-    live: tl.tensor,
-    k: tl.tensor,
-    static: tl.tensor,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Where the eligible arms of each `live` row stop, and the slots that it gets. `seed` indexes `until`."""
-    real = only_if(k > 0, live & (node >= 0))
-    start, degree = extent(indptr, node, real)
-    if times is not None:
-        limit = tl.load(until + seed, real, 0)
-        late, degree = degree, 0 * degree
-        while anywhere(degree < late):
-            middle = degree + (late - degree) // 2
-            early = (degree < late) & (tl.load(times + start + middle, degree < late, 0) <= limit)
-            degree, late = tl.where(early, middle + 1, degree), tl.where(early, late, middle)
-    return start + degree, tl.where(live, tl.where(static != 0, k, tl.minimum(degree, k)), 0).to(tl.int64)
-
-
-@triton.jit
-def _add_rows(
-    arrays: tl.tuple,
-    local: tl.tensor,
-    live: tl.tensor,
-    node: tl.tensor,
-    group: tl.tensor,
-    opened: tl.tuple,
-    edges: tl.tensor,
-    TIMED: tl.constexpr,
-) -> tl.tensor:
-    """Write the `live` nodes, with their slots from number `edges` on, and return where those end."""
-    nodes, groups, stops, rowptr, _ = arrays
-    stop, slots = opened
-    tl.store(nodes + local, node, live)
-    tl.store(groups + local, group, live)
-    if TIMED:
-        tl.store(stops + local, stop, live)
-    tl.store(rowptr + local + 1, edges + tl.cumsum(slots, 0), live)
-    return edges + tl.sum(slots)
 
 
 @kernel()
@@ -86,6 +50,13 @@ def enter_kernel(
     indptr: tl.tensor,
     times: tl.tensor,
     until: tl.tensor,
+    excluded: tl.tensor,
+    num_excluded: tl.int64,
+    num_arms: tl.int64,
+    node_starts: tl.tensor,
+    num_types: tl.int64,
+    routes: tl.tensor,
+    lanes: tl.int64,
     offsets: tl.tensor,
     group_keys: tl.int64,
     static: tl.int32,
@@ -94,7 +65,12 @@ def enter_kernel(
     SIZE: tl.constexpr,
 ) -> None:
     """One program owns a batch's seeds, SIZE at a time. It counts the bad ones, and makes them padding."""
-    arrays, table = per_node(words, max_nodes, room), table_of(entries, bits, shift)
+    rules = indptr, static, k
+    timing = None if until is None else (times, until)
+    exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
+    routing = None if routes is None else (node_starts, num_types, routes, lanes)
+    nodes, groups = per_node(words, max_nodes, room)
+    arrays, table = per_row(words, max_nodes, room), table_of(entries, bits, shift)
     first_seed, size = _seed_range(offsets, width)
     at, bad, edges = tl.full([], 0, tl.int64), tl.full([], 0, tl.int64), tl.full([], 0, tl.int64)
     while at < size:
@@ -104,13 +80,14 @@ def enter_kernel(
         real = live & (seed >= 0) & (seed < num_nodes)
         bad += tl.sum((live & ~real & ~only_if(static != 0, seed == -1)).to(tl.int64))
         node = tl.where(real, seed, -1)
-        opened = _open(indptr, times, until, node, first_seed + local, live, k, static)
-        edges = _add_rows(arrays, local, live, node, local, opened, edges, times is not None)
+        tl.store(nodes + local, node, live)
+        tl.store(groups + local, local, live)
+        edges = add_rows(rules, timing, exclusion, routing, (node, first_seed + local, live), arrays, local, edges)
         claim(table, local * group_keys + node, local, real)
         claim(table, width * group_keys + node, local, only_if(group_keys > 0, real))
         at += SIZE
     own = hop_counts(counts, hops, tl.program_id(1), 0)
-    tl.store(arrays[3], 0)
+    tl.store(arrays[0], 0)
     tl.store(own - 1, bad)
     tl.store(own, 0)
     tl.store(own + 1, 0)
@@ -153,6 +130,13 @@ def count_kernel(
     indptr: tl.tensor,
     times: tl.tensor,
     until: tl.tensor,
+    excluded: tl.tensor,
+    num_excluded: tl.int64,
+    num_arms: tl.int64,
+    node_starts: tl.tensor,
+    num_types: tl.int64,
+    routes: tl.tensor,
+    lanes: tl.int64,
     offsets: tl.tensor,
     group_keys: tl.int64,
     static: tl.int32,
@@ -165,6 +149,10 @@ def count_kernel(
     A program finds the first claim of each of its edges' sources, and tallies the new nodes and their slots. It also
     fills its share of `rows`, where a node that the batch holds more than once keeps only its first copy.
     """
+    rules = indptr, static, k
+    timing = None if until is None else (times, until)
+    exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
+    routing = None if routes is None else (node_starts, num_types, routes + 3 * (depth + 1) * num_types * lanes, lanes)
     table, first_seed = table_of(entries, bits, shift), _seed_range(offsets, width)[0]
     first_row, num_rows, first_edge, num_edges = hop_extent(counts, hops, room, depth)
     at, end = _own_run(first_edge, num_edges, SIZE)
@@ -176,20 +164,22 @@ def count_kernel(
         tl.store(per_edge(words, max_nodes, room)[3] + edge, owner, edge < end)
         won = owner == width + edge
         new += tl.sum(won.to(tl.int64))
-        slots += tl.sum(_open(indptr, times, until, node, first_seed + group, won, k, static)[1])
+        slots += tl.sum(slots_of(rules, timing, exclusion, routing, (node, first_seed + group, won)))
         at += SIZE
     tally = tallies_of(words, max_nodes, room) + 2 * tl.program_id(0)
     tl.store(tally, new)
     tl.store(tally + 1, slots)
 
-    nodes, _, _, _, rows = per_node(words, max_nodes, room)
-    at, end = _own_run(first_row, num_rows, SIZE)
+    _, rows, routed, _, _ = per_row(words, max_nodes, room)
+    at, end = _own_run(first_row * lanes, num_rows * lanes, SIZE)
     while at < end:
-        local = at + tl.arange(0, SIZE)
-        row = tl.load(nodes + local, local < end, -1)
+        position = at + tl.arange(0, SIZE)
+        local = position if routes is None else position // lanes
+        node = tl.load(per_node(words, max_nodes, room)[0] + local, position < end, -1)
+        row = node if routes is None else tl.load(routed + position, position < end, -1)
         may_repeat = only_if((depth == 0) | (group_keys > 0), row >= 0)
-        first_copy = first_claim(table, width * group_keys + row, may_repeat)
-        tl.store(rows + local, tl.where(may_repeat & (first_copy != local), -1, row), local < end)
+        first_copy = first_claim(table, width * group_keys + node, may_repeat)
+        tl.store(rows + position, tl.where(may_repeat & (first_copy != local), -1, row), position < end)
         at += SIZE
 
 
@@ -209,6 +199,13 @@ def number_kernel(
     indptr: tl.tensor,
     times: tl.tensor,
     until: tl.tensor,
+    excluded: tl.tensor,
+    num_excluded: tl.int64,
+    num_arms: tl.int64,
+    node_starts: tl.tensor,
+    num_types: tl.int64,
+    routes: tl.tensor,
+    lanes: tl.int64,
     offsets: tl.tensor,
     group_keys: tl.int64,
     static: tl.int32,
@@ -221,7 +218,12 @@ def number_kernel(
     In a static batch it also pads the nodes at its edges' positions. After the last hop it empties its share of
     the table. Program 0 writes the next hop's counts, which nothing in this launch reads.
     """
-    arrays, table = per_node(words, max_nodes, room), table_of(entries, bits, shift)
+    rules = indptr, static, k
+    timing = None if until is None else (times, until)
+    exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
+    routing = None if routes is None else (node_starts, num_types, routes + 3 * (depth + 1) * num_types * lanes, lanes)
+    nodes, groups = per_node(words, max_nodes, room)
+    arrays, table = per_row(words, max_nodes, room), table_of(entries, bits, shift)
     _, _, _, owners, numbers = per_edge(words, max_nodes, room)
     own, first_seed = hop_counts(counts, hops, tl.program_id(1), depth + 1), _seed_range(offsets, width)[0]
     known, drawn = tl.load(own), tl.load(own + 1)
@@ -249,15 +251,18 @@ def number_kernel(
         node, group = _reached(words, max_nodes, room, group_keys, edge, won)
         local = next_local + tl.cumsum(won.to(tl.int64), 0) - 1
         tl.store(numbers + edge, local, won)
-        opened = _open(indptr, times, until, node, first_seed + group, won, k, static)
-        next_edge = _add_rows(arrays, local, won, node, group, opened, next_edge, times is not None)
+        tl.store(nodes + local, node, won)
+        tl.store(groups + local, group, won)
+        if depth < hops - 1:
+            reached = node, first_seed + group, won
+            next_edge = add_rows(rules, timing, exclusion, routing, reached, arrays, local, next_edge)
         next_local += tl.sum(won.to(tl.int64))
         claim(table, width * group_keys + node, local, only_if((group_keys > 0) & (depth < hops - 1), won))
 
         position = edge - first_edge
         padding = only_if(static != 0, (edge < end) & (position >= all_new))
-        tl.store(arrays[0] + known + position, -1, padding)
-        tl.store(arrays[3] + known + position + 1, drawn + (position + 1) * k, padding)
+        tl.store(nodes + known + position, -1, padding)
+        tl.store(arrays[0] + known + position + 1, drawn + (position + 1) * k, padding)
         at += SIZE
 
     at, end = _own_run(0 * bits, tl.where(depth == hops - 1, 1, 0).to(tl.int64) << bits, SIZE)

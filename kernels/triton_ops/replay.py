@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,18 +23,21 @@ class Replay:
     """Launches plainly the first time, which compiles the kernels; records the second time; and then replays.
 
     Every call must ask for the same launches, on inputs of the same shapes, and those launches allocate nothing.
+    Any input but the first may be None.
+
     Only the main thread records: while any thread does, torch refuses random operations on the GPU in all others.
     """
 
     def __init__(self) -> None:
         self._met = False
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._inputs: list[Tensor] = []
+        self._inputs: list[Tensor | None] = []
 
-    def __call__(self, launches: Callable[..., None], *inputs: Tensor) -> None:
+    def __call__(self, launches: Callable[..., None], *inputs: Any) -> None:
         if self._graph is not None:
             for held, given in zip(self._inputs, inputs, strict=True):
-                held.copy_(given)
+                if held is not None:
+                    held.copy_(given)
         elif self._met and can_replay(inputs[0].device) and threading.current_thread() is threading.main_thread():
             self._graph = self._record(launches, inputs)
         else:
@@ -41,11 +45,11 @@ class Replay:
             return launches(*inputs)
         return self._graph.replay()
 
-    def _record(self, launches: Callable[..., None], inputs: tuple[Tensor, ...]) -> torch.cuda.CUDAGraph:
+    def _record(self, launches: Callable[..., None], inputs: tuple[Tensor | None, ...]) -> torch.cuda.CUDAGraph:
         """Not with `torch.cuda.graph`, which waits for the device and empties the allocator's cache."""
         # What is made here is changed in place later, perhaps outside the caller's inference mode.
         with torch.inference_mode(False):
-            self._inputs = [given.clone() for given in inputs]
+            self._inputs = [None if given is None else given.clone() for given in inputs]
             graph, own, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()
             # The default stream cannot record. Beginning resets random state that a caller's graph may be using.
             side.wait_stream(own)

@@ -19,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from thanos_gnn.kernels import triton_ops as ops
-from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Request, Weights
+from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Request, Routes, Weights
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -45,20 +45,23 @@ def call_every_launcher(size, offset):
     for clock in (None, Clock(scalar, size, scalar)):
         ops.update_policy(indptr, weights, Feedback(ids, indptr, ids, values, values), 0.01, 1.0, scalar, clock)
     ops.relabel(ids, narrow_ids, size, static=True)
-    for policy, fanout, indices, stops in (
-        (weights, size, narrow_ids, None),
-        (weights, min(size, 3), ids, ids),
-        (None, size, ids, None),
-        (None, -1, narrow_ids, ids),
+    for policy, fanout, indices, *eligible in (
+        (weights, size, narrow_ids),
+        (weights, min(size, 3), ids, (ids, ids)),
+        (None, size, ids),
+        (None, -1, narrow_ids, (ids, ids), ids),
     ):
-        ops.draw(indptr, indices, policy, 0.4, Hop(ids, indptr, size, fanout, size, size, stops), scalar)
-    for policy, sizes, fanouts, indices, extra in (
-        (weights, (size,), (min(size, 3), 2), narrow_ids, None),
-        (None, (size, 0), (min(size, 9), -1), narrow_ids, None),
-        (weights, (0, size), (2, -1), ids, ids),
+        ops.draw(indptr, indices, policy, 0.4, Hop(ids, indptr, size, fanout, size, size, *eligible), scalar)
+    routes = Routes(ids, torch.zeros(2, size % 5 + 1, size % 3 + 1, 3, dtype=torch.int64), (4, 4))
+    for policy, sizes, fanouts, indices, until, excluded, routed in (
+        (weights, (size,), (min(size, 3), 2), narrow_ids, None, None, None),
+        (None, (size, 0), (min(size, 9), -1), narrow_ids, None, None, None),
+        (weights, (0, size), (2, -1), ids, ids, None, None),
+        (weights, (size,), (2, -1), narrow_ids, None, None, routes),
+        (weights, (size, 1), (2, -1), narrow_ids, ids, ids, routes),
     ):
-        graph = Adjacency(indptr, indices, 10, ids, extra, extra)
-        request = Request(ids, sizes, fanouts, -1 not in fanouts and size > 1, extra is not None, extra)
+        graph, static = Adjacency(indptr, indices, 10, ids, until, until), -1 not in fanouts and size > 1
+        request = Request(ids, sizes, fanouts, static, until is not None, until, excluded, routed)
         ops.expand(graph, policy, 0.4, request, Counters(scalar, scalar), {})
     ops.thanos_reward(torch.zeros(size, 100), indptr, ids, None, normalized=True)
     for heads, width, sources in ((1, 7, ids), (1, 256, narrow_ids), (3, 100, ids)):

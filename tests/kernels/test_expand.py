@@ -14,6 +14,8 @@ from thanos_gnn.kernels.backend import Adjacency, Counters, Request
 
 MODES = {"plain": {}, "static": {"static": True}, "disjoint": {"disjoint": True}}
 MODES |= {"timed": {"disjoint": True, "timed": True}, "all three": {"static": True, "disjoint": True, "timed": True}}
+MODES |= {"excluded": {"excluded_share": 0.3}, "routed": {"routed": True}}
+MODES |= {"timed, excluded, routed": MODES["timed"] | {"excluded_share": 0.05, "routed": True}}
 every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 ROWS = len(DEGREES)
 
@@ -59,7 +61,7 @@ def test_repeated_seeds_and_empty_batches_over_several_calls(check, policy, mode
     assert check.expand_error(policy, calls, [3, 2], 0.2, **mode) <= TOLERANCE
 
 
-@pytest.mark.parametrize("mode", ["plain", "timed"])
+@pytest.mark.parametrize("mode", ["plain", "timed", "excluded", "timed, excluded, routed"])
 @pytest.mark.parametrize("fanouts", [[-1, 2], [2, -1], [10**12, 0, 1]])
 def test_hops_that_take_every_arm(check, policy, fanouts, mode):
     assert check.expand_error(policy, [[[10, 1, 0, 10], [5]]], fanouts, 0.2, **MODES[mode]) <= TOLERANCE
@@ -77,7 +79,7 @@ def test_a_batch_far_smaller_than_the_graph(check):
     assert check.expand_error(policy, [seeds], [2, 3], 0.2) <= TOLERANCE
 
 
-@pytest.mark.parametrize("mode", ["plain", "timed"])
+@pytest.mark.parametrize("mode", ["plain", "timed", "routed"])
 def test_buffers_grow_until_the_batch_fits_and_shrink_again(check, policy, monkeypatch, mode):
     monkeypatch.setattr(room, "AFFORDABLE", 4)
     monkeypatch.setattr(room, "_FIRST_GUESS", 4)
@@ -119,3 +121,27 @@ def test_frequencies_over_a_range_of_arms_are_its_own_probabilities(check, expan
     assert arms.max() < eligible and expected[3] == 1
     np.testing.assert_allclose(found.probs.cpu(), expected[arms], rtol=TOLERANCE)
     laws.assert_rates(np.bincount(arms, minlength=eligible), trials, expected)
+
+
+@pytest.mark.parametrize("share", [0, 0.4, 1])
+@pytest.mark.parametrize("fanouts", [[3, 2], [-1]])
+def test_windows_keep_the_last_eligible_arms(check, fanouts, share):
+    policy, mode = check.policy(varied_rows(DEGREES), fresh=range(ROWS)), MODES["timed"] | {"routed": True}
+    assert check.expand_error(policy, [[[12, 7, 3], [10]]], fanouts, 0.2, excluded_share=share, **mode) <= TOLERANCE
+
+
+@pytest.mark.parametrize("mode", ["plain", "excluded", "routed"])
+def test_fan_outs_in_the_hundreds_beside_learned_rows(check, mode):
+    policy = check.policy(varied_rows([300, 300, 140, 131]), fresh=[0, 2, 3])
+    assert check.expand_error(policy, [[[0, 1, 2, 3]]], [130], 0.2, **MODES[mode]) <= TOLERANCE
+
+
+def test_ids_split_by_type(check):
+    hops = st.lists(st.integers(0, 9), min_size=2, max_size=2)
+
+    @given(st.lists(st.integers(0, 3), max_size=5), st.lists(hops, min_size=1, max_size=3))
+    def compare(lengths, sizes):
+        assert check.split_error(np.cumsum([0, *lengths, 1]).tolist(), sizes) == 0
+
+    compare()
+    assert check.split_error([0, 3, 9], [[4000], [5000], [1]]) == 0

@@ -1,0 +1,29 @@
+"""Searches in a row: for a time, and for its *holes*, which are the excluded arms within a range."""
+
+from thanos_gnn.kernels.numba_ops.launch import Array, inner
+
+
+@inner
+def passing(values: Array, low: int, high: int, limit: int, slope: int) -> int:
+    """The first i from `low` to `high` at which the ascending `values[i] - slope * i` is above `limit`."""
+    size = high - low
+    while size > 0:  # with no branch on the comparison, which is as good as random
+        half = size // 2
+        low += (values[low + half] - slope * (low + half) <= limit) * (size - half)
+        size = half
+    return low
+
+
+@inner
+def holes_in(excluded: Array, start: int, stop: int) -> tuple[int, int]:
+    """The range of `excluded` that lies among these arms."""
+    low = passing(excluded, 0, len(excluded), start - 1, 0)
+    if low == len(excluded) or excluded[low] >= stop:
+        return low, low
+    return low, passing(excluded, low, len(excluded), stop - 1, 0)
+
+
+@inner
+def past_holes(excluded: Array, low: int, high: int, arm: int) -> int:
+    """The arm that would be number `arm` if the holes from `low` to `high` were closed up."""
+    return arm + passing(excluded, low, high, arm - low, 1) - low

@@ -1,0 +1,25 @@
+"""A batch's nodes or edges by type. Nothing here waits for the device."""
+
+from collections.abc import Sequence
+from itertools import accumulate, chain
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels.backend import Split
+from thanos_gnn.kernels.torch_ops.rows import arange
+
+
+def split_types(ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> Split:
+    ends = torch.tensor([0, *accumulate(chain(*sizes))], device="cpu").to(ids.device, non_blocking=ids.is_cuda)
+    types, hops, positions = starts.shape[0] - 1, len(sizes[0]), arange(ids)
+    firsts = ends[::hops].contiguous()
+    batches = torch.searchsorted(firsts, positions, right=True) - 1
+    parts, order = (batches * types + torch.searchsorted(starts, ids, right=True) - 1).sort(stable=True)
+    # The sorted ids ascend by part and then by position, so one search finds where each hop of each part begins.
+    all_parts = torch.arange(len(sizes) * types, device=ids.device).view(len(sizes), types, 1)
+    begins = torch.searchsorted(
+        parts * len(ids) + order, all_parts * len(ids) + ends.unfold(0, hops + 1, hops)[:, None]
+    )
+    ranks = torch.empty_like(order).scatter_(0, order, positions - begins[..., 0].take(parts))
+    return Split(order - firsts[batches], ids[order] - starts[parts % types], ranks, begins.diff())

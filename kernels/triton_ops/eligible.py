@@ -1,0 +1,51 @@
+"""Searches in a row: for a time, and for its *holes*, which are the excluded arms within a range.
+
+`holes` is (the row's first among the excluded arms, their number, what the row's first arm is called there).
+Arms are counted from the row's start. A row without holes pays one comparison for each search.
+"""
+
+import triton
+import triton.language as tl
+
+from thanos_gnn.kernels.triton_ops.rows import anywhere
+
+
+@triton.jit
+def count_to(values: tl.tensor, count: tl.tensor, limit: tl.tensor, SLOPE: tl.constexpr) -> tl.tensor:
+    """For how many i below `count` the ascending `values[i] - SLOPE * i` is at most `limit`, by bisection."""
+    high = (count + 0 * limit).to(tl.int32)
+    low = 0 * high
+    while anywhere(low < high):
+        middle = low + (high - low) // 2
+        within = (low < high) & (tl.load(values + middle, low < high, 0) - SLOPE * middle <= limit)
+        low, high = tl.where(within, middle + 1, low), tl.where(within, high, middle)
+    return low
+
+
+@triton.jit
+def holes_in(exclusion: tl.tuple, start: tl.tensor, span: tl.tensor) -> tl.tuple:
+    """`exclusion` is `Request.excluded`, its length, and the number of arms in the graph."""
+    excluded, count, num_arms = exclusion
+    origin, count = tl.program_id(1) * num_arms + start, tl.where(span > 0, count, 0)
+    before = count_to(excluded, count, origin - 1, 0)
+    return (
+        excluded + before,
+        count_to(excluded + before, tl.minimum(count - before, span), origin + span - 1, 0),
+        origin,
+    )
+
+
+@triton.jit
+def has_hole(holes: tl.tuple, first: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """Whether there is one among the `size` arms from `first`."""
+    excluded, count, origin = holes
+    count = tl.where(size > 0, count, 0)
+    before = count_to(excluded, count, origin + first - 1, 0)
+    return (before < count) & (tl.load(excluded + before, before < count, 0) < origin + first + size)
+
+
+@triton.jit
+def past_holes(holes: tl.tuple, arm: tl.tensor) -> tl.tensor:
+    """The arm that would be number `arm` if the holes were closed up."""
+    excluded, count, origin = holes
+    return arm + count_to(excluded, count, origin + arm, 1)

@@ -1,0 +1,118 @@
+"""Fan-outs, from the forms that callers give to the lanes that kernels take."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import UNSEEN, Expansion, Routes
+from thanos_gnn.sampler.edges import ALWAYS
+from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.types import ends
+
+Fanouts = list[int] | dict[Any, list[int]]
+"""One a hop; on a typed graph, one list for all edge types or one for each."""
+
+MOST_REPLACED = 2**12
+"""The largest fan-out of a draw with replacement, which gives every node a lane for each edge."""
+
+
+def as_fanouts(fanouts: Any, graph: Graph) -> Fanouts:
+    """Also from PyG's `NumNeighbors`, whose dict has "source__relation__target" for keys, and may have a default."""
+    default = getattr(fanouts, "default", None)
+    fanouts = fanouts.values if hasattr(fanouts, "num_hops") else fanouts
+    if not isinstance(fanouts, Mapping):
+        return _as_list(fanouts)
+    if graph.types is None:
+        raise TypeError("fanouts must be a list; a dict by edge type is for typed graphs")
+    known = {name: key for key in graph.layout.edge_types for name in _names(key)}
+    if unknown := [key for key in fanouts if key not in known]:
+        raise ValueError(f"fanouts has {unknown[0]!r}, which is none of the edge types {graph.layout.edge_types}")
+    given = dict.fromkeys(graph.layout.edge_types, default) | {known[key]: own for key, own in fanouts.items()}
+    if missing := [key for key, own in given.items() if own is None]:
+        raise ValueError(f"fanouts lacks the edge type {missing[0]}")
+    lists = {key: _as_list(own) for key, own in given.items()}
+    if len(lengths := set(map(len, lists.values()))) != 1:
+        raise ValueError(f"fanouts must have the same number of hops for every edge type; got {sorted(lengths)}")
+    return lists
+
+
+def _names(edge_type: Any) -> list[Any]:
+    """PyG calls the relation "to" where it is left out."""
+    return [edge_type, "__".join(edge_type), *([ends(edge_type)] if edge_type[1] == "to" else [])]
+
+
+def _as_list(fanouts: Any) -> list[int]:
+    if isinstance(fanouts, str) or not isinstance(fanouts, Iterable):
+        raise TypeError(f"fanouts must be a list with one integer a hop, such as [3, 3]; got {fanouts!r}")
+    listed = fanouts.tolist() if hasattr(fanouts, "tolist") else list(fanouts)
+    if not listed:
+        raise ValueError("fanouts must have at least one hop; got []")
+    return [checks.whole_number("each of fanouts", fanout, -1) for fanout in listed]
+
+
+def largest(fanouts: Fanouts) -> list[int]:
+    """Each hop's, over the edge types; -1 only where none of them leaves a choice."""
+    if isinstance(fanouts, list):
+        return fanouts
+    return [max(hop) if max(hop) > 0 else min(hop) for hop in zip(*fanouts.values(), strict=True)]
+
+
+class Plan(NamedTuple):
+    """What a `Request` takes."""
+
+    fanouts: tuple[int, ...]
+    routes: Routes | None = None
+    draws: Tensor | None = None
+    """[edge types, hops]: with replacement, how often each row is drawn from."""
+
+
+@outside_inference_mode()
+def plan(graph: Graph, fanouts: Fanouts, replace: bool, last: bool) -> Plan:
+    """A node gets a lane for each edge type into it, or with `replace` one for each edge that it draws."""
+    hops, layout = len(largest(fanouts)), graph.layout
+    if graph.types is None and not (replace or last):
+        return Plan(tuple(fanouts))
+    by_type = fanouts if isinstance(fanouts, dict) else dict.fromkeys(layout.edge_types, fanouts)
+    if replace and (most := max((k for own in by_type.values() for k in own), default=0)) > MOST_REPLACED:
+        raise ValueError(f"with replace=True, a fan-out may be at most {MOST_REPLACED}; got {most}")
+
+    lanes: list[dict[Any, list[tuple[int, int, int]]]] = [{key: [] for key in layout.nodes} for _ in range(hops)]
+    takes_all = [not replace] * hops
+    for edge_type, own in by_type.items():
+        rows, arms, target = layout.rows[edge_type], graph.edges_by_type[edge_type], ends(edge_type)[1]
+        if not arms:
+            continue
+        shift, degree = rows.start - layout.nodes[target].start, int(graph.degrees[rows.start : rows.stop].max())
+        timed = last and graph.times is not None and bool(graph.times[arms.stop - 1] != ALWAYS)
+        for depth, k in enumerate(own):
+            window = min(k, UNSEEN) if timed and k > 0 else UNSEEN
+            if replace and k > 0:
+                lanes[depth][target] += [(shift, 1, window)] * k
+            elif k:
+                lanes[depth][target].append((shift, degree if k == -1 else min(k, degree), window))
+                takes_all[depth] &= timed or not 0 < k < degree
+
+    count = max((len(own) for hop in lanes for own in hop.values()), default=0) or 1
+    table = [[own + [(0, 0, 1)] * (count - len(own)) for own in hop.values()] for hop in lanes]
+    widths = tuple(max((sum(k for _, k, _ in own) for own in hop), default=0) for hop in table)
+    most_each = [max((k for own in hop for _, k, _ in own), default=0) for hop in table]
+    routes = Routes(
+        graph.type_starts[0], graph.offsets.new_tensor(table).view(hops, len(layout.nodes), count, 3), widths
+    )
+    draws = graph.offsets.new_tensor(list(by_type.values())).view(-1, hops).clamp(min=1) if replace else None
+    return Plan(tuple(-1 if whole else k for whole, k in zip(takes_all, most_each, strict=True)), routes, draws)
+
+
+def draws_of(found: Expansion, graph: Graph, draws: Tensor) -> Tensor:
+    """`Plan.draws` for each edge of `found`."""
+    kinds = torch.searchsorted(graph.type_starts[1], found.edge_ids, right=True) - 1
+    return torch.cat([draws[own, depth] for depth, own in enumerate(kinds.split(found.num_sampled_edges))])
+
+
+def at_least_once(probs: Tensor, draws: Tensor | int) -> Tensor:
+    """The chance that some of so many independent `draws` succeeds."""
+    return -(draws * (-probs).log1p()).expm1()
