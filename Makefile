@@ -27,8 +27,9 @@ test: .venv/installed
 test-sparse:
 	test -x build/pyg/bin/pytest || micromamba create -q -y -p "$(CURDIR)/build/pyg" -c conda-forge python=3.11 \
 		'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric pytest hypothesis pip
+	build/pyg/bin/python -m pip install -q "$$(grep ^numba constraints.txt)"
 	build/pyg/bin/python -m pip install -q --no-deps .
-	build/pyg/bin/pytest -q tests/sampler/test_sparse.py
+	build/pyg/bin/pytest -q tests/sampler/test_sparse.py tests/sampler/test_against_pyg.py
 
 lint: .venv/installed $(LINKS)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Neighbour samplers. The PyG loader is in `thanos_gnn.sampler.loader`, so that this import needs no PyG."""
+"""Neighbour samplers. The PyG loaders are in `thanos_gnn.sampler.loader`, so that this import needs no PyG."""
 
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch

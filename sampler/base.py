@@ -44,6 +44,9 @@ class Sampler:
     fused = True
     """Whether hops are drawn by the back end's `draw`, and not by its three public operations."""
 
+    edge_permutation = None
+    """Tells PyG's code that a batch's edge ids are the caller's own."""
+
     disjoint: bool
     """Whether each seed gets a subgraph of its own. On a graph with times it always does."""
     replace: bool
@@ -331,7 +334,7 @@ class Sampler:
         self._check_batch(batch)
 
     def _check_batch(self, batch: Batch) -> None:
-        self._check_not_frozen()
+        self.check_not_frozen()
         if not isinstance(batch, Batch):
             raise TypeError(f"batch must be a Batch from sample(); got {type(batch).__name__}")
         if batch.graph is not self._graph:
@@ -341,7 +344,7 @@ class Sampler:
         if fingerprint != self.graph.fingerprint:
             raise ValueError(f"the {what} is of another graph ({fingerprint}), not this ({self.graph.fingerprint})")
 
-    def _check_not_frozen(self) -> None:
+    def check_not_frozen(self) -> None:
         if self.is_frozen:
             raise RuntimeError("a frozen view cannot be updated; use the sampler that it was made from")
 
@@ -386,7 +389,7 @@ class Sampler:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state`. If it does not fit this sampler, raise and change nothing."""
-        self._check_not_frozen()
+        self.check_not_frozen()
         if state.get("format") != STATE_FORMAT:
             raise ValueError(f"the state has format {state.get('format')!r}; this release reads {STATE_FORMAT}")
         if missing := {"graph", "seed", "calls"} - state.keys():

@@ -137,7 +137,7 @@ class LearningSampler(Sampler):
 
     def set_log_weights(self, log_weights: Tensor) -> None:
         """Replace the policy with one finite value an edge, in the caller's edge order."""
-        self._check_not_frozen()
+        self.check_not_frozen()
         self._policy.assign(self.graph.to_row_order(self._policy.checked(log_weights)))
 
     def stats(self) -> dict[str, float]:

@@ -8,7 +8,7 @@ import torch
 import torch_geometric.transforms as T
 from torch.overrides import TorchFunctionMode
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data
 from torch_geometric.loader import CachedLoader, NeighborLoader, PrefetchLoader
 from torch_geometric.nn import GAT, GCN, GraphSAGE
 
@@ -315,16 +315,15 @@ def test_a_second_epoch_without_update_warns_once(data):
 @pytest.mark.parametrize(
     "options",
     [
-        {"replace": True},
-        {"disjoint": True},
-        {"directed": False},
-        {"subgraph_type": "induced"},
-        {"subgraph_type": "bidirectional"},
+        {"subgraph_type": "undirected"},
+        {"subgraph_type": "induced", "disjoint": True},
         {"time_attr": "time"},
         {"input_time": torch.zeros(N)},
-        {"temporal_strategy": "last"},
-        {"transform_sampler_output": lambda out: out},
-        {"custom_cls": HeteroData},
+        {"temporal_strategy": "first"},
+        {"policy": "greedy"},
+        {"policy": "uniform", "eta": 0.1},
+        {"policy": "bandit", "reward": "paper"},
+        {"weight_attr": "edge_attr", "policy": "bandit"},
         {"weight_attr": "absent"},
         {"weight_attr": "edge_attr", "gamma": 0.1},
         {"neighbor_sampler": object()},
@@ -348,8 +347,8 @@ def test_what_it_cannot_honour_is_refused_by_name(data, options):
 
 
 def test_other_graphs_and_conflicts_are_refused(data):
-    with pytest.raises(TypeError, match=r"HeteroData.*Heterogeneous"):
-        ThanosLoader(data.to_heterogeneous(), [3])
+    with pytest.raises(TypeError, match="a Data, a HeteroData or"):
+        ThanosLoader(data.edge_index, [3])
     with pytest.raises(ValueError, match=r"data\.adj "):
         ThanosLoader(Data(x=data.x, adj=torch.eye(N).to_sparse()), [3])
     sampler = ThanosLoader(data, [3]).node_sampler
@@ -357,5 +356,7 @@ def test_other_graphs_and_conflicts_are_refused(data):
         ThanosLoader(data, [-1], neighbor_sampler=sampler)
     with pytest.raises(ValueError, match=r"neighbor_sampler.*eta"):
         ThanosLoader(data, [3], neighbor_sampler=sampler, eta=0.1)
+    with pytest.raises(ValueError, match=r"neighbor_sampler.*policy, replace"):
+        ThanosLoader(data, [3], neighbor_sampler=sampler, replace=True, policy="uniform")
     with pytest.raises(ValueError, match="edges of data, in order"):
         ThanosLoader(Data(x=data.x, edge_index=data.edge_index.flip(1)), [3], neighbor_sampler=sampler)

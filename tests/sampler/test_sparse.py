@@ -112,7 +112,7 @@ def test_batches_equal_neighbor_loaders_up_to_their_order_within_a_hop(dense, in
     pytest.importorskip("pyg_lib")
     edges = dense.nonzero().T[:, torch.randperm(int(dense.count_nonzero()))]
     data = Data(torch.randn(N, 4), edges, torch.randn(edges.shape[1], 2), edge_weight=torch.rand(edges.shape[1]))
-    data.batch, data.name = torch.zeros(N), "toy"
+    data.name = "toy"
     if sparse:
         pytest.importorskip("torch_sparse")
         data = T.ToSparseTensor()(data)

@@ -1,0 +1,1 @@
+"""All that imports PyG. The public names are in `thanos_gnn.sampler.loader`."""

@@ -1,0 +1,112 @@
+"""`PygSampler`: this package's samplers for code that takes a `BaseSampler`."""
+
+from typing import Any, Self
+
+import torch
+import torch.distributed as dist
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.sampler import BaseSampler, EdgeSamplerInput, NegativeSampling, NodeSamplerInput
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import Transient
+from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.pyg.added_edges import check_subgraph_type
+from thanos_gnn.sampler.pyg.links import LinkInputs
+from thanos_gnn.sampler.pyg.negatives import Negatives
+from thanos_gnn.sampler.pyg.nodes import NodeInputs
+from thanos_gnn.sampler.pyg.origin import Count, Origin, origin_of
+from thanos_gnn.sampler.pyg.samplers import OPTIONS, Modes, sampler_for
+from thanos_gnn.sampler.pyg.subgraph import Output
+
+
+def _of_sampler(name: str) -> Any:
+    return property(lambda self: getattr(self.sampler, name), lambda self, value: setattr(self.sampler, name, value))
+
+
+class PygSampler(BaseSampler):
+    """PyG's `NeighborSampler` for `NodeLoader`, `LinkLoader` and the Lightning data modules; `update` learns.
+
+    Further keywords are as for `ThanosLoader`. `sampler` is the sampler of this package that draws. A shallow copy,
+    such as a data module makes for evaluation, has a frozen view of it.
+    """
+
+    num_neighbors, process_group, subgraph_type = map(_of_sampler, ("num_neighbors", "process_group", "subgraph_type"))
+    replace, disjoint, temporal_strategy = map(_of_sampler, ("replace", "disjoint", "temporal_strategy"))
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any = None,
+        subgraph_type: Any = "directional",
+        replace: bool = False,
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        is_sorted: bool = False,
+        share_memory: bool = False,
+        directed: bool = True,
+        sample_direction: str = "forward",
+        *,
+        policy: str = "thanos",
+        process_group: dist.ProcessGroup | None = None,
+        neighbor_sampler: Any = None,
+        **options: Any,
+    ) -> None:
+        checks.one_of("sample_direction", sample_direction, ("forward",))
+        if unknown := [name for name in options if name not in OPTIONS]:
+            raise TypeError(f"PygSampler has no argument {unknown[0]!r}")
+        modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
+        given = time_attr, weight_attr, policy, neighbor_sampler, process_group, options
+        self.sampler, self._workspace = sampler_for(data, num_neighbors, modes, *given), Transient()
+        check_subgraph_type(self.sampler)
+        if self.sampler.learns:  # a worker's batches name their graph, so spare each worker from reading all of it
+            _ = self.sampler.graph.fingerprint
+
+    def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> Output:
+        return self._draw(NodeInputs.of(self.sampler.graph, index.input_type, index.node, index.input_id, index.time))
+
+    def sample_from_edges(self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None) -> Output:
+        graph, links = self.sampler.graph, torch.stack([index.row, index.col])
+        inputs = LinkInputs.of(graph, index.input_type, links, index.input_id, index.label, index.time)
+        if neg_sampling is not None:
+            kept = self._workspace.get(key := ("negatives", index.input_type))
+            if kept is None or kept.sampling is not neg_sampling:
+                kept = self._workspace[key] = Negatives(graph, index.input_type, neg_sampling)
+            inputs.negatives = kept
+        return self._draw(inputs)
+
+    @outside_inference_mode()
+    def _draw(self, inputs: NodeInputs | LinkInputs) -> Output:
+        index = torch.arange(len(inputs.keys), device=self.sampler.graph.device)
+        (sub,) = inputs.draw(self.sampler, index, [len(index)], self._workspace)
+        if self.sampler.learns:
+            origin = Origin.of(sub)
+            for key, nodes in sub.nodes.items():
+                first, *rest = nodes.counts or [len(nodes.ids)]
+                tagged = Count(first)
+                tagged.origin, sub.nodes[key] = origin, nodes._replace(counts=[tagged, *rest])
+        return sub.as_output()
+
+    def update(self, batch: Data | HeteroData, h: Any = None, edge_weight: Any = None) -> None:
+        """As `ThanosLoader.update`, for a batch of any loader that draws with this sampler."""
+        if self._is_taught():
+            origin_of(batch).update(self.sampler, batch, h, edge_weight)
+
+    def update_rewards(self, batch: Data | HeteroData, rewards: Any) -> None:
+        """As `ThanosLoader.update_rewards`."""
+        if self._is_taught():
+            origin = origin_of(batch)
+            self.sampler.update_rewards(origin.batch, origin.as_drawn("rewards", rewards))
+
+    def _is_taught(self) -> bool:
+        self.sampler.check_not_frozen()
+        return self.sampler.learns
+
+    def frozen(self, num_neighbors: Any = None) -> Self:
+        """A view for evaluation: the live policy, a random stream of its own, no `update`."""
+        view = object.__new__(type(self))
+        vars(view).update(vars(self), sampler=self.sampler.frozen(num_neighbors), _workspace=Transient())
+        return view
+
+    __copy__ = frozen

@@ -1,0 +1,263 @@
+"""What the node loader and the link loader share: an epoch's order, lookahead, ranks and updates."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain, islice, repeat
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
+from torch_geometric.data import Data, HeteroData
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import MAX_BATCHES, Transient, get_backend
+from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.fixed import WeightedSampler
+from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.overrides import is_stock
+from thanos_gnn.sampler.pyg.added_edges import check_subgraph_type
+from thanos_gnn.sampler.pyg.filtering import cut
+from thanos_gnn.sampler.pyg.links import LinkInputs
+from thanos_gnn.sampler.pyg.nodes import NodeInputs
+from thanos_gnn.sampler.pyg.origin import Origin, origin_of
+from thanos_gnn.sampler.pyg.samplers import OPTIONS
+from thanos_gnn.sampler.pyg.subgraph import Output, Subgraph
+from thanos_gnn.sampler.seeds import on_device
+from thanos_gnn.sampler.sharding import Membership, RankShard, Shard, from_all
+
+_WORKER_OPTIONS = (
+    *("persistent_workers", "prefetch_factor", "timeout", "worker_init_fn", "multiprocessing_context", "in_order"),
+    *("pin_memory_device", "collate_fn", "dataset"),  # PyG discards the last two as well
+)
+
+
+class Source(Sequence[int]):
+    """A loader's `dataset`: the positions of its inputs, and all that its batches come from.
+
+    A trainer such as Lightning's builds a loader again to change its order, and passes this on. So the loader that
+    runs and the one that the user holds have one policy.
+    """
+
+    def __init__(
+        self, sampler: Sampler, inputs: NodeInputs | LinkInputs, group: dist.ProcessGroup | None, meant_to_learn: bool
+    ) -> None:
+        check_subgraph_type(sampler)
+        self.sampler, self.inputs, self.positions = sampler, inputs, range(len(inputs.keys))
+        self.membership = Membership(sampler.process_group if group is None and not sampler.is_frozen else group)
+        self.shard: Shard | None = None
+        self.epoch_ended = False
+        self.expects_update = sampler.learns and any(fanout > 0 for fanout in sampler.fanouts)
+        self.update_is_futile = meant_to_learn and isinstance(sampler, WeightedSampler)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.positions[position]
+
+    def join(self, group: dist.ProcessGroup) -> None:
+        """Another sampler shares the inputs out, so the ranks must shuffle them alike, and learn together."""
+        if self.shard is not None:
+            self.shard.seed, self.shard.epoch = from_all((self.shard.seed, self.shard.epoch), group)[0]
+        self.sampler.process_group = group
+
+
+def sampler_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in OPTIONS}
+
+
+class Loading(DataLoader):
+    """It samples in the main process, and on the device: PyG's own `__init__` would move the inputs to the CPU."""
+
+    data: Any
+    dataset: Source  # type: ignore[assignment]
+
+    def _set_up(
+        self,
+        build: Callable[[], Source],
+        transform: Callable[[Any], Any] | None,
+        transform_sampler_output: Callable[[Any], Any] | None,
+        lookahead: int | None,
+        options: dict[str, Any],
+    ) -> None:
+        if checks.whole_number("num_workers", options.pop("num_workers", 0), 0):
+            warnings.warn(f"{type(self).__name__} ignores num_workers and samples in the main process", stacklevel=3)
+        if lookahead is not None and checks.whole_number("lookahead", lookahead, 1) > MAX_BATCHES:
+            raise ValueError(f"lookahead must be at most {MAX_BATCHES}; got {lookahead}")
+        if isinstance(source := options.get("dataset"), Source):
+            order = getattr(options.get("batch_sampler"), "sampler", options.get("sampler"))
+            if isinstance(order, DistributedSampler) and source.membership.group is None and dist.is_initialized():
+                source.join(dist.group.WORLD)  # type: ignore[arg-type]
+        else:
+            with outside_inference_mode():
+                source = build()
+        # Within its hooks, Lightning notes a loader's arguments, and passes on those alone.
+        getattr(self, "__pl_saved_kwargs", {})["dataset"] = source
+
+        self.transform, self.transform_sampler_output = transform, transform_sampler_output
+        self.custom_cls = options.pop("custom_cls", None)
+        self.filter_per_worker = True  # tells PyG's `__call__` that `collate_fn` returns a finished batch
+        self._workspace = Transient()
+        on_gpu = source.sampler.graph.device.type == "cuda" or getattr(self.data, "is_cuda", False)
+        options = {name: value for name, value in options.items() if name not in (*_WORKER_OPTIONS, *OPTIONS)}
+        options["pin_memory"] = options.get("pin_memory", False) and torch.cuda.is_available() and not on_gpu
+        DataLoader.__init__(self, source, collate_fn=self.collate_fn, **_ordered(source, options))  # type: ignore[arg-type]
+        del self.collate_fn  # the class has it; a cycle would leave CUDA graphs for the collector to free at any time
+
+        # A caller's own kind of `batch_sampler` may have batches of any size, or choose them from the last loss.
+        size = self.batch_sampler.batch_size if type(self.batch_sampler) is BatchSampler else None
+        self.lookahead = int(
+            lookahead or (source.sampler.default_lookahead(source.inputs.most_seeds(size)) if size else 1)
+        )
+        self._steps = None if self.process_group is None else max(from_all(len(self._indices), self.process_group))
+
+    @property
+    def _drawing(self) -> Sampler:
+        return self.dataset.sampler
+
+    @_drawing.setter
+    def _drawing(self, sampler: Sampler) -> None:
+        self.dataset.sampler = sampler
+
+    @property
+    def input_data(self) -> Any:
+        return self.dataset.inputs
+
+    @property
+    def process_group(self) -> dist.ProcessGroup | None:
+        return self.dataset.membership.group
+
+    @property
+    def _indices(self) -> Any:
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    def __len__(self) -> int:
+        return len(self._indices) if self._steps is None else self._steps
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        source = self.dataset
+        if source.epoch_ended and source.expects_update and source.sampler.learns:
+            source.expects_update = False
+            warnings.warn(
+                "an epoch passed with no loader.update(batch), so this loader learns nothing; call it in each step, "
+                "evaluate with neighbor_sampler= a frozen() view of the training loader's, or set policy='uniform'",
+                stacklevel=2,
+            )
+        if is_stock(self.collate_fn, Loading.collate_fn):
+            indices = self._padded(self._index_tensors())
+            while ahead := list(islice(indices, self.lookahead)):
+                yield from self._collate_many(ahead)
+        else:
+            yield from map(self.collate_fn, self._padded(self._indices))
+        source.epoch_ended = True
+
+    def _padded(self, indices: Iterable[Any]) -> Iterator[Any]:
+        return iter(indices) if self._steps is None else islice(chain(indices, repeat([])), self._steps)
+
+    def _positions(self, index: Any) -> Tensor:
+        return on_device(checks.integers("index", index), self._drawing.graph.device).flatten()
+
+    def _index_tensors(self) -> Iterable[Any]:
+        """`_indices` on the device, as slices of one tensor where the order is the loader's own."""
+        batches = self.batch_sampler
+        if type(batches) is not BatchSampler or (shard := self.dataset.shard) is None or batches.sampler is not shard:
+            return (self._positions(index).clone() for index in self._indices)  # it may fill the same one again
+        order, size = self._positions(shard.next_order()), batches.batch_size
+        return (order[first : first + size] for first in range(0, len(batches) * size, size))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Shuffle the next pass as pass number `epoch`, from 0. Passes count themselves, so this is for resuming."""
+        if not hasattr(self.sampler, "set_epoch"):
+            raise ValueError("the order comes from your own generator, sampler or batch_sampler; restore that instead")
+        self.sampler.set_epoch(checks.whole_number("epoch", epoch, 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The sampler's. Lightning puts it in its checkpoints."""
+        return self._drawing.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._drawing.load_state_dict(state)
+
+    def collate_fn(self, index: Any) -> Any:  # type: ignore[override]
+        """The batch whose inputs are at these positions."""
+        return next(self._collate_many([index]))
+
+    def _collate_many(self, indices: list[Any]) -> Iterator[Any]:
+        with outside_inference_mode():  # the caller may leave it before the later batches have their turn
+            indices = list(map(self._positions, indices))
+            sizes = [index.shape[0] for index in indices]
+            subs = self.input_data.draw(self._drawing, torch.cat(indices), sizes, self._workspace)
+            if self.transform_sampler_output is None and is_stock(self.filter_fn, Loading.filter_fn):
+                return self._finished(subs)
+        return map(self._through_filter_fn, subs)
+
+    def _through_filter_fn(self, sub: Subgraph) -> Any:
+        out = sub.as_output()
+        out._subgraph = sub
+        batch = self.filter_fn(out)
+        if isinstance(batch, Data | HeteroData) and getattr(batch, "_origin", None) is None:
+            batch._origin = Origin.of(sub)
+        return batch
+
+    def filter_fn(self, out: Output) -> Any:
+        """The batch of a sampler's output, with both transforms applied."""
+        sub = getattr(out, "_subgraph", None) or Subgraph(None, {}, {})
+        if self.transform_sampler_output is not None:
+            out = self.transform_sampler_output(out)
+        return next(self._finished([sub.with_output(out)]))
+
+    def _finished(self, subs: list[Subgraph]) -> Iterator[Any]:
+        ops = get_backend(self._drawing.backend, self._drawing.graph.device)
+        return map(self._finish, cut(self.data, subs, self.input_data.fields, self.custom_cls, ops, self._workspace))
+
+    def _finish(self, out: Any) -> Any:
+        if self.pin_memory:
+            out = out.pin_memory()
+        if self.transform is not None:
+            origin, out = out._origin, self.transform(out)
+            if isinstance(out, Data | HeteroData):  # it may be a new one
+                out._origin = origin
+        return out
+
+    def update(self, batch: Data | HeteroData, h: Any = None, edge_weight: Any = None) -> None:
+        """Learn from the messages `edge_weight * h[source]` of `batch`; by default from its `x` alone.
+
+        `h` has a row for each node and `edge_weight` a value for each edge, both as before any transform. On a typed
+        graph they are dicts by type, and edges teach only if their sources' type is in `h`.
+        """
+        self._receive(batch).update(self._drawing, batch, h, edge_weight)
+
+    def update_rewards(self, batch: Data | HeteroData, rewards: Any) -> None:
+        """Learn from the caller's own reward for each edge of `batch`; on a typed graph, a dict by edge type."""
+        origin = self._receive(batch)
+        self._drawing.update_rewards(origin.batch, origin.as_drawn("rewards", rewards))
+
+    def _receive(self, batch: Any) -> Origin:
+        origin, source = origin_of(batch), self.dataset
+        if source.update_is_futile:
+            warnings.warn("weight_attr fixes the probabilities, so update learns nothing", stacklevel=3)
+        source.expects_update = source.update_is_futile = False
+        return origin
+
+    def enable_cpu_affinity(self, *_: Any, **__: Any) -> AbstractContextManager[None]:
+        """Does nothing, as there are no workers."""
+        return nullcontext()
+
+    enable_multithreading = enable_memory_log = enable_cpu_affinity
+
+
+def _ordered(source: Source, options: dict[str, Any]) -> dict[str, Any]:
+    """`options` with a `sampler` that leaves torch's global generator alone, unless the caller set the order."""
+    generator, group = options.get("generator"), source.membership.group
+    chosen = options.get("sampler") is not None or options.get("batch_sampler") is not None
+    if chosen or (generator is not None and group is None):
+        return options
+    shuffle, seed = bool(options.get("shuffle")), source.sampler.seed if generator is None else generator.initial_seed()
+    if group is None:
+        source.shard = Shard(len(source), shuffle, seed)
+    else:
+        source.shard = RankShard(source.inputs.keys, shuffle, seed, group, even=bool(options.get("drop_last")))
+    return options | {"sampler": source.shard, "shuffle": False}

@@ -1,0 +1,75 @@
+"""`ThanosLoader`: PyG's `NeighborLoader` with a sampler that learns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch.distributed as dist
+from torch import Tensor
+from torch_geometric.loader import NeighborLoader
+
+from thanos_gnn.sampler.pyg.loading import Loading, Source, sampler_options
+from thanos_gnn.sampler.pyg.nodes import NodeInputs
+from thanos_gnn.sampler.pyg.samplers import Modes, sampler_for
+
+
+class ThanosLoader(Loading, NeighborLoader):
+    """Yields the batches that `NeighborLoader` would, plus `edge_prob` and `edge_scale`; `update` learns from them.
+
+    It samples in the main process, on the device of the edges of `data`. `policy` is "thanos", "bandit", or "uniform",
+    which needs no `update`. Further keywords are `DataLoader`'s and the policy's sampler's. Thanos has the defaults
+    `reward="normalized"` and `eta=0.1` here, which suit features of any scale. `neighbor_sampler` is a sampler of
+    this package to draw with, in place of a new one.
+
+    It draws `lookahead` batches of an epoch at once, so the later ones do not see the updates of the earlier.
+    Each still learns with the probabilities that it was drawn with. None takes the sampler's `default_lookahead`.
+
+    With a `process_group`, every rank must build the loader. Each then gets its share of `input_nodes`, and
+    empty batches until all have taken equally many steps.
+    """
+
+    node_sampler = Loading._drawing
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any = None,
+        input_nodes: Any = None,
+        input_time: Tensor | None = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: Any = None,
+        directed: bool = True,
+        *,
+        input_id: Tensor | None = None,
+        policy: str = "thanos",
+        process_group: dist.ProcessGroup | None = None,
+        lookahead: int | None = None,
+        **options: Any,
+    ) -> None:
+        def build() -> Source:
+            modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
+            given = time_attr, weight_attr, policy, neighbor_sampler, process_group, sampler_options(options)
+            sampler = sampler_for(data, num_neighbors, modes, *given)
+            inputs = NodeInputs.of(sampler.graph, *_typed(input_nodes), input_id, input_time)
+            return Source(
+                sampler, inputs, process_group, meant_to_learn=weight_attr is not None and policy != "uniform"
+            )
+
+        self.data, self.input_nodes, self.input_id, self.input_time = data, input_nodes, input_id, input_time
+        self._set_up(build, transform, transform_sampler_output, lookahead, options)
+
+
+def _typed(input_nodes: Any) -> tuple[str | None, Any]:
+    if isinstance(input_nodes, str):
+        return input_nodes, None
+    if isinstance(input_nodes, list | tuple) and len(input_nodes) == 2 and isinstance(input_nodes[0], str):
+        return input_nodes[0], input_nodes[1]
+    return None, input_nodes

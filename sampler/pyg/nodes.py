@@ -1,0 +1,79 @@
+"""Batches that start from nodes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import Workspace
+from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.edges import ALWAYS
+from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.pyg.added_edges import add_edges
+from thanos_gnn.sampler.pyg.filtering import Fields
+from thanos_gnn.sampler.pyg.samplers import blaming
+from thanos_gnn.sampler.pyg.subgraph import Subgraph, subgraphs
+from thanos_gnn.sampler.seeds import as_ids, is_mask
+
+
+@dataclass
+class NodeInputs:
+    """PyG's `NodeSamplerInput`, checked and on the graph's device."""
+
+    input_id: Tensor | None
+    node: Tensor
+    time: Tensor | None
+    input_type: str | None
+
+    @classmethod
+    def of(cls, graph: Graph, input_type: Any, nodes: Any, input_id: Any, time: Any) -> "NodeInputs":
+        """`nodes` is None for all of the type. As in PyG, a mask makes each node's id its `input_id`."""
+        if input_type not in graph.layout.nodes:
+            kinds = "this graph has no types" if graph.types is None else f"the types are {list(graph.layout.nodes)}"
+            raise ValueError(
+                f"input_nodes must be ids, or for a typed graph (node type, ids); {kinds}, not {input_type!r}"
+            )
+        own = graph.layout.nodes[input_type]
+        with blaming("input_nodes"):
+            given = torch.arange(len(own), device=graph.device) if nodes is None else checks.as_tensor("seeds", nodes)
+            seeds = as_ids(given, graph, len(own))
+        if input_id is not None:
+            input_id = checks.vector("input_id", input_id, len(seeds), graph.device, torch.int64)
+        elif is_mask(given, len(own)):
+            input_id = seeds
+        if time is not None:
+            if graph.times is None:
+                raise ValueError("input_time needs a time_attr to compare with")
+            time = checks.integer_vector("input_time", time, len(seeds), graph.device)
+        elif graph.times is not None and (
+            graph.node_times is None or (graph.node_times[seeds + own.start] == ALWAYS).any()
+        ):
+            raise ValueError("input_time must give the time of each of input_nodes, as time_attr has none for them")
+        return cls(input_id, seeds, time, input_type)
+
+    @property
+    def keys(self) -> Tensor:
+        """A row for each input, by which ranks tell whether they hold the same ones."""
+        return self.node
+
+    def most_seeds(self, batch_size: int) -> int:
+        return batch_size
+
+    def draw(self, sampler: Sampler, index: Tensor, sizes: list[int], workspace: Workspace) -> list[Subgraph]:
+        """The batches whose inputs are at the positions `index`, which `sizes` cuts."""
+        seeds, first = self.node[index], sampler.graph.layout.nodes[self.input_type].start
+        times = {} if self.time is None else {"until": self.time[index].unsafe_split_with_sizes(sizes)}
+        subs = subgraphs(
+            sampler.sample_many((seeds + first if first else seeds).split_with_sizes(sizes), **times), workspace
+        )
+        input_ids = (index if self.input_id is None else self.input_id[index]).unsafe_split_with_sizes(sizes)
+        for sub, ids, time in zip(subs, input_ids, times.get("until", [None] * len(subs)), strict=True):
+            sub.metadata = ids, time
+        return [add_edges(sub, sampler) for sub in subs]
+
+    def fields(self, metadata: Any) -> Fields:
+        input_id, time = metadata[:2]
+        timed = {} if time is None else {"seed_time": time}
+        return {self.input_type: {"input_id": input_id, **timed, "batch_size": input_id.shape[0]}}

@@ -1,0 +1,122 @@
+"""From the arguments of PyG's samplers and loaders to a sampler of this package."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch.distributed as dist
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.fanouts import as_fanouts
+from thanos_gnn.sampler.fixed import UniformSampler, WeightedSampler
+from thanos_gnn.sampler.learning import BanditSampler, ThanosSampler
+from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.pyg.stores import check_data, graph_of, is_graph_of, weights_of
+
+POLICIES: dict[str, tuple[Callable[..., Sampler], tuple[str, ...]]] = {
+    "thanos": (
+        partial(ThanosSampler, reward="normalized", eta=0.1),
+        ("gamma", "eta", "restart_every", "reward", "fused"),
+    ),
+    "uniform": (UniformSampler, ()),
+    "bandit": (BanditSampler, ("gamma", "eta", "fused")),
+}
+"""How each is made, and the options that it takes beside `backend` and `seed`."""
+
+_LEARNING_OPTIONS = tuple(dict.fromkeys(name for _, names in POLICIES.values() for name in names))
+OPTIONS = (*_LEARNING_OPTIONS, "backend", "seed")
+
+
+class Modes(NamedTuple):
+    """Arguments of PyG's that are attributes of a sampler."""
+
+    replace: bool = False
+    subgraph_type: Any = "directional"
+    disjoint: bool = False
+    temporal_strategy: str = "uniform"
+
+    @classmethod
+    def of(cls, replace: bool, subgraph_type: Any, disjoint: bool, temporal_strategy: str, directed: bool) -> "Modes":
+        kind = getattr(subgraph_type, "value", subgraph_type) if directed else "induced"
+        return cls(replace, kind, disjoint, temporal_strategy)
+
+
+@outside_inference_mode()
+def sampler_for(
+    data: Any,
+    num_neighbors: Any,
+    modes: Modes,
+    time_attr: str | None,
+    weight_attr: str | None,
+    policy: str,
+    given: Any,
+    group: dist.ProcessGroup | None,
+    options: dict[str, Any],
+) -> Sampler:
+    """A new one, or the `given` one once it is shown to fit. `options` are among `OPTIONS`."""
+    check_data(data)
+    make, allowed = POLICIES[checks.one_of("policy", policy, tuple(POLICIES))]
+    if given is not None:
+        settled = [*options, *["policy"] * (policy != "thanos"), *["weight_attr"] * (weight_attr is not None)]
+        return _checked(getattr(given, "sampler", given), data, num_neighbors, modes, time_attr, group, settled)
+    if weight_attr is not None:
+        allowed, cause = (), "weight_attr fixes the probabilities, so it"
+        if policy not in ("thanos", "uniform"):
+            raise ValueError(f"{cause} cannot go with policy={policy!r}")
+    else:
+        cause = f"policy={policy!r}"
+    if unused := [name for name in _LEARNING_OPTIONS if name in options and name not in allowed]:
+        raise ValueError(f"{cause} cannot go with {', '.join(unused)}")
+    graph = graph_of(data, time_attr)
+    if weight_attr is not None:
+        make = partial(WeightedSampler, weights=weights_of(data, weight_attr, graph))
+    with blaming("num_neighbors"):
+        fanouts = as_fanouts(num_neighbors, graph)
+    return make(graph, fanouts, process_group=group, **modes._asdict(), **options)
+
+
+def _checked(
+    sampler: Any,
+    data: Any,
+    num_neighbors: Any,
+    modes: Modes,
+    time_attr: str | None,
+    group: dist.ProcessGroup | None,
+    settled: list[str],
+) -> Sampler:
+    if not isinstance(sampler, Sampler):
+        raise TypeError(
+            f"neighbor_sampler must be a PygSampler or a sampler from thanos_gnn.sampler; got {type(sampler).__name__}"
+        )
+    settled += [
+        name for name, mode in modes._asdict().items() if mode not in (getattr(Modes(), name), getattr(sampler, name))
+    ]
+    if sampler.is_disjoint and "disjoint" in settled:
+        settled.remove("disjoint")
+    if settled:
+        raise ValueError(f"neighbor_sampler is already set up, so it cannot go with {', '.join(settled)}")
+    if time_attr is not None and sampler.graph.times is None:
+        raise ValueError("time_attr is set, but the graph of neighbor_sampler has no times")
+    if not is_graph_of(data, sampler.graph):
+        raise ValueError(f"neighbor_sampler must have the nodes and edges of data, in order; it has {sampler.graph}")
+    with blaming("num_neighbors"):
+        fanouts = sampler.num_neighbors if num_neighbors is None else as_fanouts(num_neighbors, sampler.graph)
+    if fanouts != sampler.num_neighbors:
+        raise ValueError(
+            f"num_neighbors is {fanouts} but neighbor_sampler draws {sampler.num_neighbors}; "
+            f"leave num_neighbors out, or evaluate with neighbor_sampler.frozen({fanouts})"
+        )
+    if sampler.learns and group is not None and group is not sampler.process_group:
+        raise ValueError("neighbor_sampler must be built with the same process_group, or each rank would learn alone")
+    return sampler
+
+
+@contextmanager
+def blaming(argument: str) -> Iterator[None]:
+    """The sampler has other names for PyG's arguments."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{argument}: {error}") from None
