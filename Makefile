@@ -29,7 +29,8 @@ test-sparse:
 		'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric pytest hypothesis pip
 	build/pyg/bin/python -m pip install -q "$$(grep ^numba constraints.txt)"
 	build/pyg/bin/python -m pip install -q --no-deps .
-	build/pyg/bin/pytest -q tests/sampler/test_sparse.py tests/sampler/test_against_pyg.py
+	build/pyg/bin/pytest -q tests/sampler/test_sparse.py tests/sampler/test_against_pyg.py \
+		tests/test_examples.py::test_link_prediction_on_cora_is_as_good_as_on_pygs_loader
 
 lint: .venv/installed $(LINKS)
 	$(BIN)/ruff check .

@@ -30,3 +30,24 @@ def planted(num_nodes=300, seed=0):
     sources = (targets + 3 * random.integers(1, num_nodes // 3, len(targets))) % num_nodes
     x = (np.eye(8)[y] + random.normal(0, 0.8, (num_nodes, 8))).astype(np.float32)
     return {"x": x, "edge_index": np.stack([sources, targets]), "y": y}
+
+
+RATES, RATED_BY, FOLLOWS = ("user", "rates", "item"), ("item", "rev_rates", "user"), ("user", "follows", "user")
+TAGS, BLOCKS = ("tag", "marks", "item"), ("user", "blocks", "user")
+EPOCH = 1_700_000_000 * 10**9
+"""Nanoseconds, so far from 0 that neither float32 nor float64 tells one from the next."""
+
+
+def shop(seed=0):
+    """A `HeteroData` with times on its ratings. Tags have no features, no edge reaches a store, and nobody blocks."""
+    from torch_geometric.data import HeteroData
+
+    generator, data = torch.Generator().manual_seed(seed), HeteroData()
+    data["user"].x, data["item"].x = (1 + torch.randn(*shape, generator=generator) for shape in ((12, 4), (9, 6)))
+    data["tag"].num_nodes, data["store"].x = 3, torch.zeros(2, 4)
+    for edge_type, count in ((RATES, 90), (FOLLOWS, 60), (TAGS, 20), (BLOCKS, 0)):
+        ends = [torch.randint(data[key].num_nodes, (count,), generator=generator) for key in edge_type[::2]]
+        data[edge_type].edge_index = torch.stack(ends)
+    data[RATED_BY].edge_index = data[RATES].edge_index.flip(0)
+    data[RATES].time = data[RATED_BY].time = EPOCH + torch.randint(10, (90,), generator=generator)
+    return data

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice, repeat
+from operator import length_hint
 from typing import Any
 
 import torch
@@ -146,13 +147,19 @@ class Loading(DataLoader):
                 "evaluate with neighbor_sampler= a frozen() view of the training loader's, or set policy='uniform'",
                 stacklevel=2,
             )
+        last = self._steps or length_hint(self._indices)
+        for number, batch in enumerate(self._batches(), 1):
+            source.epoch_ended |= number == last > 1  # a trainer that knows the length does not ask for more
+            yield batch
+        source.epoch_ended = True
+
+    def _batches(self) -> Iterator[Any]:
         if is_stock(self.collate_fn, Loading.collate_fn):
             indices = self._padded(self._index_tensors())
             while ahead := list(islice(indices, self.lookahead)):
                 yield from self._collate_many(ahead)
         else:
             yield from map(self.collate_fn, self._padded(self._indices))
-        source.epoch_ended = True
 
     def _padded(self, indices: Iterable[Any]) -> Iterator[Any]:
         return iter(indices) if self._steps is None else islice(chain(indices, repeat([])), self._steps)
@@ -173,13 +180,6 @@ class Loading(DataLoader):
         if not hasattr(self.sampler, "set_epoch"):
             raise ValueError("the order comes from your own generator, sampler or batch_sampler; restore that instead")
         self.sampler.set_epoch(checks.whole_number("epoch", epoch, 0))
-
-    def state_dict(self) -> dict[str, Any]:
-        """The sampler's. Lightning puts it in its checkpoints."""
-        return self._drawing.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._drawing.load_state_dict(state)
 
     def collate_fn(self, index: Any) -> Any:  # type: ignore[override]
         """The batch whose inputs are at these positions."""

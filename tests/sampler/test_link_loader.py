@@ -1,0 +1,158 @@
+"""`ThanosLinkLoader` where chance has a part: negatives, exclusion and learning."""
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+from torch_geometric.loader import LinkNeighborLoader
+from torch_geometric.sampler import NegativeSampling
+
+from tests.graphs import EPOCH, FOLLOWS, RATED_BY, RATES, random_edges, shop
+from tests.kernels import laws
+from thanos_gnn.sampler.loader import ThanosLinkLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
+
+
+@pytest.fixture
+def data():
+    edges = random_edges()
+    x = 1 + torch.randn(60, 4, generator=torch.Generator().manual_seed(0))
+    return Data(x=x, edge_index=torch.cat([edges, edges[:, :200].flip(0)], dim=1))
+
+
+def first(loader):
+    return next(iter(loader))
+
+
+def pairs(ends):
+    return set(zip(*ends.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("disjoint", [False, True])
+def test_a_batch_labels_its_links_and_teaches(data, disjoint, backend, device):
+    data, links = data.to(device), data.edge_index[:, :7].to(device)
+    options = {"neg_sampling_ratio": 1.5, "batch_size": 4, "disjoint": disjoint, "backend": backend}
+    loader = ThanosLinkLoader(data, [2, 2], links, torch.arange(7), **options)
+    assert isinstance(loader, LinkNeighborLoader) and loader.neg_sampling.amount == 1.5
+    for batch, own, negatives in zip(loader, torch.arange(7).split(4), (6, 5), strict=True):
+        assert torch.equal(batch.n_id[batch.edge_label_index[:, : len(own)]], links[:, own])
+        assert batch.edge_label.tolist() == [*(own + 1).tolist(), *[0] * negatives]
+        assert all(value.device.type == device.type for _, value in batch if torch.is_tensor(value))
+        assert torch.equal(batch.n_id[batch.edge_index], data.edge_index[:, batch.e_id])
+        loader.update(batch)
+    assert loader.link_sampler.log_weights().any()
+    empty = loader([])
+    assert empty.edge_label_index.shape == (2, 0) == empty.edge_index.shape
+
+
+def test_batches_depend_on_neither_lookahead_nor_back_end_nor_torchs_generator(data, backend, device):
+    def run(data, **options):
+        given = {"neg_sampling": ("triplet", 2), "batch_size": 3, "policy": "uniform", "exclude": "both", "seed": 0}
+        loader = ThanosLinkLoader(data, [2], data.edge_index[:, :9], shuffle=True, **given, **options)
+        return [(batch.n_id[batch.dst_neg_index].tolist(), batch.e_id.tolist()) for batch in loader]
+
+    state = torch.get_rng_state()
+    expected = run(data, lookahead=1, backend="torch")
+    assert run(data.to(device), lookahead=3, backend=backend) == expected and expected[0][0] != expected[1][0]
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_binary_negatives_follow_their_weights_independently(weighted):
+    data, rates = (
+        Data(num_nodes=5, edge_index=torch.tensor([[0], [1]])),
+        np.array([4, 0, 1, 3, 0] if weighted else [1] * 5),
+    )
+    sampling = NegativeSampling("binary", 5000, *[torch.from_numpy(rates)] * 2 * weighted)
+    batch = first(ThanosLinkLoader(data, [0], neg_sampling=sampling, seed=0))
+    laws.assert_independent(*batch.n_id[batch.edge_label_index[:, 1:]].numpy(), rates / rates.sum())
+
+
+def test_a_triplets_negatives_are_of_the_targets_type_and_not_later_than_their_link():
+    data, weights = shop(), torch.arange(9.0) + 1
+    del data[RATES].time, data[RATED_BY].time
+    data["item"].time = times = EPOCH + torch.tensor([4, 1, 9, 2, 2, 7, 3, 8, 5])
+    options = {"edge_label_time": EPOCH + torch.tensor([3, 0, 9]), "time_attr": "time", "batch_size": 3, "seed": 0}
+    sampling = NegativeSampling("triplet", 3000, dst_weight=weights)
+    batch = first(ThanosLinkLoader(data, [0], (RATES, [[0, 1, 2], [1, 1, 2]]), neg_sampling=sampling, **options))
+    early, before_all, late = batch["item"].n_id[batch["item"].dst_neg_index]
+    for found, own in ((early, weights * (times <= EPOCH + 3)), (late, weights)):
+        laws.assert_rates(found.bincount(minlength=9), 3000, (own / own.sum()).numpy())
+    assert before_all.unique().tolist() == [1]
+
+
+@pytest.mark.parametrize("exclude", [None, "given", "both"])
+@pytest.mark.parametrize("options", [{}, {"disjoint": True}, {"replace": True}], ids=str)
+def test_excluded_edges_are_out_before_the_draw(data, exclude, options, backend, device):
+    edges, links = data.edge_index, data.edge_index[:, :12]
+    given = {"batch_size": 6, "lookahead": 2, "exclude": exclude, "backend": backend, "seed": 0}
+    loader = ThanosLinkLoader(data.to(device), [7], links, **given, **options)
+    for batch, own in zip(loader, links.split(6, dim=1), strict=True):
+        batch = batch.cpu()
+        hidden = {None: set(), "given": pairs(own), "both": pairs(own) | pairs(own.flip(0))}[exclude]
+        assert pairs(batch.n_id[batch.edge_index]).isdisjoint(hidden)
+        assert exclude or pairs(batch.n_id[batch.edge_index]) & pairs(own)
+        left = edges[1, [pair not in hidden for pair in zip(*edges.tolist(), strict=True)]].bincount(minlength=60)
+        degrees = left[batch.n_id[: batch.num_sampled_nodes[0]]]
+        counts = 7 * degrees.sign() if "replace" in options else degrees.clamp(max=7)
+        probs = 1 - (1 - 1 / degrees) ** 7 if "replace" in options else counts / degrees
+        assert torch.equal(batch.edge_index[1].bincount(minlength=len(counts)), counts)
+        torch.testing.assert_close(batch.edge_prob, probs[batch.edge_index[1]])
+
+
+@pytest.mark.parametrize("kind", ["bidirectional", "induced"])
+def test_no_added_edge_gives_the_answer_away(data, kind):
+    links = data.edge_index[:, :20]
+    batch = first(ThanosLinkLoader(data, [5, 5], links, batch_size=20, exclude="both", subgraph_type=kind))
+    assert batch.edge_prob.isnan().any()
+    assert pairs(batch.n_id[batch.edge_index]).isdisjoint(pairs(links) | pairs(links.flip(0)))
+
+
+def test_exclusion_on_a_typed_graph_hides_one_type_or_two(backend, device):
+    data = shop().to(device)
+    links = data[RATES].edge_index[:, :5]
+
+    def missing(**options):
+        batch = first(ThanosLinkLoader(data, [-1] * 3, (RATES, links), batch_size=5, backend=backend, **options))
+        return [set(range(data[key].num_edges)) - set(batch[key].e_id.tolist()) for key in (RATES, RATED_BY, FOLLOWS)]
+
+    repeats = {i for i, pair in enumerate(zip(*data[RATES].edge_index.tolist(), strict=True)) if pair in pairs(links)}
+    assert len(repeats) > 5
+    assert missing(exclude="given") == [repeats, set(), set()]
+    assert missing(exclude="both", reverse_edge_type="rev_rates") == [repeats, repeats, set()]
+
+
+def test_links_of_a_type_that_has_no_edges_and_in_pygs_shorthand():
+    new = "item", "suits", "tag"
+    batch = first(ThanosLinkLoader(shop(), [1], (new, [[8], [2]]), exclude="given"))
+    assert batch[new].edge_label_index.tolist() == [[0], [0]] and batch["tag"].n_id[0] == 2
+    for given in (RATES, ("user", "item"), (RATES, None), (("user", "item"), None)):
+        assert len(ThanosLinkLoader(shop(), [1], given)) == 90
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({"edge_label_index": None}, "edge_label_index must be one of"),
+        ({"edge_label_index": torch.zeros(2, 1).long()}, "edge_label_index must join the node types"),
+        ({"edge_label_index": (RATES, [[0], [9]])}, r"edge_label_index must lie in \[0, 9\)"),
+        ({"edge_label_index": (RATES, [0, 1])}, r"edge_label_index must have shape \[2, E\]"),
+        ({"edge_label": torch.ones(3)}, "edge_label must have a row for each of 90"),
+        ({"edge_label": torch.ones(90), "neg_sampling": "triplet"}, "edge_label cannot go with triplet"),
+        ({"edge_label_time": range(90)}, "edge_label_time and time_attr"),
+        ({"time_attr": "time"}, "edge_label_time and time_attr"),
+        ({"neg_sampling": "some"}, "neg_sampling"),
+        ({"neg_sampling": {"mode": "binary", "dst_weight": torch.ones(12)}}, r"dst_weight must have shape \[9\]"),
+        ({"neg_sampling": {"mode": "binary", "src_weight": torch.zeros(12)}}, "src_weight must have a weight above"),
+        ({"neg_sampling": {"mode": "triplet", "dst_weight": -torch.ones(9)}}, "dst_weight must be finite and at"),
+        ({"exclude": True}, "exclude must be one of"),
+        ({"exclude": "both"}, "reverse_edge_type among.*rev_rates"),
+        ({"exclude": "both", "reverse_edge_type": FOLLOWS}, "reverse_edge_type among"),
+        ({"reverse_edge_type": RATED_BY}, "reverse_edge_type is for"),
+        ({"exclude": "given", "subgraph_type": "bidirectional"}, "would put back"),
+    ],
+)
+def test_bad_options_are_named(options, names):
+    with pytest.raises((TypeError, ValueError), match=names):
+        ThanosLinkLoader(shop(), [2], **{"edge_label_index": RATES} | options)
