@@ -1,12 +1,13 @@
 """This package's contenders, as factories for `worker.py`. `given` holds the settings that the user gave."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from thanos_gnn.harness.benchmarks.peers import Files
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.streams import Stream
 from thanos_gnn.harness.benchmarks.workloads import NEVER, WORKLOADS, draw_and_update, seeded_sampler, updater
@@ -58,21 +59,34 @@ class Loaders:
         self._data = Data(x=dataset.x.to(graph.device), y=dataset.y.to(graph.device), edge_index=graph.edge_index())
 
     def stream(self, workload: str, policy: str) -> Stream:
-        """A user's loop, epoch after epoch. Unless `policy` is uniform, it learns from each batch's features."""
-        from thanos_gnn.sampler.loader import ThanosLoader
+        sampler = seeded_sampler(self._graph, WORKLOADS[workload].fanouts, policy, self._backend, **LOADER_DEFAULTS)
+        return _loop(self._data, sampler, "nodes", self._train, WORKLOADS[workload].batch_size)
 
-        batch_size, fanouts = WORKLOADS[workload]
-        sampler = seeded_sampler(self._graph, fanouts, policy, self._backend, **LOADER_DEFAULTS)
-        order: dict[str, Any] = {"batch_size": min(batch_size, len(self._train)), "shuffle": True, "drop_last": True}
-        loader = ThanosLoader(self._data, input_nodes=self._train, neighbor_sampler=sampler, **order)
 
-        def epoch() -> Iterator[tuple[int, int]]:
-            for batch in loader:
-                if sampler.learns:
-                    loader.update(batch)
-                yield batch.x.shape[0], batch.edge_index.shape[1]
+def loading_mode(
+    seeds: Tensor,
+    given: dict[str, Any],
+    folder: str,
+    mode: str,
+    batch_size: int,
+    fanouts: list[int],
+    policy: str,
+    **more: Any,
+) -> Stream:
+    """On the same `Data` as PyG's loader. `more` holds options that PyG's lacks."""
+    data, graph = _data_and_graph(Files(folder, seeds.device), mode)
+    sampler = seeded_sampler(graph, fanouts, policy, resolve(**given).backend, **LOADER_DEFAULTS)
+    return _loop(data, sampler, mode, seeds.unique(), batch_size, **more)
 
-        return _passes(epoch, len(loader), loader.lookahead)
+
+def _loop(data: Any, sampler: Sampler, mode: str, train: Tensor, batch_size: int, **more: Any) -> Stream:
+    """A user's loop, epoch after epoch. A sampler that learns does so from each batch's features."""
+    from thanos_gnn.harness.benchmarks import modes
+    from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
+
+    arguments = modes.arguments_of(data, mode, train, batch_size) | more
+    loader = (ThanosLinkLoader if mode == "links" else ThanosLoader)(data, neighbor_sampler=sampler, **arguments)
+    return _passes(partial(modes.epoch, loader, sampler.learns), len(loader), loader.lookahead)
 
 
 def restarting(seeds: Tensor, given: dict[str, Any], draw: bool) -> Stream:
@@ -151,6 +165,14 @@ def _graph(settings: Settings) -> Graph:
 def _loaders(settings: Settings) -> Loaders:
     dataset = dataset_of(settings)
     return Loaders(dataset, dataset.graph.to(choose_device(settings.device)), settings.backend)
+
+
+@cache
+def _data_and_graph(files: Files, mode: str) -> tuple[Any, Graph]:
+    from thanos_gnn.harness.benchmarks.modes import data_of
+    from thanos_gnn.sampler.pyg.stores import graph_of
+
+    return (data := data_of(files, mode)), graph_of(data, "edge_time" if mode == "temporal" else None)
 
 
 @cache

@@ -69,6 +69,8 @@ def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iter
     (found,) = expand()
     yield Call("expand, learned", expand, len(found.arms))
     yield Call("copies", partial(ops.copies, [found.edge_index, found.arms, found.probs], {}), len(found.arms))
+    starts = graph.offsets.new_tensor([graph.num_edges * i // 8 for i in range(9)])
+    yield Call("split_types", partial(ops.split_types, found.arms, starts, [found.num_sampled_edges]), len(found.arms))
     features = torch.ones(graph.num_nodes, FEATURES, device=graph.device)
     yield Call("gather", partial(ops.gather, features, found.nodes, {}), len(found.arms))
     del features

@@ -11,7 +11,7 @@ import torch
 
 from thanos_gnn.harness.benchmarks.rounds import Contender
 from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED
-from thanos_gnn.harness.benchmarks.workloads import POLICIES, WORKLOADS, timed_backends
+from thanos_gnn.harness.benchmarks.workloads import MODE_WORKLOADS, POLICIES, WORKLOADS, Workload, timed_backends
 from thanos_gnn.harness.presets import resolve
 
 OURS = "thanos-gnn"
@@ -50,7 +50,7 @@ SAMPLERS = (
     Peer("WholeGraph", "wholegraph", ("pylibwholegraph",), "peer_wholegraph:one_hop_operators", {"cuda": _IDS}, _BOTH),
 )
 SLOW_SAMPLER = Peer("torch-sparse", "pyg", ("torch_sparse",), "peer_pyg:torch_sparse", {"cpu": ("int64",)})
-NEIGHBOR_LOADER = Peer("PyG", *_PYG, "peer_pyg:neighbor_loader", {"cpu": ("NeighborLoader",)})
+PYG_LOADER = Peer("PyG", *_PYG, "peer_pyg:loading", {"cpu": ("main process", "workers")})
 TRAINERS = (
     Peer("PyG", *_PYG, "peer_pyg:training", {"cpu": ("trim_to_layer", "aggregate first")}),
     Peer("DGL", *_DGL, "peer_dgl:training", _anywhere("GraphConv", "aggregate first")),
@@ -84,12 +84,33 @@ class Lineup:
     def loading(self, workload: str) -> list[Contender]:
         # On a GPU, torch's allocator reuses memory for everyone.
         gathers = {GATHER: "new"} | ({REUSE: "reused"} if self.device.type == "cpu" else {})
-        theirs = self._theirs(NEIGHBOR_LOADER, LOADER, "stepping", workload)
+        theirs = self._pyg_loaders(LOADER, "nodes", WORKLOADS[workload])
         for peer, (task, memory) in product(SAMPLERS, gathers.items()):
             theirs += self._theirs(peer, task, "sampling", workload, gather=memory)
         ours = [self._ours(LOADER, "loading", policy, workload=workload) for policy in ("uniform", "learned")]
         # One process an environment, and so one copy of the features.
         return ours + [replace(contender, process="peers") for contender in theirs]
+
+    def modes(self, mode: str) -> list[Contender]:
+        """PyG samples these only on a CPU, so its loader runs there even beside ours on a GPU."""
+        contenders, on_cpu = [], replace(self, device=torch.device("cpu"))
+        for size, workload in MODE_WORKLOADS.items():
+            job, task = {"folder": self.folder, "mode": mode, **workload._asdict()}, f"{LOADER}, {size}"
+            contenders += [self._ours(task, "loading_mode", policy, **job) for policy in ("uniform", "learned")]
+            if mode == "links":
+                contenders.append(self._ours(f"{task}, excluding", "loading_mode", "uniform", **job, exclude="both"))
+            contenders += on_cpu._pyg_loaders(task, mode, workload)
+        return contenders
+
+    def _pyg_loaders(self, task: str, mode: str, workload: Workload) -> list[Contender]:
+        job, factory = (
+            {"folder": self.folder, "mode": mode, **workload._asdict()},
+            f"{__package__}.{PYG_LOADER.adapter}",
+        )
+        return [
+            replace(c, factory=factory, arguments=job | {"form": c.labels["form"]})
+            for c in self._theirs(PYG_LOADER, task, "", "paper")
+        ]
 
     def epoch(self, sizes: list[int]) -> list[Contender]:
         """Each library, and each of our policies, has a process and so an RSS of its own."""

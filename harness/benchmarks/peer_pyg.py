@@ -1,13 +1,14 @@
 """PyG's adapters for `peers.py`. Its samplers run on a CPU only."""
 
 from functools import cache, partial
+from itertools import count
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from thanos_gnn.harness.benchmarks.peers import Draw, Files, Subgraph, load
+from thanos_gnn.harness.benchmarks.streams import Stream
 from thanos_gnn.models.dropout import relu_dropout
 
 
@@ -42,27 +43,33 @@ def torch_sparse(files: Files, fanouts: list[int], weighted: bool, form: str) ->
     return draw
 
 
+def loader_of(seeds: Tensor, folder: str, mode: str, batch_size: int, fanouts: list[int], form: str) -> Any:
+    """`form` is "main process", or "workers" for one a thread."""
+    from torch_geometric.loader import LinkNeighborLoader, NeighborLoader
+
+    from thanos_gnn.harness.benchmarks import modes
+
+    data = modes.data_of(Files(folder, seeds.device), mode)
+    workers = {"num_workers": torch.get_num_threads(), "persistent_workers": True} if form == "workers" else {}
+    arguments = modes.arguments_of(data, mode, seeds.unique(), batch_size) | workers
+    return (LinkNeighborLoader if mode == "links" else NeighborLoader)(data, fanouts, **arguments)
+
+
+def loading(seeds: Tensor, **options: Any) -> Stream:
+    """A factory for `worker.py`: a user's loop over PyG's own loader, epoch after epoch."""
+    from thanos_gnn.harness.benchmarks import modes
+
+    loader = loader_of(seeds, **options)
+    return ((*sizes, False) for _ in count() for sizes in modes.epoch(loader))
+
+
 @cache
 def _loader(files: Files, fanouts: tuple[int, ...]) -> Any:
-    from torch_geometric.data import Data
     from torch_geometric.loader import NeighborLoader
 
-    degrees = np.diff(np.load(f"{files.folder}/indptr.npy"))
-    targets = np.arange(len(degrees), dtype=np.int32).repeat(degrees)
-    edge_index = np.stack([np.load(f"{files.folder}/indices.npy"), targets], dtype=np.int64)
-    data = Data(x=load(files, "x"), y=load(files, "y"), edge_index=torch.from_numpy(edge_index))
-    return NeighborLoader(data, list(fanouts), is_sorted=True)
+    from thanos_gnn.harness.benchmarks import modes
 
-
-def neighbor_loader(files: Files, fanouts: list[int], form: str) -> Draw:
-    """`NeighborLoader` in the main process. The edges come as its `Data`, with features and labels."""
-    loader = _loader(files, tuple(fanouts))
-
-    def draw(seeds: Tensor) -> Subgraph:
-        batch = loader(seeds)
-        return Subgraph(batch.n_id, batch.edge_index.shape[1], batch)
-
-    return draw
+    return NeighborLoader(modes.data_of(files, "nodes"), list(fanouts), is_sorted=True)
 
 
 def training(files: Files, fanouts: list[int], sizes: list[int], dropout: float, lr: float, form: str) -> Draw:
@@ -73,7 +80,7 @@ def training(files: Files, fanouts: list[int], sizes: list[int], dropout: float,
     """
     from torch_geometric.nn import GCN, SimpleConv
 
-    draw, activate = neighbor_loader(files, fanouts, form), partial(relu_dropout, rate=dropout, training=True)
+    loader, activate = _loader(files, tuple(fanouts)), partial(relu_dropout, rate=dropout, training=True)
     inputs, hidden, classes = sizes
     stock = form == "trim_to_layer"
     if stock:
@@ -83,8 +90,7 @@ def training(files: Files, fanouts: list[int], sizes: list[int], dropout: float,
     optimizer = torch.optim.Adam(model.parameters(), lr, fused=True)
 
     def step(seeds: Tensor) -> Subgraph:
-        drawn = draw(seeds)
-        batch = drawn.edges
+        batch = loader(seeds)
         x, edge_index, nodes, edges = batch.x, batch.edge_index, batch.num_sampled_nodes, batch.num_sampled_edges
         if stock:
             logits = model(x, edge_index, num_sampled_nodes_per_hop=nodes, num_sampled_edges_per_hop=edges)
@@ -94,6 +100,6 @@ def training(files: Files, fanouts: list[int], sizes: list[int], dropout: float,
         optimizer.zero_grad()
         nn.functional.cross_entropy(logits[: len(seeds)], batch.y[: len(seeds)]).backward()
         optimizer.step()
-        return drawn
+        return Subgraph(batch.n_id, edge_index.shape[1], batch)
 
     return step

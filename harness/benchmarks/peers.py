@@ -52,7 +52,7 @@ def sampling(seeds: Tensor, adapter: str, folder: str, form: str, gather: str = 
 
 
 def stepping(seeds: Tensor, adapter: str, folder: str, **options: Any) -> Stream:
-    """For an adapter that does a whole step itself: a loader's, or one of training."""
+    """For an adapter that does a whole step of training itself."""
     return _stream(resolve_name(adapter)(Files(folder, seeds.device), **options), seeds, lambda nodes: None)
 
 

@@ -24,7 +24,7 @@ _RSS_INTERVAL = 0.02
 
 
 class Worker:
-    """A process of `worker.py`. It is stopped between requests, because idle OpenMP threads spin."""
+    """A process of `worker.py`. Between requests it is stopped, with its children, lest they spin or work ahead."""
 
     def __init__(self, python: Path) -> None:
         threads = str(torch.get_num_threads())
@@ -42,7 +42,7 @@ class Worker:
         """The reply, with the peak `rss` in bytes if `watch`. The death of the process is a reply too."""
         process, rss = self._process, 0
         assert process.stdin and process.stdout
-        process.send_signal(signal.SIGCONT)
+        self._signal(signal.SIGCONT)
         with suppress(BrokenPipeError, psutil.NoSuchProcess):
             process.stdin.write(json.dumps([name, arguments], default=str).encode() + b"\n")
             line = b""
@@ -54,13 +54,17 @@ class Worker:
                 if not (chunk := process.stdout.read(2**16)):
                     raise BrokenPipeError
                 line += chunk
-            process.send_signal(signal.SIGSTOP)
+            self._signal(signal.SIGSTOP)
             return json.loads(line) | {"rss": rss}
         return {"status": f"failed with exit code {process.wait()}"}
 
     def close(self) -> None:
         with self._process:
-            self._process.kill()
+            self._signal(signal.SIGKILL)
+
+    def _signal(self, number: int) -> None:
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, number)
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up, within
 from thanos_gnn.harness.benchmarks.sampling_report import report
 from thanos_gnn.harness.benchmarks.streams import TURN_BATCHES, TURN_SECONDS, UNSUPPORTED
-from thanos_gnn.harness.benchmarks.workloads import WORKLOADS, check_budget, seed_batches, spread
+from thanos_gnn.harness.benchmarks.workloads import MODES, WORKLOADS, check_budget, seed_batches, spread
 from thanos_gnn.harness.console import say
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.environment import environment
@@ -28,6 +28,7 @@ from thanos_gnn.sampler.policy import Policy
 
 PARTS = {
     **{"paper": 0.08, "common": 0.24, "paper-loader": 0.1, "common-loader": 0.22},
+    **dict.fromkeys(MODES, 0.07),
     **{"epoch": 0.3, "growth": 0.04, "hub": 0.02, "state": 0.0},
 }
 """Each part's share of the time budget."""
@@ -61,7 +62,7 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
     with tempfile.TemporaryDirectory() as scratch:
         lineup = Lineup(given, device, peers.absolute(), Path(scratch))
         _save_seeds(dataset.train, lineup.folder)
-        if lineup.has_peers and set(parts) - {"growth", "hub", "state"}:
+        if set(parts) & set(MODES) or (lineup.has_peers and set(parts) - {"growth", "hub", "state"}):
             graph = dataset.graph
             weights = seeded_log_weights("learned", graph.num_edges).exp_()
             _save(lineup.folder, indptr=graph.offsets, indices=graph.indices, weights=weights, x=dataset.x, y=dataset.y)
@@ -80,6 +81,8 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
                 contenders = _time_epochs(lineup.epoch(sizes), steps, seconds)
             elif part == "growth":
                 contenders = _time_batches(tenth.growth() + lineup.growth(), seconds)
+            elif part in MODES:
+                contenders = _time_batches(lineup.modes(part), seconds)
             elif part == "hub":
                 contenders = _time_batches(lineup.hub(), seconds)
             else:

@@ -4,7 +4,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, OURS, REUSE
+from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, LOADER, OURS, REUSE
 from thanos_gnn.harness.benchmarks.targets import (
     Target,
     count,
@@ -15,12 +15,15 @@ from thanos_gnn.harness.benchmarks.targets import (
     publish,
     write_targets,
 )
-from thanos_gnn.harness.benchmarks.workloads import POLICIES
+from thanos_gnn.harness.benchmarks.workloads import MODE_WORKLOADS, MODES, POLICIES
 from thanos_gnn.harness.results import plotting, read_csv
 
 _PANELS = {
     "paper-loader": "A batch with features, paper workload",
     "common-loader": "A batch with features, common workload",
+    "links": "A batch of links with features",
+    "typed": "A typed batch with features",
+    "temporal": "A temporal batch with features",
     "paper": "A bare batch, paper workload",
     "common": "A bare batch, common workload",
     "epoch": "A GCN epoch",
@@ -78,6 +81,7 @@ def cpu_targets(table: Any) -> list[Target]:
         ("paper-loader", "common-loader"), (("uniform", 2), ("learned", 1)), gathering.items()
     ):
         targets.append(speed_up(f"{policy} over the fastest uniform peer{how}", least, part, policy, rivals))
+    targets += _mode_targets(table)
     epochs, state, growth = (matching(ours, part=part) for part in ("epoch", "state", "growth"))
     targets += [
         speed_up("Thanos over PyG", 3, "epoch", "learned", peers[peers.library == "PyG"]),
@@ -100,7 +104,7 @@ def cpu_targets(table: Any) -> list[Target]:
 
 
 def gpu_targets(table: Any) -> list[Target]:
-    """A peer counts only if it ran on the GPU."""
+    """On plain graphs, a peer counts only if it ran on the GPU."""
     learned = matching(table[table.form != "torch"], library=OURS, policy="learned")
     peers = table[(table.library != OURS) & (table.policy == "uniform") & (table.device != "cpu")]
     return [
@@ -108,7 +112,16 @@ def gpu_targets(table: Any) -> list[Target]:
             f"{part}: learned over the fastest uniform GPU peer", least, matching(learned, part=part), peers, part
         )
         for part, least in (("paper-loader", 3), ("common-loader", 1))
-    ]
+    ] + _mode_targets(table)
+
+
+def _mode_targets(table: Any) -> list[Target]:
+    targets = []
+    for part, size in product(MODES, MODE_WORKLOADS):
+        rows = table[(table.task == f"{LOADER}, {size}") & (table.policy == "uniform")]
+        ours, name = matching(rows, part=part, library=OURS), f"{part}, {size}: uniform over PyG's loader on the CPU"
+        targets.append(_speed_up(name, 2, ours, rows[rows.library != OURS], part))
+    return targets
 
 
 def _speed_up(name: str, least: float, ours: Any, peers: Any, part: str) -> Target:

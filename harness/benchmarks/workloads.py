@@ -21,6 +21,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {"paper": Workload(256, (3, 3)), "common": Workload(1024, (15, 10, 5))}
+MODE_WORKLOADS = {"small": WORKLOADS["paper"], "large": Workload(1024, (10, 10))}
+"""For links, types and time. The large one is that of PyG's examples for typed graphs."""
+MODES = ("links", "typed", "temporal")
 POLICIES = ("uniform", "learned", "sharp")
 NEVER = 10**9
 """A restart period that keeps the clock running, but that no timing reaches."""

@@ -32,10 +32,7 @@ def stepping(seeds, adapter, folder, **options):
     batches = [step(row) for row in seeds[:20]]
     torch.nn.functional.cross_entropy = cross_entropy
     check(batches[0], seeds[0], files, options["fanouts"])
-    if "lr" in options:
-        assert losses[-1] < losses[0] / 2, "it does not learn"
-    else:
-        assert batches[0].edges.x.equal(peers.load(files, "x")[batches[0].nodes]), "wrong features"
+    assert losses[-1] < losses[0] / 2, "it does not learn"
     return peers.stepping(seeds, adapter, folder, **options)
 
 

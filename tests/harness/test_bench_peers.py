@@ -11,6 +11,7 @@ import torch
 from thanos_gnn.harness.benchmarks.lineup import OURS, Lineup
 from thanos_gnn.harness.benchmarks.rounds import lined_up
 from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED
+from thanos_gnn.harness.benchmarks.workloads import MODES
 
 ROOT = Path(__file__).parents[2]
 PEERS = [ROOT / os.environ.get("THANOS_TEST_PEERS", ".peers"), ROOT / "build"]
@@ -47,7 +48,7 @@ def theirs(device, peers, folder):
 def test_every_form_gives_a_true_batch(home, device, folder, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     peers = next((peers for peers in PEERS if (peers / home).is_dir()), folder)
-    contenders = [c for c in theirs(device, peers, folder) if f"peer_{home}:" in c.arguments["adapter"]]
+    contenders = [c for c in theirs(device, peers, folder) if f"peer_{home}:" in c.arguments.get("adapter", "")]
     if home == "dgl":  # this form is timed only on a GPU, but runs anywhere
         contenders += [replace(c, arguments=c.arguments | {"form": "operators int32"}) for c in contenders[:2]]
     checked = [replace(c, process=home, factory="peer_checks:" + c.factory.split(":")[1], turns=[]) for c in contenders]
@@ -60,6 +61,18 @@ def test_every_form_gives_a_true_batch(home, device, folder, monkeypatch):
         ((_, batches, nodes, edges),) = contender.turns
         # Fan-outs 3, 3 give a seed up to 13 nodes and 12 edges, and 3 more of each if it is expanded twice.
         assert batches == 2 and 10 < nodes / (2 * SEEDS) <= 16 and 10 < edges / (2 * SEEDS) <= 15
+
+
+@pytest.mark.parametrize("mode", ["nodes", *MODES])
+def test_pygs_loader_does_the_same_job_as_ours(mode, folder):
+    if not (peers := next((peers for peers in PEERS if (peers / "pyg").is_dir()), None)):
+        pytest.skip("no PyG with pyg-lib; `make peers` builds its environment")
+    contenders = [c for c in Lineup({}, CPU, peers, folder).modes(mode) if c.labels["task"] == "loader, small"]
+    with lined_up(contenders) as field:
+        field.round(4)
+    assert [c.status for c in contenders] == ["ok"] * 4
+    sizes = np.array([np.divide(c.turns[0][2:], c.turns[0].batches) for c in contenders])
+    np.testing.assert_allclose(sizes / sizes[0], 1, rtol=0.1)
 
 
 def test_on_a_gpu_the_peers_without_a_cuda_sampler_are_marked(tmp_path):

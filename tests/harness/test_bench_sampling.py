@@ -9,12 +9,14 @@ import psutil
 import pytest
 import torch
 
+from tests.graphs import random_edges
 from thanos_gnn.harness.benchmarks import contenders, sampling
 from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, GATHER, LOADER, REUSE
+from thanos_gnn.harness.benchmarks.peers import Files
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up
 from thanos_gnn.harness.benchmarks.sampling_report import cpu_targets, gpu_targets, report
 from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED, Turn, take_turn
-from thanos_gnn.harness.benchmarks.workloads import draw_and_update, seed_batches, seeded_sampler
+from thanos_gnn.harness.benchmarks.workloads import MODES, draw_and_update, seed_batches, seeded_sampler
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.results import read_csv
 from thanos_gnn.sampler import Graph, LearningSampler, Sampler
@@ -72,12 +74,14 @@ def test_contenders_get_the_same_seeds_and_fail_alone(tmp_path, monkeypatch):
 
 def test_a_run_without_peers_lists_them_as_missing(tmp_path):
     given = {"scale": 0.001, "data_root": str(tmp_path)}
-    assert sampling.bench_sampling(given, tmp_path / "peers", ["paper", "paper-loader", "state"], 0.01, tmp_path)
+    assert sampling.bench_sampling(
+        given, tmp_path / "peers", ["paper", "paper-loader", "links", "state"], 0.01, tmp_path
+    )
     table = read_csv(tmp_path / "sampling.csv")
     ours = table[(table.library == "thanos-gnn") & (table.part != "state")]
     assert set(table[table.status == "missing"].library) == {"pyg-lib", "torch-sparse", "PyG", "DGL", "GraphBolt"}
-    assert list(ours.form) == ["numba"] * 3 + ["torch"] * 3 + ["numba"] * 5
-    assert list(ours.task) == [DRAW] * 6 + [DRAW_MANY] * 3 + [LOADER] * 2
+    assert list(ours.form) == ["numba"] * 3 + ["torch"] * 3 + ["numba"] * 11
+    assert list(ours.task[:11]) == [DRAW] * 6 + [DRAW_MANY] * 3 + [LOADER] * 2
     assert (ours.nodes > 196).all() and (ours.timings >= 3).all()
     targets = read_csv(tmp_path / "targets.csv").set_index("name")
     assert (targets.holds[targets.index.str.endswith("speed-up")] == "not measured").all()
@@ -132,6 +136,11 @@ def test_each_target_compares_like_with_like():
         ("common", DRAW, "thanos-gnn", "learned", 8.0),
         ("common", DRAW_MANY, "thanos-gnn", "learned", 2.0),
         ("common", DRAW, "DGL", "uniform", 4.0),
+        ("links", "loader, small", "thanos-gnn", "uniform", 2.0),
+        ("links", "loader, small, excluding", "thanos-gnn", "uniform", 1.0),
+        ("links", "loader, small", "PyG", "uniform", 9.0),
+        ("links", "loader, small", "PyG", "uniform", 5.0),
+        ("links", "loader, large", "PyG", "uniform", 1.0),
         ("epoch", "epoch", "thanos-gnn", "learned", 100.0),
         ("epoch", "epoch", "DGL", "uniform", 130.0),
         ("epoch", "epoch", "DGL", "uniform", 105.0),
@@ -145,6 +154,7 @@ def test_each_target_compares_like_with_like():
         "paper-loader: uniform over the fastest uniform peer that reuses its buffer": (1.5, "no"),
         "paper-loader: learned over the fastest uniform peer": (1.5, "yes"),
         "paper-loader: learned over the fastest uniform peer that reuses its buffer": (0.75, "no"),
+        "links, small: uniform over PyG's loader on the CPU": (2.5, "yes"),
         "epoch: Thanos over DGL": (1.05, "no"),
         "epoch: Thanos over GraphBolt": (1.2, "yes"),
     }
@@ -152,7 +162,9 @@ def test_each_target_compares_like_with_like():
 
 def test_only_a_peer_on_the_gpu_counts_there():
     table = made_up(LOADERS, "cuda:0")
-    assert [t.holds for t in gpu_targets(table)] == ["no", "not measured"] and gpu_targets(table)[0].reached == 1.5
+    assert [t.holds for t in gpu_targets(table)] == ["no"] + ["not measured"] * 7 and gpu_targets(table)[
+        0
+    ].reached == 1.5
     table.loc[table.library == "DGL", "device"] = "cpu"
     assert gpu_targets(table)[0].reached == 4.5
 
@@ -162,7 +174,7 @@ def test_a_table_of_the_first_release_is_still_drawn(tmp_path):
     report(tmp_path)
     targets = read_csv(tmp_path / "targets.csv")
     new = targets.name.str.contains("loader|sample_many|GraphBolt")
-    assert new.sum() == 11 and (new == (targets.holds == "not measured")).all()
+    assert new.sum() == 17 and (new == (targets.holds == "not measured")).all()
     assert "3,776 edges a batch to our 3,020" in (tmp_path / "targets.md").read_text()
     assert (tmp_path / "sampling.png").is_file()
 
@@ -190,6 +202,19 @@ def test_a_turn_draws_and_updates_just_the_batches_that_it_counts(factory, tmp_p
     stream = getattr(contenders, factory)(torch.arange(20 * 256).view(20, -1), given, policy="learned", **options)
     counted = sum(take_turn(stream, CPU, 1, 0).batches for _ in range(3))
     assert len(groups) == 3 and sum(groups) == len(updates) == counted > 3
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_each_mode_is_the_job_that_it_is_named_for(mode, tmp_path):
+    graph = Graph.from_edge_index(random_edges(90, 3000), 90)
+    sampling._save(tmp_path, indptr=graph.offsets, indices=graph.indices, x=torch.ones(90, 2), y=torch.zeros(90))
+    data, built = contenders._data_and_graph(Files(str(tmp_path), CPU), mode)
+    assert built.edge_order is None, "PyG is told that the edges are sorted"
+    assert sorted(built.edge_index().T.tolist()) == sorted(graph.edge_index().T.tolist())
+    assert (len(data.edge_stores), built.times is not None) == (9 if mode == "typed" else 1, mode == "temporal")
+    stream = contenders.loading_mode(torch.arange(20), {"device": "cpu"}, str(tmp_path), mode, 1, [2], "learned")
+    edges = [next(stream)[1] for _ in range(20)]
+    assert max(edges) == {"links": 8, "typed": 6, "temporal": 2}[mode]
 
 
 def test_a_peer_that_loses_nodes_is_not_ranked():

@@ -7,10 +7,11 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from thanos_gnn.sampler import Graph, ThanosSampler
 from thanos_gnn.sampler.loader import ThanosLoader
+from thanos_gnn.sampler.pyg.stores import graph_of
 
 pytestmark = [
     pytest.mark.skipif(torch.cuda.is_available(), reason="counts the interpreter's launches"),
@@ -131,3 +132,44 @@ def test_the_counts_see_the_torch_back_ends_work(data, counting):
     with counting() as counts:
         step(sampler)
     assert counts.launches > 100 and counts.waits > 5
+
+
+def typed(data, types):
+    """The same edges, dealt out among `types` types."""
+    out = HeteroData(node={"x": data.x})
+    for i in range(types):
+        out["node", f"kind{i}", "node"].edge_index = data.edge_index[:, i::types]
+    return out
+
+
+@pytest.mark.parametrize("mode", ["typed", "timed", "replace"])
+def test_no_mode_adds_a_launch_to_a_hop(data, counting, mode):
+    def one_more_hop(graph, **options):
+        found = []
+        for fanouts in ([1], [1, 1]):
+            sampler = ThanosSampler(graph, fanouts, backend="triton", seed=0, **options)
+            sampler.sample(SEEDS)
+            with counting() as counts:
+                sampler.sample(SEEDS)
+            assert counts.waits == 1
+            found.append(counts.launches)
+        return found[1] - found[0]
+
+    plain = Graph.from_edge_index(data.edge_index, 4000)
+    timed = Graph.from_edge_index(data.edge_index, 4000, node_times=torch.arange(4000) % 3)
+    graph = {"typed": graph_of(typed(data, 8)), "timed": timed, "replace": plain}[mode]
+    # With replacement, each hop also looks up its number of draws.
+    assert one_more_hop(graph, replace=mode == "replace") - (mode == "replace") == one_more_hop(plain) == 3
+
+
+def test_a_typed_loader_costs_the_same_for_any_number_of_edge_types(data, counting):
+    def cost(types):
+        options = {"batch_size": 4, "lookahead": 4, "backend": "triton", "seed": 0}
+        loader = ThanosLoader(typed(data, types), [1, 1], ("node", SEEDS), **options)
+        for _ in range(2):
+            with counting() as counts:
+                for batch in loader:
+                    loader.update(batch)
+        return counts.launches, counts.waits
+
+    assert cost(2) == cost(8)
