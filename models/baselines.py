@@ -169,7 +169,7 @@ class MixHop(Network):
 
     @torch.no_grad()
     def inference(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:
-        self._check_features(x, graph.num_nodes, "graph")
+        self._check_inputs(x, graph, graph.num_nodes, "graph")
         layer: Any
         for depth, layer in enumerate(self.convs):
             x = self._everywhere(layer.project, layer.propagate, x.relu_() if depth else x, graph, backend)

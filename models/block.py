@@ -1,15 +1,39 @@
 """The edges that one layer reads, from a batch or from a run of a graph's rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.aggregate import aggregate
+from thanos_gnn.kernels.aggregate import aggregate, traceable
 from thanos_gnn.kernels.backend import Backend, get_backend
 from thanos_gnn.sampler import Batch, Graph
+from thanos_gnn.sampler.batch import check_hops
+
+
+def check_plain(graph: Graph) -> None:
+    if graph.types is not None:
+        raise ValueError("this model reads only plain graphs, and this one has types: use a heterogeneous model")
+
+
+def _checked_edges(
+    rowptr: Tensor, sources: Tensor, num_nodes: int, nodes: list[int], edges: list[int]
+) -> tuple[Tensor, Tensor]:
+    """Compiled code cannot read a seal, and reads these copies so that it must wait for the check."""
+    if not rowptr.dtype == sources.dtype == torch.int64:
+        raise ValueError(f"batch.rowptr and sources must be int64; got {rowptr.dtype} and {sources.dtype}")
+    if sources.is_cpu:  # a GPU would have to be waited for
+        check_hops(rowptr, sources, num_nodes, nodes, edges)
+    return rowptr.clone(), sources.clone()
+
+
+_LIBRARY = torch.library.Library("thanos_gnn", "FRAGMENT")
+_LIBRARY.define(
+    "checked_edges(Tensor rowptr, Tensor sources, SymInt num_nodes, SymInt[] nodes, SymInt[] edges) -> (Tensor, Tensor)"
+)
+_LIBRARY.impl("checked_edges", _checked_edges, "CompositeExplicitAutograd")
+_LIBRARY.impl("checked_edges", lambda rowptr, sources, *_: (rowptr.clone(), sources.clone()), "Meta")
 
 
 @dataclass
@@ -27,23 +51,44 @@ class Block:
     ops: Backend
     whole: "Block | None" = None
     """A block that this one is the beginning of, and whose derived values it borrows."""
+    # `torch.compile` cannot trace the lock that `cached_property` takes in Python 3.11.
+    _targets: Tensor | None = field(default=None, init=False)
+    _normalization: tuple[Tensor, Tensor] | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        """`own` may be given without an end: `torch.compile` makes a constant of any size in a slice passed here."""
+        self.own = slice(self.own.start, self.own.start + self.num_targets)
 
     @classmethod
     def of_batch(cls, batch: Batch, hops: int | None = None) -> "Block":
-        """The first `hops` hops, or all."""
-        ops = get_backend(batch.backend, batch.device)
-        whole = cls(slice(0, batch.rowptr.shape[0] - 1), batch.rowptr, batch.sources, batch.scale, batch.degrees, ops)
+        """The first `hops` hops, or all. The kernels trust a block, so the batch is checked here."""
+        check_plain(batch.graph)
+        rowptr, sources = batch.rowptr, batch.sources
+        counts = batch.nodes.shape[0], batch.num_sampled_nodes, batch.num_sampled_edges
+        if torch.compiler.is_compiling():
+            rowptr, sources = torch.ops.thanos_gnn.checked_edges(rowptr, sources, *counts)
+            ops = traceable(batch.backend)
+        else:
+            batch.check()
+            if sources.is_inference() and sources.is_cpu:  # its edits in place leave the seal whole
+                check_hops(rowptr, sources, *counts)
+            ops = get_backend(batch.backend, batch.device)
+        if batch.scale.shape != sources.shape or batch.degrees.shape != batch.nodes.shape:
+            raise ValueError("batch.scale must have a value for each edge, and batch.degrees one for each node")
+        whole = cls(slice(0, None), rowptr, sources, batch.scale, batch.degrees, ops)
         return whole if hops is None else whole.first_hops(batch, hops)
 
     def first_hops(self, batch: Batch, hops: int) -> "Block":
         """Of `batch`'s block, all that a layer needs with `hops - 1` layers above it."""
         rows, edges = sum(batch.num_sampled_nodes[:hops]), sum(batch.num_sampled_edges[:hops])
         head = self.rowptr[: rows + 1], self.sources[:edges], self.scale[:edges]
-        return Block(slice(0, rows), *head, self.degrees, self.ops, self)
+        return Block(slice(0, None), *head, self.degrees, self.ops, self)
 
     @classmethod
     def covering(cls, graph: Graph, budget: int, backend: str) -> Iterator["Block"]:
         """All rows in order, in blocks of at most `budget` edges and rows beyond their last row."""
+        check_plain(graph)
+        graph.check_unchanged()
         ops = get_backend(backend, graph.device)
         work = graph.offsets + torch.arange(graph.num_nodes + 1, device=graph.device)
         first = 0
@@ -73,20 +118,24 @@ class Block:
     def num_targets(self) -> int:
         return self.rowptr.shape[0] - 1
 
-    @cached_property
+    @property
     def targets(self) -> Tensor:
         if self.whole is not None:
             return self.whole.targets[: self.sources.shape[0]]
-        return torch.repeat_interleave(self.rowptr.diff(), output_size=self.sources.shape[0])
+        if self._targets is None:
+            self._targets = torch.repeat_interleave(self.rowptr.diff(), output_size=self.sources.shape[0])
+        return self._targets
 
-    @cached_property
+    @property
     def normalization(self) -> tuple[Tensor, Tensor]:
         """GCN's 1 / sqrt((D_v + 1) (D_i + 1)) for each edge, and for each target with itself."""
         if self.whole is not None:
             edges, own = self.whole.normalization
             return edges[: self.sources.shape[0]], own[: self.num_targets]
-        own = (self.degrees[self.own] + 1.0).reciprocal_()
-        return (own.take(self.targets) / (self.degrees.take(self.sources) + 1.0)).sqrt_(), own
+        if self._normalization is None:
+            own = (self.degrees[self.own] + 1.0).reciprocal_()
+            self._normalization = (own.take(self.targets) / (self.degrees.take(self.sources) + 1.0)).sqrt_(), own
+        return self._normalization
 
     def estimate(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor) -> Tensor:
         """`combine` for x [N, F] and one weight an edge, which the estimator's `scale` multiplies."""

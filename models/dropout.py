@@ -20,8 +20,8 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
 
 
 def relu_dropout(x: Tensor, rate: float, training: bool) -> Tensor:
-    """`dropout` of the ReLU of `x`, in one buffer."""
-    if training and rate and x.device.type == "cpu":
+    """`dropout` of the ReLU of `x`, in one buffer. A compiler fuses the two by itself."""
+    if training and rate and x.device.type == "cpu" and not torch.compiler.is_compiling():
         return _ReluDropout.apply(x, rate)
     return dropout(x.relu(), rate, training)
 
@@ -43,6 +43,17 @@ class _ReluDropout(torch.autograd.Function):
 def _mask(x: Tensor, rate: float) -> tuple[Tensor, float]:
     """Ones and zeros like `x`, from 16 random bits each, and the factor that keeps the mean."""
     cut = min(round(rate * _LEVELS), _LEVELS - 1)
-    bits = np.random.SFC64(torch.randint(2**62, (1,), device="cpu").numpy()).random_raw(x.numel() // 4 + 1)
-    kept = bits.view(np.uint16)[: x.numel()] >= cut
-    return torch.from_numpy(kept.view(np.uint8)).view(x.shape).to(x.dtype), _LEVELS / (_LEVELS - cut)
+    draw = torch.ops.thanos_gnn.dropout_mask if torch.compiler.is_compiling() else _kept
+    kept = draw(torch.randint(2**62, (1,), device="cpu"), x.numel(), cut)
+    return kept.view(x.shape).to(x.dtype), _LEVELS / (_LEVELS - cut)
+
+
+def _kept(seed: Tensor, count: int, cut: int) -> Tensor:
+    bits = np.random.SFC64(seed.numpy()).random_raw(count // 4 + 1)
+    return torch.from_numpy((bits.view(np.uint16)[:count] >= cut).view(np.uint8))
+
+
+_LIBRARY = torch.library.Library("thanos_gnn", "FRAGMENT")
+_LIBRARY.define("dropout_mask(Tensor seed, SymInt count, SymInt cut) -> Tensor")
+_LIBRARY.impl("dropout_mask", _kept, "CPU")
+_LIBRARY.impl("dropout_mask", lambda seed, count, cut: seed.new_empty(count, dtype=torch.uint8), "Meta")

@@ -87,7 +87,7 @@ class GCN(Network):
     @torch.no_grad()
     def precompute(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:
         """Âx for the whole graph, on the device of `x`."""
-        self._check_features(x, graph.num_nodes, "graph")
+        self._check_inputs(x, graph, graph.num_nodes, "graph")
         return self._everywhere(lambda rows: rows, smooth, x, graph, backend)
 
     def _first_layer(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.models.block import Block
+from thanos_gnn.models.block import Block, check_plain
 from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.sampler import Batch, Graph
 
@@ -55,14 +55,14 @@ class Network(nn.Module):
 
     @property
     def layers(self) -> list[Layer]:
-        return cast(list[Layer], list(self.convs))
+        return cast("list[Layer]", list(self.convs))
 
     def forward(self, x: Tensor, batch: Batch, return_messages: bool = False) -> Any:
         """A row of logits for each seed, from a row of `x` for each of `batch.nodes`.
 
         With `return_messages`, also the (h, edge_weight) that the sampler's `update` takes.
         """
-        self._check_features(x, batch.nodes.shape[0], "batch")
+        self._check_inputs(x, batch.graph, batch.nodes.shape[0], "batch")
         batch = batch.to(x.device)
         hops = len(batch.num_sampled_edges)
         if self.num_hops > hops and batch.num_sampled_nodes[-1]:
@@ -93,7 +93,7 @@ class Network(nn.Module):
 
         Beyond a few [N, hidden] tensors on that device, memory is bounded whatever the number of edges.
         """
-        self._check_features(x, graph.num_nodes, "graph")
+        self._check_inputs(x, graph, graph.num_nodes, "graph")
         was_training = self.training
         self.eval()
         try:
@@ -129,7 +129,8 @@ class Network(nn.Module):
             out[block.own] = rows
         return out
 
-    def _check_features(self, x: Tensor, rows: int, owner: str) -> None:
+    def _check_inputs(self, x: Tensor, graph: Graph, rows: int, owner: str) -> None:
+        check_plain(graph)
         if x.shape != (rows, self.in_channels):
             raise ValueError(
                 f"x must have shape [{rows}, {self.in_channels}], a row for each node of the {owner}; "

@@ -2,9 +2,11 @@
 
 import copy
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,21 +51,26 @@ class Batch:
     """If each seed has a subgraph of its own, the position of each node's seed."""
     teaches: bool = field(repr=False, default=True)
     """Whether a policy can learn from it: it was drawn freely, from the graph's own rows."""
-    seal: list[int] | None = field(repr=False, default=None)
-    """Tells `check` whether the fields that kernels trust are still as they were drawn."""
+    seal: tuple[list[int], tuple[Tensor, ...]] | None = field(repr=False, default=None)
+    """Tells `check` whether the fields that kernels trust are still as they were drawn. It holds those tensors, so
+    that no replacement can be given one of their ids."""
 
     def sealed(self) -> "Batch":
         """Vouch for this batch as it now is."""
         self.seal = self._marks()
         return self
 
-    def _marks(self) -> list[int]:
+    def _marks(self) -> tuple[list[int], tuple[Tensor, ...]]:
         trusted = self.rowptr, self.sources, self.rows, self.arms, self.probs
-        return [*map(id, trusted), *versions(*trusted), self.nodes.shape[0]]
+        counts = self.nodes.shape[0], len(self.num_sampled_nodes), *self.num_sampled_nodes, *self.num_sampled_edges
+        return [*map(id, trusted), *versions(*trusted), *counts], trusted
+
+    def _is_untouched(self) -> bool:
+        return self.seal is not None and self.seal[0] == self._marks()[0]
 
     def check(self, graph: Graph | None = None) -> None:
         """Raise unless the fields that kernels read fit each other, and `graph`. An untouched batch passes at once."""
-        if self.seal == self._marks():
+        if self._is_untouched():
             return
         count, rows = len(self.arms), len(self.rowptr) - 1
         for name, length in (
@@ -76,8 +83,11 @@ class Batch:
             value, dtype = getattr(self, name), torch.float32 if name == "probs" else torch.int64
             if checks.vector(f"batch.{name}", value, length, self.device, dtype) is not value:
                 raise ValueError(f"batch.{name} must be a contiguous {dtype} on {self.device}, as it was drawn")
-        checks.check_indptr(self.rowptr, count)
-        checks.check_ids("batch.sources + 1", self.sources + 1, len(self.nodes) + 1)
+        if self.graph.types is None:
+            check_hops(self.rowptr, self.sources, len(self.nodes), self.num_sampled_nodes, self.num_sampled_edges)
+        else:
+            checks.check_indptr(self.rowptr, count)
+            _check_sources(self.sources.cpu().numpy(), len(self.nodes))
         if graph is not None:
             checks.check_ids("batch.rows + 1", self.rows + 1, graph.num_rows + 1)
             row = self.rows.repeat_interleave(self.rowptr.diff()).to(graph.device)
@@ -99,7 +109,7 @@ class Batch:
 
     def _with(self, **copies: Any) -> "Batch":
         batch = replace(self, **copies)
-        return batch.sealed() if self.seal == self._marks() else batch
+        return batch.sealed() if self._is_untouched() else batch
 
     def __copy__(self) -> "Batch":
         return replace(self)
@@ -111,7 +121,8 @@ class Batch:
     def __getstate__(self) -> dict[str, Any]:
         """A saved batch names its graph and does not hold it, nor the storage of batches that were drawn with it."""
         state = {name: value.clone() if _is_part(value) else value for name, value in vars(self).items()}
-        return state | {"graph": SimpleNamespace(fingerprint=self.graph.fingerprint), "seal": None}
+        graph = SimpleNamespace(fingerprint=self.graph.fingerprint, types=self.graph.types)
+        return state | {"graph": graph, "seal": None}
 
     def adj_t(self, values: Tensor | None = None, torch_sparse: bool = False) -> Any:
         """The square matrix with a row for each target, holding `values` (by default 1 an edge).
@@ -133,6 +144,32 @@ class Batch:
         targets, sources = matrix.indices()
         rowptr = offsets_from(torch.bincount(targets, minlength=size))
         return torch.sparse_csr_tensor(rowptr, sources, matrix.values(), (size, size), check_invariants=False)
+
+
+def check_hops(rowptr: Tensor, sources: Tensor, num_nodes: int, nodes: list[int], edges: list[int]) -> None:
+    """Raise unless, on a plain graph, each hop's rows hold its `edges` and read only the `nodes` reached by then."""
+    offsets, ids = rowptr.cpu().numpy(), sources.cpu().numpy()  # NumPy's calls cost a fraction of torch's
+    rows, ends = [0, *accumulate(nodes)], [0, *accumulate(edges)]
+    if not (
+        len(nodes) == len(edges) + 1
+        and min([*nodes, *edges]) >= 0
+        and rows[-1] <= num_nodes
+        and (offsets.shape, ids.shape) == ((rows[-2] + 1,), (ends[-1],))
+        and [offsets[row] for row in rows[:-1]] == ends
+    ):
+        raise ValueError(
+            f"batch.num_sampled_nodes ({nodes}) and num_sampled_edges ({edges}) must count each hop of "
+            "its nodes, rowptr and sources"
+        )
+    if (offsets[1:] < offsets[:-1]).any():
+        raise ValueError("batch.rowptr must never decrease")
+    for (start, end), reached in zip(pairwise(ends), rows[2:], strict=True):
+        _check_sources(ids[start:end], reached)
+
+
+def _check_sources(ids: np.ndarray, reached: int) -> None:
+    if ids.size and not -1 <= ids.min() <= ids.max() < reached:
+        raise ValueError(f"batch.sources must lie in [-1, {reached}); got {ids.min()} to {ids.max()}")
 
 
 def _is_part(value: Any) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.models.block import check_plain
 from thanos_gnn.models.grarf.features import Rows, compact, drop, neighbour_means
 from thanos_gnn.sampler import Graph
 
@@ -14,6 +15,7 @@ class Inputs:
     """Build it once for a graph: it keeps the neighbours' mean features."""
 
     def __init__(self, x: Tensor, graph: Graph, backend: str = "auto") -> None:
+        check_plain(graph)
         if x.dim() != 2 or len(x) != graph.num_nodes:
             raise ValueError(f"x must have a row for each of the {graph.num_nodes} nodes; got shape {list(x.shape)}")
         if x.device != graph.device:

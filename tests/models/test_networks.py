@@ -1,5 +1,8 @@
 """GCN and GAT against PyG's layers, and their estimators against the formulas."""
 
+import pickle
+from dataclasses import replace
+
 import pytest
 import torch
 from torch_geometric import nn as pyg
@@ -8,6 +11,7 @@ from torch_geometric.utils import remove_self_loops
 from tests.graphs import random_edges, star
 from tests.sampler.kinds import build
 from thanos_gnn.models import GAT, GCN, network
+from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
 from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.sampler import FullSampler, Graph, UniformSampler
 
@@ -142,6 +146,88 @@ def test_mistakes_are_named():
         model(x[batch.nodes], batch)
     with pytest.raises(ValueError, match="multiple of heads"):
         GAT(4, 10, 2, 3, heads=4)
+
+
+each_network = pytest.mark.parametrize(
+    "model",
+    [GCN(6, 8, 2, 3), GAT(6, 8, 2, 3), GraphSAGE(6, 8, 2, 3), GIN(6, 8, 2, 3), MixHop(6, 9, 1, 3)],
+    ids=lambda model: type(model).__name__,
+)
+
+
+def edits(batch):
+    """Each would lead a kernel outside its tensors."""
+    (seeds, first, second), (near, far) = batch.num_sampled_nodes, batch.num_sampled_edges
+    too_far = batch.sources.clone()
+    too_far[0] = len(batch.nodes) - 1  # in the batch, but not in the second layer's input
+    winding = batch.rowptr.clone()
+    winding[1] = 10**9
+    return {
+        "sources": [batch.sources + 10**9, batch.sources - 10**9, batch.sources[:2], batch.sources.float(), too_far],
+        "rowptr": [batch.rowptr + 10**9, batch.rowptr[:-1], batch.rowptr[:0], winding],
+        "scale": [batch.scale[:1], batch.scale[:, None]],
+        "degrees": [batch.degrees[:1]],
+        "num_sampled_nodes": [[seeds + first, 0, second], [seeds, first, 0], [-1, seeds + first + 1, second], []],
+        "num_sampled_edges": [[1, near + far - 1], [near, 10**9], [near], []],
+    }
+
+
+@each_network
+def test_an_edited_batch_is_refused(model):
+    batch = build("thanos", GRAPH).sample(range(5))
+    for name, values in edits(batch).items():
+        for value in values:
+            with pytest.raises(ValueError, match="batch"):
+                model(torch.ones(len(batch.nodes), 6), replace(batch, **{name: value}))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("name", ["sources", "rowptr", "num_sampled_nodes", "num_sampled_edges"])
+def test_a_batch_edited_in_place_is_refused(name, mode):
+    with mode():
+        batch = build("thanos", GRAPH).sample(range(5))
+        getattr(batch, name)[1] = 10**9
+        with pytest.raises(ValueError, match=name):
+            GIN(6, 8, 2, 3)(torch.ones(len(batch.nodes), 6), batch)
+
+
+def test_a_replacement_cannot_inherit_the_id_of_a_sealed_tensor():
+    batch = build("thanos", GRAPH).sample(range(5))
+    batch.sources = batch.sources.clone()
+    batch.sealed()
+    for _ in range(10):
+        batch.sources = batch.sources + 10**9
+        with pytest.raises(ValueError, match="sources"):
+            batch.check()
+
+
+@pytest.mark.parametrize(
+    ("fanouts", "options", "static"),
+    [([3, 2], {}, True), ([3, 0], {}, False), ([3, 2], {"replace": True}, False), ([3, 2], {"disjoint": True}, False)],
+)
+@pytest.mark.parametrize("seeds", [[], [58], [5, 0, 58, 5]])
+def test_a_saved_batch_passes_the_full_check(seeds, fanouts, options, static):
+    model, _, x = pair("gcn")
+    batch = build("uniform", GRAPH, fanouts, **options).sample(seeds, static=static)
+    assert torch.equal(model(x[batch.nodes], pickle.loads(pickle.dumps(batch))), model(x[batch.nodes], batch))
+
+
+@each_network
+def test_graphs_with_types_are_refused(model):
+    graph = Graph.from_typed_edges({("a", "to", "a"): EDGES, ("a", "back", "a"): EDGES.flip(0)}, {"a": 60})
+    batch = UniformSampler(graph, [3, 3], seed=0).sample([0])
+    for each in (batch, pickle.loads(pickle.dumps(batch))):
+        with pytest.raises(ValueError, match="only plain graphs"):
+            model(torch.ones(len(batch.nodes), 6), each)
+    with pytest.raises(ValueError, match="only plain graphs"):
+        model.inference(torch.ones(60, 6), graph)
+
+
+def test_inference_refuses_a_graph_that_was_edited():
+    graph = Graph.from_edge_index(EDGES, 60)
+    graph.indices[0] = 10**9
+    with pytest.raises(ValueError, match="changed in place"):
+        GIN(6, 8, 2, 3).inference(torch.ones(60, 6), graph)
 
 
 def test_dropout_keeps_the_mean_and_follows_torchs_seed():
