@@ -71,7 +71,7 @@ class Sampler:
     ) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"graph must be a Graph, as from Graph.from_edge_index; got {type(graph).__name__}")
-        self._graph, self.num_neighbors, self.is_frozen = graph, fanouts, False
+        self._graph, self.fanouts, self.is_frozen = graph, fanouts, False
         self.disjoint, self.replace = disjoint, replace
         self.temporal_strategy, self.subgraph_type = temporal_strategy, subgraph_type
         self._ops = get_backend(backend, graph.device)
@@ -119,7 +119,10 @@ class Sampler:
 
     @property
     def num_neighbors(self) -> Any:
-        """The fan-outs, by the name that PyG has for them: a list, or a dict of lists by edge type."""
+        """The fan-outs, by the name that PyG has for them: a list, or a dict of lists by edge type.
+
+        As in PyG it may have no hops, which gives the seeds alone. `fanouts` is then [0].
+        """
         return self._fanouts
 
     @num_neighbors.setter
@@ -129,11 +132,13 @@ class Sampler:
     @property
     def fanouts(self) -> list[int]:
         """One a hop. Where the edge types have their own, it is the largest."""
-        return largest(self._fanouts)
+        return largest(self._fanouts) or [0]
 
     @fanouts.setter
     def fanouts(self, fanouts: Any) -> None:
-        self.num_neighbors = fanouts
+        if not largest(checked := as_fanouts(fanouts, self.graph)):
+            raise ValueError("fanouts must have at least one hop; got []")
+        self._fanouts = checked
 
     @property
     def is_disjoint(self) -> bool:
@@ -355,7 +360,7 @@ class Sampler:
         """
         if self._takes_last:
             raise ValueError("with temporal_strategy='last' an edge is taken or not by its seed's time alone")
-        if fanout is None and isinstance(by_type := self._fanouts, dict):
+        if fanout is None and isinstance(by_type := self._fanouts, dict) and largest(by_type):
             edges = self.graph.edges_by_type.items()
             return torch.cat([self.probabilities(by_type[key][0])[own.start : own.stop] for key, own in edges])
         k = self.fanouts[0] if fanout is None else checks.whole_number("fanout", fanout, -1)

@@ -36,7 +36,7 @@ def as_fanouts(fanouts: Any, graph: Graph) -> Fanouts:
         raise ValueError(f"fanouts lacks the edge type {missing[0]}")
     lists = {key: _as_list(own) for key, own in given.items()}
     if len(lengths := set(map(len, lists.values()))) != 1:
-        raise ValueError(f"fanouts must have the same number of hops for every edge type; got {sorted(lengths)}")
+        raise ValueError(f"the number of hops must be the same across all edge types; got {sorted(lengths)}")
     return lists
 
 
@@ -49,8 +49,6 @@ def _as_list(fanouts: Any) -> list[int]:
     if isinstance(fanouts, str) or not isinstance(fanouts, Iterable):
         raise TypeError(f"fanouts must be a list with one integer a hop, such as [3, 3]; got {fanouts!r}")
     listed = fanouts.tolist() if hasattr(fanouts, "tolist") else list(fanouts)
-    if not listed:
-        raise ValueError("fanouts must have at least one hop; got []")
     return [checks.whole_number("each of fanouts", fanout, -1) for fanout in listed]
 
 
@@ -73,6 +71,7 @@ class Plan(NamedTuple):
 @outside_inference_mode()
 def plan(graph: Graph, fanouts: Fanouts, replace: bool, last: bool) -> Plan:
     """A node gets a lane for each edge type into it, or with `replace` one for each edge that it draws."""
+    fanouts = fanouts if largest(fanouts) else [0]  # the kernels run at least one hop
     hops, layout = len(largest(fanouts)), graph.layout
     if graph.types is None and not (replace or last):
         return Plan(tuple(fanouts))

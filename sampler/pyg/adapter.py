@@ -106,7 +106,7 @@ class PygSampler(BaseSampler):
     def frozen(self, num_neighbors: Any = None) -> Self:
         """A view for evaluation: the live policy, a random stream of its own, no `update`."""
         view = object.__new__(type(self))
-        vars(view).update(vars(self), sampler=self.sampler.frozen(num_neighbors), _workspace=Transient())
+        view.__dict__.update(vars(self), sampler=self.sampler.frozen(num_neighbors), _workspace=Transient())
         return view
 
     __copy__ = frozen

@@ -57,7 +57,8 @@ class LinkInputs:
         ):
             raise ValueError(f"edge_label must have a row for each of {count} links; got shape {list(label.shape)}")
         if (time is None) != (graph.times is None):
-            raise ValueError("edge_label_time and time_attr must be given together: links have no time of their own")
+            absent = "edge_label_time" if time is None else "time_attr"
+            raise ValueError(f"edge_label_time and time_attr must be given together, and {absent!r} is not set")
         if time is not None:
             time = checks.integer_vector("edge_label_time", time, count, graph.device)
         return cls(input_id, links[0], links[1], label, time, input_type)
@@ -80,10 +81,6 @@ class LinkInputs:
         """A row for each input, by which ranks tell whether they hold the same ones."""
         return torch.stack([self.row, self.col], dim=1)
 
-    @property
-    def _is_triplet(self) -> bool:
-        return self.negatives is not None and not self.negatives.binary
-
     def most_seeds(self, batch_size: int) -> int:
         return 2 * batch_size + (0 if self.negatives is None else self.negatives.numbers_for(batch_size))
 
@@ -102,12 +99,13 @@ class LinkInputs:
             if self.time is not None:
                 limits["until"] = [torch.cat([t[: len(s)], t]) for s, _, t in links if t is not None]
             seeds, numbers = (seeds, []) if disjoint else _distinct(seeds, graph.num_nodes)
-            subs = subgraphs(sampler.sample_many(seeds, **limits), workspace)
+            subs = subgraphs(sampler, sampler.sample_many(seeds, **limits), workspace)
 
         input_ids = index.unsafe_split_with_sizes(sizes) if self.input_id is None else each(self.input_id)
         for i, (sub, own, size, label) in enumerate(zip(subs, links, sizes, each(self.label), strict=True)):
-            if disjoint:  # all that belongs to one given link is one group
-                sub.nodes = {key: n._replace(groups=n.groups % max(size, 1)) for key, n in sub.nodes.items()}  # type: ignore[operator]
+            for key, nodes in sub.nodes.items():
+                if nodes.groups is not None:  # all that belongs to one given link is one group
+                    sub.nodes[key] = nodes._replace(groups=nodes.groups % max(size, 1))
             local = torch.arange(len(seeds[i]), device=graph.device) if disjoint else numbers[i]
             sub.metadata = input_ids[i], *self._labelled(sub, own, local, size, label, disjoint)
         return list(map(add_edges, subs, [sampler] * len(subs), limits.get("excluded", [None] * len(subs))))
@@ -134,8 +132,8 @@ class LinkInputs:
             (targets if source_first else sources).sub_(
                 (sub.nodes[source if source_first else target].counts or [0])[0]
             )
-        if self._is_triplet:
-            amount = self.negatives.sampling.amount  # type: ignore[union-attr]
+        if self.negatives is not None and not self.negatives.binary:
+            amount = self.negatives.sampling.amount
             negative = targets[size:].view(amount, size).t() if disjoint else targets[size:].view(size, amount)
             return sources, targets[:size], negative.squeeze(-1), None if own.times is None else own.times[:size]
         if self.negatives is not None:
@@ -145,7 +143,7 @@ class LinkInputs:
 
     def fields(self, metadata: Any) -> Fields:
         own = {"input_id": metadata[0]}
-        if not self._is_triplet:
+        if self.negatives is None or self.negatives.binary:
             names = "edge_label_index", "edge_label", "edge_label_time"
             return {self.input_type: own | dict(zip(names, metadata[1:], strict=False))}
         fields: Fields = {self.input_type: own | {"edge_label_index": None, "edge_label_time": None}}

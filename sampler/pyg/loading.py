@@ -100,7 +100,7 @@ class Loading(DataLoader):
 
         self.transform, self.transform_sampler_output = transform, transform_sampler_output
         self.custom_cls = options.pop("custom_cls", None)
-        self.filter_per_worker = True  # tells PyG's `__call__` that `collate_fn` returns a finished batch
+        self.filter_per_worker = True  # PyG's name for whether `collate_fn` finishes a batch; `ZipLoader` sets it
         self._workspace = Transient()
         on_gpu = source.sampler.graph.device.type == "cuda" or getattr(self.data, "is_cuda", False)
         options = {name: value for name, value in options.items() if name not in (*_WORKER_OPTIONS, *OPTIONS)}
@@ -159,7 +159,8 @@ class Loading(DataLoader):
             while ahead := list(islice(indices, self.lookahead)):
                 yield from self._collate_many(ahead)
         else:
-            yield from map(self.collate_fn, self._padded(self._indices))
+            found = map(self.collate_fn, self._padded(self._indices))
+            yield from found if self.filter_per_worker else map(self.filter_fn, found)
 
     def _padded(self, indices: Iterable[Any]) -> Iterator[Any]:
         return iter(indices) if self._steps is None else islice(chain(indices, repeat([])), self._steps)
@@ -181,23 +182,24 @@ class Loading(DataLoader):
             raise ValueError("the order comes from your own generator, sampler or batch_sampler; restore that instead")
         self.sampler.set_epoch(checks.whole_number("epoch", epoch, 0))
 
-    def collate_fn(self, index: Any) -> Any:  # type: ignore[override]
-        """The batch whose inputs are at these positions."""
-        return next(self._collate_many([index]))
+    def collate_fn(self, index: Any) -> Any:
+        """The batch whose inputs are at these positions, or without `filter_per_worker` what `filter_fn` takes."""
+        return next(self._collate_many([index])) if self.filter_per_worker else _as_output(*self._draw([index]))
+
+    @outside_inference_mode()  # the caller may leave it before the later batches have their turn
+    def _draw(self, indices: list[Any]) -> list[Subgraph]:
+        indices = list(map(self._positions, indices))
+        sizes = [index.shape[0] for index in indices]
+        return self.input_data.draw(self._drawing, torch.cat(indices), sizes, self._workspace)
 
     def _collate_many(self, indices: list[Any]) -> Iterator[Any]:
-        with outside_inference_mode():  # the caller may leave it before the later batches have their turn
-            indices = list(map(self._positions, indices))
-            sizes = [index.shape[0] for index in indices]
-            subs = self.input_data.draw(self._drawing, torch.cat(indices), sizes, self._workspace)
-            if self.transform_sampler_output is None and is_stock(self.filter_fn, Loading.filter_fn):
-                return self._finished(subs)
-        return map(self._through_filter_fn, subs)
+        if self.transform_sampler_output is not None or not is_stock(self.filter_fn, Loading.filter_fn):
+            return map(self._through_filter_fn, self._draw(indices))
+        with outside_inference_mode():
+            return self._finished(self._draw(indices))
 
     def _through_filter_fn(self, sub: Subgraph) -> Any:
-        out = sub.as_output()
-        out._subgraph = sub
-        batch = self.filter_fn(out)
+        batch = self.filter_fn(_as_output(sub))
         if isinstance(batch, Data | HeteroData) and getattr(batch, "_origin", None) is None:
             batch._origin = Origin.of(sub)
         return batch
@@ -247,6 +249,13 @@ class Loading(DataLoader):
         return nullcontext()
 
     enable_multithreading = enable_memory_log = enable_cpu_affinity
+
+
+def _as_output(sub: Subgraph) -> Output:
+    """With what `filter_fn` needs for the probabilities and the origin."""
+    out = sub.as_output()
+    out._subgraph = sub
+    return out
 
 
 def _ordered(source: Source, options: dict[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class NodeInputs:
             input_id = seeds
         if time is not None:
             if graph.times is None:
-                raise ValueError("input_time needs a time_attr to compare with")
+                raise ValueError("input_time has nothing to be compared with, as 'time_attr' is not set")
             time = checks.integer_vector("input_time", time, len(seeds), graph.device)
         elif graph.times is not None and (
             graph.node_times is None or (graph.node_times[seeds + own.start] == ALWAYS).any()
@@ -65,9 +65,8 @@ class NodeInputs:
         """The batches whose inputs are at the positions `index`, which `sizes` cuts."""
         seeds, first = self.node[index], sampler.graph.layout.nodes[self.input_type].start
         times = {} if self.time is None else {"until": self.time[index].unsafe_split_with_sizes(sizes)}
-        subs = subgraphs(
-            sampler.sample_many((seeds + first if first else seeds).split_with_sizes(sizes), **times), workspace
-        )
+        batches = sampler.sample_many((seeds + first if first else seeds).split_with_sizes(sizes), **times)
+        subs = subgraphs(sampler, batches, workspace)
         input_ids = (index if self.input_id is None else self.input_id[index]).unsafe_split_with_sizes(sizes)
         for sub, ids, time in zip(subs, input_ids, times.get("until", [None] * len(subs)), strict=True):
             sub.metadata = ids, time

@@ -72,9 +72,10 @@ def sampler_for(
     graph = graph_of(data, time_attr)
     if weight_attr is not None:
         make = partial(WeightedSampler, weights=weights_of(data, weight_attr, graph))
+    sampler = make(graph, [0], process_group=group, **modes._asdict(), **options)
     with blaming("num_neighbors"):
-        fanouts = as_fanouts(num_neighbors, graph)
-    return make(graph, fanouts, process_group=group, **modes._asdict(), **options)
+        sampler.num_neighbors = num_neighbors
+    return sampler
 
 
 def _checked(

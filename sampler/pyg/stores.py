@@ -97,7 +97,7 @@ def _num_nodes(data: Any, edges: dict[Any, Tensor]) -> dict[Any, int]:
             raise ValueError(f"adj_t must be square; got shape {shape}")
         return {None: shape[0]}
     if isinstance(data, Data):
-        given = {None: data.num_nodes}
+        given: dict[Any, Any] = {None: data.num_nodes}
     elif isinstance(data, HeteroData):
         given = {key: store.num_nodes for key, store in data.node_items()}
     elif None in edges:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from thanos_gnn.kernels.backend import Backend, Workspace, get_backend
+from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
+from thanos_gnn.sampler.fanouts import largest
 
-Output = SamplerOutput | HeteroSamplerOutput
+Output: TypeAlias = SamplerOutput | HeteroSamplerOutput
 
 
 class Nodes(NamedTuple):
@@ -83,11 +85,17 @@ class Subgraph:
         return Subgraph(self.batch, nodes, edges, out.metadata)
 
 
-def subgraphs(batches: list[Batch], workspace: Workspace) -> list[Subgraph]:
+def subgraphs(sampler: Sampler, batches: list[Batch], workspace: Workspace) -> list[Subgraph]:
     """All are made together, in launches that grow with neither their number nor that of the types."""
-    graph, ops = batches[0].graph, get_backend(batches[0].backend, batches[0].device)
-    if graph.types is not None:
-        return _by_type(batches, ops, workspace)
+    ops = get_backend(batches[0].backend, batches[0].device)
+    subs = (_plain if sampler.graph.types is None else _by_type)(batches, ops, workspace)
+    for sub in () if largest(sampler.num_neighbors) else subs:  # the one hop was only for the kernels
+        for counts in filter(None, (own.counts for own in chain(sub.nodes.values(), sub.edges.values()))):
+            counts.pop()
+    return subs
+
+
+def _plain(batches: list[Batch], ops: Backend, workspace: Workspace) -> list[Subgraph]:
     parts = [tensor for b in batches for tensor in (b.nodes, b.edge_index, b.edge_ids, b.probs, b.scale)]
     copies = iter(ops.copies(parts, workspace))
     return [

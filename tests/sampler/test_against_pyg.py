@@ -46,7 +46,7 @@ def cases(draw, typed):
         if timed == "edges":
             store.time = EPOCH + integers(4, count)
 
-    options, hops = {"batch_size": draw(st.integers(1, 4))}, draw(st.integers(1, 3))
+    options, hops = {"batch_size": draw(st.integers(1, 4))}, draw(st.sampled_from([1, 2, 3, 2, 0]))
     last = timed and draw(st.booleans())
     fanouts = st.lists(st.sampled_from([2, 1, 3, -1, 0] if last else [-1, -1, 99, 0]), min_size=hops, max_size=hops)
     by_type = typed and draw(st.booleans())

@@ -189,7 +189,7 @@ def test_settings_take_effect_at_the_next_draw():
         (lambda: UniformSampler(graph_of(shop()), {("a", "to", "b"): [1]}), "none of the edge types"),
         (
             lambda: UniformSampler(graph_of(shop()), {key: [1] * len(key[0]) for key in shop().edge_types}),
-            "same number",
+            "hops must be the same",
         ),
         (lambda: UniformSampler(timed_star(), [10**9], replace=True).sample([0], until=[0]), "at most 4096"),
         (lambda: UniformSampler(timed_star(), temporal_strategy="last").probabilities(), "seed's time"),

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data
-from torch_geometric.loader import LinkNeighborLoader
+from torch_geometric.loader import LinkNeighborLoader, ZipLoader
 from torch_geometric.sampler import NegativeSampling
 
 from tests.graphs import EPOCH, FOLLOWS, RATED_BY, RATES, random_edges, shop
 from tests.kernels import laws
-from thanos_gnn.sampler.loader import ThanosLinkLoader
+from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
 
@@ -121,6 +121,21 @@ def test_exclusion_on_a_typed_graph_hides_one_type_or_two(backend, device):
     assert len(repeats) > 5
     assert missing(exclude="given") == [repeats, set(), set()]
     assert missing(exclude="both", reverse_edge_type="rev_rates") == [repeats, repeats, set()]
+
+
+def test_no_hops_give_the_ends_alone():
+    batch = first(ThanosLinkLoader(shop(), [], (RATES, [[3], [4]])))
+    assert batch["item"].n_id.tolist() == [4] and batch["item"].num_sampled_nodes == [1]
+    assert batch[RATES].num_sampled_edges == [] and batch[RATES].edge_index.shape == (2, 0)
+
+
+@pytest.mark.parametrize("filter_per_worker", [False, True])
+def test_both_loaders_go_into_pygs_zip_loader(data, filter_per_worker):
+    loaders = [ThanosLoader(data, [2]), ThanosLinkLoader(data, [2])]
+    for loader, batch in zip(loaders, first(ZipLoader(loaders, filter_per_worker, batch_size=9)), strict=True):
+        assert torch.equal(batch.x, data.x[batch.n_id]) and batch.input_id.tolist() == list(range(9))
+        loader.update(batch)
+        assert loader.dataset.sampler.log_weights().any() and "x" in first(loader)
 
 
 def test_links_of_a_type_that_has_no_edges_and_in_pygs_shorthand():
