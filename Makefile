@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# mypy cannot read the package mapping in pyproject.toml, and `make gpu` installs nothing: both use links.
+# mypy cannot read the package mapping in pyproject.toml, and some targets install nothing: they use links.
 LINKS := build/links
 PEERS ?= .peers
 DEVICE ?= cuda
@@ -23,13 +23,12 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 THANOS_TEST_PEERS="$(PEERS)" $(BIN)/pytest -q -n 2 --dist loadfile
 
 # Against the real torch-sparse and pyg-lib, which conda-forge has built for the oldest torch that we support.
-# `make test` then finds this environment, and tests PyG's benchmark adapters in it.
-test-sparse:
+# `make test` then finds this environment, and tests PyG's benchmark adapters in it. Both share Numba's cache.
+test-sparse: $(LINKS)
 	test -x build/pyg/bin/pytest || micromamba create -q -y -p "$(CURDIR)/build/pyg" -c conda-forge python=3.11 \
 		'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric pytest hypothesis pip
 	build/pyg/bin/python -m pip install -q "$$(grep ^numba constraints.txt)"
-	build/pyg/bin/python -m pip install -q --no-deps .
-	build/pyg/bin/pytest -q tests/sampler/test_sparse.py tests/sampler/test_against_pyg.py \
+	PYTHONPATH="$(CURDIR)/$(LINKS)" build/pyg/bin/pytest -q tests/sampler/test_sparse.py tests/sampler/test_against_pyg.py \
 		tests/test_examples.py::test_link_prediction_on_cora_is_as_good_as_on_pygs_loader
 
 lint: .venv/installed $(LINKS)

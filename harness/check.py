@@ -115,6 +115,7 @@ def _cases(check: "Checker") -> dict[str, Callable[[], float]]:
     values, x = random.random((4, 100)), random.normal(1, 1, (50, 2, 20))
     # On a GPU the first call of one shape launches plainly, the second records a CUDA graph and the third replays it.
     again = [[random.integers(0, len(rows), size).tolist() for size in (4, 2)] for _ in range(3)]
+    timed: dict[str, Any] = {"disjoint": True, "timed": True}
     return {
         "uniforms": lambda: check.uniforms_error(rng.stream_start(0), 1000),
         "exp3m_probabilities": lambda: check.probabilities_error(rows, 3, 0.2),
@@ -128,14 +129,15 @@ def _cases(check: "Checker") -> dict[str, Callable[[], float]]:
             check.draw_error(check.policy(rows[-2:], [0, 1]), [0, 1], 70, 0.2),
         ),
         "expand": lambda: max(
-            check.expand_error(check.policy(rows, fresh), calls, fanouts, 0.2, **options)
-            for calls, fanouts, options in (
-                (again, (3, 2), {}),
-                ([[[15, -1, 3]], [[len(rows), 9, 9]], [[-1, 12, 16]]], (2, 2), {"static": True}),
-                ([[[15, 9, 9], [13]]], (3, 2), {"disjoint": True, "timed": True}),
-                ([[[12, 0, 7]]], (-1,), {}),
-                ([[[15, 9, 12], [13]]], (3, 2), {"excluded_share": 0.2}),
-                ([[[16, 3]]] * 3, (3, 2), {"disjoint": True, "timed": True, "excluded_share": 0.1, "routed": True}),
+            check.expand_error(check.policy(rows, unlearned), calls, fanouts, 0.2, **options)
+            for unlearned, calls, fanouts, options in (
+                (fresh, again, (3, 2), {}),
+                (fresh, [[[15, -1, 3]], [[len(rows), 9, 9]], [[-1, 12, 16]]], (2, 2), {"static": True}),
+                (fresh, [[[15, 9, 9], [13]]], (3, 2), timed),
+                (fresh, [[[12, 0, 7]]], (-1,), {}),
+                (fresh, [[[15, 9, 12], [13]]], (3, 2), {"excluded_share": 0.2}),
+                (fresh, [[[16, 3]]] * 3, (3, 2), timed | {"excluded_share": 0.1, "routed": True}),
+                (range(len(rows)), [[[16, 7]]], (2,), {"routed": True}),  # with windows
             )
         ),
         "split_types": lambda: check.split_error([0, 9, 9, 30, 50], [[5, 0, 35], [0, 0, 0], [1, 2, 3]]),
@@ -211,7 +213,7 @@ class Checker:
 
     def uniforms_error(self, state: int, size: int) -> float:
         key = rng.row_key(state, 0, 0)
-        numbers = self.ops.uniforms(self.tensor([state], torch.int64), size)
+        numbers = self.ops.uniforms(self.tensor([1, state, 2], torch.int64)[1:2], size)
         _require_equal("uniforms", numbers.tolist(), [rng.uniform(key, slot) for slot in range(size)])
         return 0.0
 
@@ -303,9 +305,12 @@ class Checker:
         disjoint: bool = False,
         timed: bool = False,
         excluded_share: float = 0.0,
-        routed: bool = False,
+        routed: bool | Routes = False,
     ) -> float:
-        """Each of `calls` is a list of batches of seeds. All run on one workspace before any result is read."""
+        """Each of `calls` is a list of batches of seeds. All run on one workspace before any result is read.
+
+        `routed` gives the routes, or asks for a mixture of types, fan-outs and windows.
+        """
         random, degrees = np.random.default_rng(0), policy.indptr.diff()
         rows, fresh = policy.rows(), policy.fresh()
         # Times that tie, and that float32 could not tell apart.
@@ -315,7 +320,9 @@ class Checker:
         graph = Adjacency(*policy[:2], int(degrees.max()), degrees + 1, edge_ids, self.tensor(times, torch.int64))
         weights, state = None if fresh.all() else policy.weights, rng.stream_start(0)
         counters = Counters(self.tensor([state], torch.int64), self.tensor([7], torch.int64))
-        routes = self._routes(len(rows), fanouts, graph.max_degree, weights is None) if routed else None
+        routes = (
+            self._routes(len(rows), fanouts, graph.max_degree, weights is None) if routed is True else routed or None
+        )
         # Equally many in each call, so that a GPU replays them.
         hidden = [
             np.sort(random.permutation(len(times) * len(call))[: int(len(times) * len(call) * excluded_share)])
@@ -350,7 +357,7 @@ class Checker:
         routing = () if routes is None else (routes.node_starts.tolist(), routes.table.tolist())
         for number, (found, ids, limit) in enumerate(zip(results, batches, chain(*until), strict=True)):
             arms = iter(found.arms[found.arms >= 0].tolist())
-            given = ids, fanouts, choose, state + number, static, disjoint, times, limit, out[number], *routing
+            given: Any = ids, fanouts, choose, state + number, static, disjoint, times, limit, out[number], *routing
             expected = reference.expand(indptr, policy.indices.tolist(), *given)
             for name, table, at, padding in (
                 ("degrees", graph.degrees, "nodes", 0),

@@ -95,6 +95,10 @@ class _Checked:
         vars(instance)[self._name] = self._check(self._name, value)
 
 
+def check_weights(name: str, weights: Tensor) -> None:
+    check_all(name, weights, weights.isfinite() & (weights >= 0), "be finite and at least 0")
+
+
 def check_ids(name: str, ids: Tensor, size: int) -> None:
     if ids.numel():
         low, high = map(Tensor.item, torch.aminmax(ids))

@@ -208,10 +208,12 @@ class Sampler:
         if not (self._fuses_hops and is_stock(self.sample, Sampler.sample)):
             return 1
         fanouts, routes, _ = self._plan()
+        size = checks.whole_number("batch_size", batch_size, 1)
         request = Request(self._stream.counters.stream, (), fanouts, disjoint=self.is_disjoint, routes=routes)
-        edges = sum(most_edges(self._adjacency, request, checks.whole_number("batch_size", batch_size, 1)))
+        edges = most_edges(self._adjacency, request, size)
+        lanes = 0 if routes is None else (size + sum(edges[:-1])) * request.lanes
         budget = min(AFFORDABLE, self.graph.num_edges // 8) if self.learns else AFFORDABLE
-        return max(min(self._ops.LOOKAHEAD, budget // max(edges, 1)), 1)
+        return max(min(self._ops.LOOKAHEAD, budget // max(sum(edges), 1), AFFORDABLE // max(lanes, 1)), 1)
 
     def uniforms(self, counts: Sequence[int]) -> list[Tensor]:
         """So many float64 in [0, 1) for each of the next batches, independent of its draws.
@@ -273,6 +275,7 @@ class Sampler:
         arms = torch.arange(self._drawable.num_edges, device=self.graph.device)
         return arms.new_full((self.graph.num_edges,), -1).index_copy_(0, self._drawable.edge_ids(arms), arms)
 
+    @outside_inference_mode()  # where tensors have no versions for the seal
     def _sample(self, request: Request) -> list[Batch]:
         stream, law = self._stream, self._law
         with self.turn():

@@ -35,7 +35,7 @@ class WeightedSampler(Sampler):
     def __init__(self, graph: Graph, fanouts: Any, weights: Any, **options: Any) -> None:
         super().__init__(graph, fanouts, **options)
         weights = checks.vector("weights", weights, graph.num_edges, graph.device, torch.float64)
-        checks.check_all("weights", weights, weights.isfinite() & (weights >= 0), "be finite and at least 0")
+        checks.check_weights("weights", weights)
         weights = graph.to_row_order(weights)
         self._positive = weights > 0
         if not self._positive.all():

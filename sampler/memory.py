@@ -11,6 +11,9 @@ from torch import Tensor
 @contextmanager
 def outside_inference_mode() -> Iterator[None]:
     """A tensor that is made in inference mode can be neither changed nor saved for a gradient outside it."""
+    if not torch.is_inference_mode_enabled():
+        yield
+        return
     grad_enabled = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
         yield

@@ -26,8 +26,8 @@ def _split_batch(batch: int, all_ids: Array, starts: Array, sizes: Array, firsts
             counts[kind, hop] += 1
         first += size
     first = 0
-    for kind, count in enumerate(seen):
-        seen[kind], first = first, first + count
+    for kind in range(len(seen)):
+        seen[kind], first = first, first + seen[kind]
     for i, kind in enumerate(kinds):
         order[seen[kind] + ranks[i]], own[seen[kind] + ranks[i]] = i, ids[i] - starts[kind]
 

@@ -7,19 +7,22 @@ rows pay one comparison for that.
 A row's blocks are dealt into SPAN *segments* of equal length, and a thread walks one, RUN blocks at a time.
 Rows are the last axis of every tile, and arms are counted from the row's start. `row` is (log-weights,
 summaries, the block that its range ends within or -1) and, where arms are excluded, its holes. `degree` counts the
-arms in its range, holes included, and `last` is the (log-weight, arm) capped last.
+arms in its range, holes included, and `last` is the (log-weight, arm) capped last. `gaps` is `hole_bits` for the arms
+in hand, or None.
 """
 
 import triton
 import triton.language as tl
 
 from thanos_gnn.kernels import backend
-from thanos_gnn.kernels.triton_ops.eligible import has_hole
+from thanos_gnn.kernels.triton_ops.eligible import hole_bits
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, fast_exp, load_flat
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK
 
 CERTAIN = tl.constexpr(backend.CERTAIN)
 RUN = tl.constexpr(4)
+"""At most 64 arms' worth of blocks, which is what `hole_bits` covers."""
+
 NO_BLOCK = tl.constexpr(2**27 - 1)
 """Past the blocks of any row."""
 
@@ -29,7 +32,13 @@ TINY = tl.constexpr(2.0**-100)
 
 @triton.jit
 def read_arms(
-    row: tl.tuple, degree: tl.tensor, last: tl.tuple, first: tl.tensor, lane: tl.tensor, live: tl.tensor
+    row: tl.tuple,
+    degree: tl.tensor,
+    last: tl.tuple,
+    gaps: tl.tensor,
+    first: tl.tensor,
+    lane: tl.tensor,
+    live: tl.tensor,
 ) -> tl.tensor:
     """The log-weights of the arms `first + lane` that are eligible and not capped, and -inf for the others.
 
@@ -37,14 +46,16 @@ def read_arms(
     constant to each thread, and is added last so that it takes no register.
     """
     there = lane < tl.where(live, degree - first, 0)
-    if len(row) > 3:
-        there &= ~has_hole(row[3], first + lane, there.to(tl.int32))
+    if gaps is not None:
+        there &= ((gaps >> (first & 63)).to(tl.int32) >> lane) & 1 == 0
     log_w = load_flat(row[0] + first + lane, there, -INF)
     return tl.where((log_w < last[0]) | ((log_w == last[0]) & (lane > last[1] - first)), log_w, -INF)
 
 
 @triton.jit
-def _summarize_again(row: tl.tuple, degree: tl.tensor, last: tl.tuple, first: tl.tensor, size: tl.tensor) -> tl.tuple:
+def _summarize_again(
+    row: tl.tuple, degree: tl.tensor, last: tl.tuple, gaps: tl.tensor, first: tl.tensor, size: tl.tensor
+) -> tl.tuple:
     """What `read_blocks` gives, from the `size` log-weights that begin at arm `first`.
 
     It takes RUN at a time, so that this rare path does not set the kernel's registers. The sum is in float64, so
@@ -53,7 +64,7 @@ def _summarize_again(row: tl.tuple, degree: tl.tensor, last: tl.tuple, first: tl
     top = tl.full(first.shape, -3e38, tl.float32)
     total, count = tl.full(first.shape, 0, tl.float64), tl.full(first.shape, 0, tl.int32)
     while anywhere(size > 0):
-        log_w = read_arms(row, degree, last, first, tl.arange(0, RUN)[:, None, None], size > 0)
+        log_w = read_arms(row, degree, last, gaps, first, tl.arange(0, RUN)[:, None, None], size > 0)
         best = tl.maximum(top, tl.max(log_w, 0))
         total = total * fast_exp(top - best) + tl.sum(fast_exp(log_w - best).to(tl.float64), 0)
         count += tl.sum((log_w > -INF).to(tl.int32), 0)
@@ -72,12 +83,13 @@ def read_blocks(
     top = load_flat(summaries + 2 * first + 2 * block, size > 0, -INF)
     total = load_flat(summaries + 2 * first + (2 * block + 1), size > 0, 0.0)
     stale = (size > 0) & ((top >= last[0]) | (block == cut - first))
-    if len(row) > 3:
-        stale |= has_hole(row[3], (first + block) * BLOCK, size)
+    gaps = hole_bits(row[3], first * BLOCK, COUNT * BLOCK, live) if len(row) > 3 else None
+    if gaps is not None:
+        stale |= (gaps >> ((first + block) * BLOCK & 63)) & (2**BLOCK - 1) != 0
     while anywhere(stale):
         opened = tl.min(tl.where(stale, block, COUNT), 0)
         arms = tl.sum(tl.where(block == opened, size, 0), 0)
-        best, weight, count = _summarize_again(row, degree, last, (first + opened) * BLOCK, arms)
+        best, weight, count = _summarize_again(row, degree, last, gaps, (first + opened) * BLOCK, arms)
         top = tl.where(block == opened, best, top)
         total = tl.where(block == opened, weight, total)
         size = tl.where(block == opened, count, size)
@@ -125,11 +137,12 @@ def _survey(row: tl.tuple, degree: tl.tensor, last: tl.tuple, SPAN: tl.constexpr
 
 @triton.jit
 def cap(
-    row: tl.tuple, degree: tl.tensor, picks: tl.tensor, k: tl.tensor, gamma: tl.tensor, SPAN: tl.constexpr
+    row: tl.tuple, degree: tl.tensor, picks: tl.tuple, k: tl.tensor, gamma: tl.tensor, SPAN: tl.constexpr
 ) -> tl.tuple:
     """Cap the rows whose `degree` is not 0, one arm a round into `picks`, and return the law of the other arms.
 
-    Those have probability unit * exp(log-weight - top) + floor, and the last result is where each segment ends.
+    `picks` is the arms' output, that of their probabilities, and each row's first slot in them. The other arms
+    have probability unit * exp(log-weight - top) + floor, and the last result is where each segment ends.
     """
     eligible = degree - row[3][1] if len(row) > 3 else degree
     floor = k * gamma / eligible
@@ -152,9 +165,11 @@ def cap(
         going = anywhere(capping)
         if going:
             lane = tl.arange(0, BLOCK)[:, None]
-            log_w = read_arms(row, degree, last, home * BLOCK, lane, capping)
+            gaps = hole_bits(row[3], home * BLOCK, BLOCK, capping) if len(row) > 3 else None
+            log_w = read_arms(row, degree, last, gaps, home * BLOCK, lane, capping)
             heaviest = tl.min(tl.where(log_w == top, home * BLOCK + lane, degree - 1), 0)
-            tl.store(picks + capped, heaviest, capping)
+            tl.store(picks[0] + (picks[2] + capped), heaviest, capping)
+            tl.store(picks[1] + (picks[2] + capped), 1.0, capping)
             last_log_w = tl.where(capping, top, last_log_w)
             last_arm = tl.where(capping, heaviest, last_arm)
             capped += capping.to(tl.int32)

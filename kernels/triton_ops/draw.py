@@ -13,7 +13,7 @@ from thanos_gnn.kernels.triton_ops.eligible import holes_in, past_holes
 from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, registers, row_tile
 from thanos_gnn.kernels.triton_ops.numbering import claim
 from thanos_gnn.kernels.triton_ops.rng import row_key
-from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, only_if, own_items, row_of
+from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, only_if, own_items, row_of, store_flat
 from thanos_gnn.kernels.triton_ops.strata import propose
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, row_summaries
 
@@ -58,11 +58,30 @@ def _emit(
 def _range(indptr: tl.tensor, ranges: tl.tuple, position: tl.tensor, row: tl.tensor) -> tl.tuple:
     """Where each row's range starts, its length, and whether the row goes on after it."""
     start, span = extent(indptr, row, row >= 0)
-    end = start + span
+    has_more = tl.full(span.shape, 0, tl.int1)
     if ranges is not None:
-        start = tl.load(ranges[0] + position, row >= 0, 0)
-        span = (tl.load(ranges[1] + position, row >= 0, 0) - start).to(tl.int32)
-    return start, span, start + span < end
+        stop = tl.load(ranges[1] + position, row >= 0, 0)
+        start, has_more = tl.load(ranges[0] + position, row >= 0, 0), stop < start + span
+        span = (stop - start).to(tl.int32)
+    return start, span, has_more
+
+
+@triton.jit
+def has_slots(frontier: tl.tuple, ROWS: tl.constexpr) -> tl.tensor:
+    """Whether this program's rows have any.
+
+    `note_choices` and `settle` each stand behind a test of their own. Without it the compiler shares their common
+    terms, which then hold registers all through the search.
+    """
+    _, rowptr, num_rows, _ = frontier
+    first = tl.program_id(0).to(tl.int64) * ROWS
+    return tl.load(rowptr + first) < tl.load(rowptr + tl.minimum(first + ROWS, num_rows))
+
+
+@triton.jit
+def _key(stream: tl.tuple, position: tl.tensor) -> tl.tensor:
+    """`stream` is where the call's random state is kept, and the hop's depth."""
+    return row_key(tl.load(stream[0]) + tl.program_id(1), stream[1], position)
 
 
 @triton.jit
@@ -78,50 +97,48 @@ def note_choices(
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     SPAN: tl.constexpr,
-) -> tl.tensor:
-    """Give each slot of the learned rows two choices, each with its probability, and return which rows those are.
+) -> None:
+    """Give each slot of the learned rows two choices with their probabilities. A capped arm needs no second.
 
     A program owns ROWS rows, as in `settle`. The choices wait in the slot's own outputs, so that searching and
     settling do not need registers at the same time. `policy` is `Weights` and gamma.
     """
     log_weights, summaries, stamps, generation, gamma = policy
-    firsts, seconds, _, first_probs, second_probs = drawn
+    firsts, seconds, noted, first_probs, second_probs = drawn
     rows, rowptr, num_rows, _ = frontier
     position = own_items(ROWS)
     node = tl.load(rows + position, position < num_rows, -1)
     first_slot, slots = extent(rowptr, position, position < num_rows)
     k = fanout if ranges is None else tl.minimum(fanout, slots)
     start, degree, has_more = _range(indptr, ranges, position, node)
-    row = log_weights + start, row_summaries(summaries, start, node), tl.where(has_more, degree // BLOCK, -1)
-    eligible = degree
-    if exclusion is not None:
-        row = row[0], row[1], row[2], holes_in(exclusion, start, degree)
-        eligible -= row[3][1]
-    learned = (eligible > k) & (k > 0 * slots) & (tl.load(stamps + node, node >= 0, 0) == tl.load(generation))
-    degree = tl.where(learned, degree, 0)
-    if anywhere(learned):
-        law = cap(row, degree, firsts + first_slot, k, tl.full([], gamma, tl.float64), SPAN)
-        key = row_key(stream[0], stream[1], position)
-        longest = k if ranges is None else tl.max(tl.where(degree > 0, k, 0))
-        at = 0
-        while at < longest:
-            slot = at + tl.arange(0, SLOTS)[:, None]
-            live = (degree > 0) & (slot < k)
-            searching = live & (slot >= law[0])
-            first, first_prob, second, second_prob = propose(row, degree, law, key, slot - law[0], searching)
-            tl.store(firsts + first_slot + slot, first, searching)  # `cap` wrote the others, which never clash
-            tl.store(first_probs + first_slot + slot, tl.where(searching, first_prob, 1.0), live)
-            tl.store(seconds + first_slot + slot, second, live)
-            tl.store(second_probs + first_slot + slot, second_prob, live)
-            at += SLOTS
+    holes = None if exclusion is None else holes_in(exclusion, start, degree)
+    contested = (degree if holes is None else degree - holes[1]) > k
+    degree = tl.where(contested & (tl.load(stamps + node, node >= 0, 0) == tl.load(generation)), degree, 0)
+    # `settle` must not read the stamp again: an update on another stream may have changed it.
+    tl.store(noted + first_slot, (degree > 0).to(tl.int64), slots > 0)
+    if anywhere(degree > 0):
+        row = log_weights + start, row_summaries(summaries, start, node), tl.where(has_more, degree // BLOCK, -1)
+        if holes is not None:
+            row = row[0], row[1], row[2], holes  # type: ignore[assignment]
+        law = cap(row, degree, (firsts, first_probs, first_slot), k, tl.full([], gamma, tl.float64), SPAN)
+        strata, first_slot = tl.where(degree > 0, k - law[0], 0), first_slot + law[0]
+        stratum = tl.arange(0, SLOTS)[:, None] + 0 * strata
+        while anywhere(stratum < strata):
+            key, live = _key(stream, position), stratum < strata  # read anew, to spare registers
+            first, first_prob, second, second_prob = propose(row, degree, law, key, stratum, live)
+            slot = first_slot + stratum
+            store_flat(firsts + slot, first, live)
+            store_flat(first_probs + slot, first_prob, live)
+            store_flat(seconds + slot, second, live)
+            store_flat(second_probs + slot, second_prob, live)
+            stratum += SLOTS
     tl.debug_barrier()  # other threads may read them back
-    return degree > 0
 
 
 @triton.jit
 def settle(
     graph: tl.tuple,
-    learned: tl.tensor,
+    policy: tl.tuple,
     frontier: tl.tuple,
     ranges: tl.tuple,
     exclusion: tl.tuple,
@@ -134,7 +151,7 @@ def settle(
 ) -> None:
     """A program owns the output slots of ROWS rows, and takes SLOTS slots of each at a time.
 
-    `learned` is what `note_choices` returned, or None if every row is fresh.
+    `policy` is what `note_choices` was given, or None if every row is fresh.
     """
     indptr, indices = graph
     rows, rowptr, num_rows, first_target = frontier
@@ -145,9 +162,9 @@ def settle(
     if exclusion is not None:
         holes = holes_in(exclusion, start, degree)
         degree -= holes[1]
-    key = row_key(stream[0], stream[1], position)
+    key = _key(stream, position)
     contested = degree > k
-    fresh = contested if learned is None else contested & ~learned
+    fresh = contested if policy is None else contested & (tl.load(drawn[2] + first_slot, slots > 0, 0) == 0)
     many = fresh & (k > FEW)
     if anywhere(many):
         scratch = drawn[0] + first_slot, drawn[1] + first_slot, drawn[2] + first_slot
@@ -165,8 +182,8 @@ def settle(
             first, second = past_holes(holes, first), past_holes(holes, second)
         first_prob = tl.broadcast_to(even_prob[None, :], [SLOTS, ROWS])
         second_prob = first_prob
-        if learned is not None:
-            noted = learned & drawing
+        if policy is not None:
+            noted = drawing & ~fresh
             first = tl.load(drawn[0] + first_slot + slot, noted, first).to(tl.int32)
             second = tl.load(drawn[1] + first_slot + slot, noted, second).to(tl.int32)
             first_prob = tl.load(drawn[3] + first_slot + slot, noted, first_prob)
@@ -252,17 +269,17 @@ def draw_kernel(
 ) -> None:
     """One hop on its own. `log_weights` to `generation` are None when every row is fresh."""
     graph, frontier = (indptr, indices), (rows, rowptr, num_rows, first_target)
-    drawn, state = (arms, sources, targets, probs, scales), (tl.load(stream), depth)
+    drawn, state = (arms, sources, targets, probs, scales), (stream, depth)
     ranges = None if stops is None else (starts, stops)
     exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
     if ROWS == 0:
         take_all(graph, frontier, ranges, exclusion, drawn, None, SLOTS)
     else:
-        learned = None
-        if log_weights is not None:
-            policy = log_weights, summaries, stamps, generation, gamma
-            learned = note_choices(indptr, policy, frontier, ranges, exclusion, drawn, state, k, ROWS, SLOTS, SPAN)
-        settle(graph, learned, frontier, ranges, exclusion, drawn, None, state, k, ROWS, SLOTS)
+        policy = None if log_weights is None else (log_weights, summaries, stamps, generation, gamma)
+        if policy is not None and has_slots(frontier, ROWS):
+            note_choices(indptr, policy, frontier, ranges, exclusion, drawn, state, k, ROWS, SLOTS, SPAN)
+        if has_slots(frontier, ROWS):
+            settle(graph, policy, frontier, ranges, exclusion, drawn, None, state, k, ROWS, SLOTS)
 
 
 def exclusion_arguments(excluded: Tensor | None, indices: Tensor) -> tuple[Tensor | None, int, int]:

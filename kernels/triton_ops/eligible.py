@@ -14,11 +14,12 @@ from thanos_gnn.kernels.triton_ops.rows import anywhere
 def count_to(values: tl.tensor, count: tl.tensor, limit: tl.tensor, SLOPE: tl.constexpr) -> tl.tensor:
     """For how many i below `count` the ascending `values[i] - SLOPE * i` is at most `limit`, by bisection."""
     high = (count + 0 * limit).to(tl.int32)
-    low = 0 * high
-    while anywhere(low < high):
+    low, longest = 0 * high, tl.max(high)
+    while longest > 0:
         middle = low + (high - low) // 2
         within = (low < high) & (tl.load(values + middle, low < high, 0) - SLOPE * middle <= limit)
         low, high = tl.where(within, middle + 1, low), tl.where(within, high, middle)
+        longest //= 2
     return low
 
 
@@ -36,12 +37,19 @@ def holes_in(exclusion: tl.tuple, start: tl.tensor, span: tl.tensor) -> tl.tuple
 
 
 @triton.jit
-def has_hole(holes: tl.tuple, first: tl.tensor, size: tl.tensor) -> tl.tensor:
-    """Whether there is one among the `size` arms from `first`."""
+def hole_bits(holes: tl.tuple, first: tl.tensor, size: tl.constexpr, live: tl.tensor) -> tl.tensor:
+    """The holes among `size` arms from each `live` `first`, as bit `arm % 64` of an int64. `size` is at most 64."""
     excluded, count, origin = holes
-    count = tl.where(size > 0, count, 0)
-    before = count_to(excluded, count, origin + first - 1, 0)
-    return (before < count) & (tl.load(excluded + before, before < count, 0) < origin + first + size)
+    hole = count_to(excluded, tl.where(live, count, 0), origin + first - 1, 0)
+    bits = tl.full(hole.shape, 0, tl.int64)
+    live &= hole < count
+    while anywhere(live):
+        arm = tl.load(excluded + hole, live, 0) - origin
+        live &= arm - first < size
+        bits |= live.to(tl.int64) << (arm & 63)
+        hole += 1
+        live &= hole < count
+    return bits
 
 
 @triton.jit

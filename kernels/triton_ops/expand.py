@@ -19,6 +19,7 @@ from thanos_gnn.kernels.triton_ops.deliver import deliver
 from thanos_gnn.kernels.triton_ops.draw import (
     ALL,
     exclusion_arguments,
+    has_slots,
     note_choices,
     policy_arguments,
     settle,
@@ -26,7 +27,7 @@ from thanos_gnn.kernels.triton_ops.draw import (
     tiles,
 )
 from thanos_gnn.kernels.triton_ops.frontier import count_kernel, enter_kernel, number_kernel
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, registers
 from thanos_gnn.kernels.triton_ops.replay import Replay, can_replay, is_capturing
 from thanos_gnn.kernels.triton_ops.scratch import (
     MOST_TALLIES,
@@ -55,7 +56,7 @@ def _hop(scratch: tl.tuple, stream: tl.tensor, depth: tl.tensor, lanes: tl.tenso
     first_node, num_nodes, _, _ = hop_extent(counts, hops, room, depth)
     first = first_node * lanes
     frontier, drawn = (rows + first, rowptr + first, num_nodes * lanes, first), (arms, sources, targets, probs, scales)
-    return frontier, (starts + first, stops + first), drawn, (tl.load(stream) + tl.program_id(1), depth)
+    return frontier, (starts + first, stops + first), drawn, (stream, depth)
 
 
 @kernel()
@@ -98,22 +99,20 @@ def hop_kernel(
     lanes = lanes if ROUTED else 1
     exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
     if (program * ROWS < expanded * lanes) & ((ROWS > 0) | (program * SLOTS < num_edges)):
-        learned = None
-        if log_weights is not None:
-            policy = log_weights, summaries, stamps, generation, gamma
+        policy = None if log_weights is None else (log_weights, summaries, stamps, generation, gamma)
+        if policy is not None:
             frontier, ranges, drawn, state = _hop(scratch, stream, depth, lanes, ROUTED)
-            learned = note_choices(
-                indptr, policy, frontier, ranges if RANGES else None, exclusion, drawn, state, k, ROWS, SLOTS, SPAN
-            )
+            if has_slots(frontier, ROWS):
+                note_choices(
+                    indptr, policy, frontier, ranges if RANGES else None, exclusion, drawn, state, k, ROWS, SLOTS, SPAN
+                )
         frontier, ranges, drawn, state = _hop(scratch, stream, depth, lanes, ROUTED)  # again, to spare registers
         claims = table_of(entries, bits, shift), per_node(words, max_nodes, room)[1], group_keys, width, lanes
         graph = indptr, indices
         if ROWS == 0:
             take_all(graph, frontier, ranges if RANGES else None, exclusion, drawn, claims, SLOTS)
-        else:
-            settle(
-                graph, learned, frontier, ranges if RANGES else None, exclusion, drawn, claims, state, k, ROWS, SLOTS
-            )
+        elif has_slots(frontier, ROWS):
+            settle(graph, policy, frontier, ranges if RANGES else None, exclusion, drawn, claims, state, k, ROWS, SLOTS)
 
 
 @dataclass
@@ -142,8 +141,9 @@ class Plan:
         shared = *scratch, *rules, self.offsets, group_keys, int(request.static)
         kind = {"RANGES": request.has_ranges, "ROUTED": routes is not None}
 
-        rows = scratch.width * lanes
-        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=flat_tile(512, scratch.width), num_warps=8)
+        budget = {} if excluded is None and routes is None else registers(128)  # or the assembler spills to save a few
+        rows, size = scratch.width * lanes, flat_tile(512, scratch.width)
+        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=size, num_warps=8, **budget)
         for depth, (k, next_k) in enumerate(pairwise([*fanouts, 0])):
             edges = min(bounds[depth], scratch.room)
             if edges:
@@ -155,8 +155,8 @@ class Plan:
             items = max(rows, edges, 1, (1 << scratch.bits) // 8 * (depth == scratch.hops - 1))
             size = flat_tile(256, items)
             grid = min(triton.cdiv(items, size), MOST_TALLIES.value), batches
-            launch(count_kernel, grid, *shared, next_k, depth, SIZE=size)
-            launch(number_kernel, grid, *shared, next_k, depth, SIZE=size)
+            launch(count_kernel, grid, *shared, next_k, depth, SIZE=size, **budget)
+            launch(number_kernel, grid, *shared, next_k, depth, SIZE=size, **budget)
             rows = min(edges * lanes, scratch.max_nodes)
 
     def sizes(self) -> tuple[bool, list[tuple[list[int], list[int]]]]:
@@ -180,18 +180,19 @@ def _plan(graph: Adjacency, weights: Weights | None, gamma: float, request: Requ
     return Plan(graph, weights, float(gamma), request, stream, allocate(graph, request, room), offsets)
 
 
+def _padded(excluded: Tensor) -> Tensor:
+    """To a power of two, with a number past every arm. Their count changes with each call, and a shape must not."""
+    count = excluded.shape[0]
+    return torch.nn.functional.pad(excluded, (0, triton.next_power_of_2(max(count, 1)) - count), value=2**62)
+
+
 def expand(
     graph: Adjacency, weights: Weights | None, gamma: float, request: Request, counters: Counters, workspace: Workspace
 ) -> list[Expansion]:
     device = request.seeds.device
-    inputs = request.seeds, request.until, request.excluded
-    shape = (
-        request.sizes,
-        request.fanouts,
-        request.static,
-        request.disjoint,
-        *(-1 if t is None else len(t) for t in inputs[1:]),
-    )
+    inputs = request.seeds, request.until, None if request.excluded is None else _padded(request.excluded)
+    lengths = (-1 if given is None else given.shape[0] for given in inputs[1:])
+    shape = request.sizes, request.fanouts, request.static, request.disjoint, *lengths
 
     def attempt(room: int) -> tuple[int, list[Expansion]]:
         key = queue, room, gamma, shape, *map(id, (*graph, *(weights or ()), request.routes, counters.stream))

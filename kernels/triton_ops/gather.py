@@ -15,9 +15,15 @@ def copies(tensors: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
     """One launch for each type."""
     made = {}
     for dtype in {tensor.dtype for tensor in tensors}:
-        flat = [tensor.flatten() for tensor in tensors if tensor.dtype == dtype]
-        made[dtype] = iter(pieces(torch.cat(flat), [tensor.shape[0] for tensor in flat]))
+        own = [tensor for tensor in tensors if tensor.dtype == dtype]
+        whole = torch.cat([row for tensor in own for row in _rows(tensor)])
+        made[dtype] = iter(pieces(whole, [tensor.numel() for tensor in own]))
     return [next(made[t.dtype]) if t.dim() == 1 else next(made[t.dtype]).view(t.shape) for t in tensors]
+
+
+def _rows(tensor: Tensor) -> Sequence[Tensor]:
+    """Flattening a slice of columns would be a launch of its own."""
+    return tensor.unbind() if tensor.dim() == 2 and not tensor.is_contiguous() else (tensor.flatten(),)
 
 
 def pieces(whole: Tensor, sizes: list[int]) -> list[Tensor]:

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from thanos_gnn.kernels.triton_ops.capping import RUN, block_weight, read_arms, read_blocks, segment_blocks
+from thanos_gnn.kernels.triton_ops.eligible import hole_bits
 from thanos_gnn.kernels.triton_ops.rng import uniform
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, fast_exp, only_if
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK
@@ -72,14 +73,15 @@ def _locate(
 
     # The summary was rounded to float32, so the arms are stretched to fill exactly their block's interval.
     first = block * BLOCK
-    whole = read_arms(row, degree, last, first, tl.arange(0, BLOCK)[:, None, None], live)
+    gaps = hole_bits(row[3], first, BLOCK, live) if len(row) > 3 else None
+    whole = read_arms(row, degree, last, gaps, first, tl.arange(0, BLOCK)[:, None, None], live)
     total = unit * tl.sum(fast_exp(whole - top).to(tl.float64), 0) + floor * tl.sum((whole > -INF).to(tl.int32), 0)
     stretch = block_length / total
     inner = tl.maximum((point - block_start) / stretch, total * 2.0**-50)
     found, passed = _nothing(point), tl.full(point.shape, 0, tl.float64)
     at = 0
     while anywhere(only_if(at < BLOCK, live) & (passed <= inner)):  # a few at a time, from the cache
-        log_w = read_arms(row, degree, last, first + at, tl.arange(0, RUN)[:, None, None], live)
+        log_w = read_arms(row, degree, last, gaps, first + at, tl.arange(0, RUN)[:, None, None], live)
         arms = tl.where(log_w > -INF, unit * fast_exp(log_w - top).to(tl.float64) + floor, 0.0)
         found, passed = _walk(found, passed, first + at, arms, inner)
         at += RUN
@@ -100,14 +102,13 @@ def propose(
     Neither depends on another stratum's pick, so all are searched together.
     """
     _, _, _, unit, floor, _ = law
-    j = stratum.to(tl.float64)
+    j, coin = stratum.to(tl.float64), uniform(key, 2 * stratum + 1)
     arm, start, length = _locate(row, degree, law, _between(j, j + 1, uniform(key, 2 * stratum)), live)
     first, first_prob = arm, length.to(tl.float32)
     second, second_prob = first, first_prob
 
     # An arm that straddles j needs a second choice from the rest of the stratum. Any other may yield to the
     # straddler, whose chance is greatest if it is the row's longest arm and j halves it.
-    coin = uniform(key, 2 * stratum + 1)
     straddles = start < j
     half = (unit + floor) * 0.5001
     again = live & (stratum > 0) & (straddles | (coin * (1 - half) * (1 - half) < half * half))

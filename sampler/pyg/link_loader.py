@@ -5,7 +5,7 @@ from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import LinkNeighborLoader
 from torch_geometric.sampler import NegativeSampling
 
@@ -83,7 +83,7 @@ class ThanosLinkLoader(Loading, LinkNeighborLoader):
 def _typed(data: Any, given: Any) -> tuple[EdgeType, Any]:
     """The type of the links, and their ends. Without those, they are the type's own edges."""
     edge_type, links = None, given
-    if _is_type(given):
+    if isinstance(given, str) or _is_type(given):
         edge_type, links = _canonical(data, given), None
     elif isinstance(given, list | tuple) and len(given) == 2 and (isinstance(given[0], str) or _is_type(given[0])):
         edge_type, links = _canonical(data, given[0]), given[1]
@@ -99,7 +99,12 @@ def _is_type(value: Any) -> bool:
 def _canonical(data: Any, edge_type: Any) -> Any:
     """PyG lets a relation, or the two node types, stand for an edge type that they single out."""
     parts = (edge_type,) if isinstance(edge_type, str) else tuple(edge_type)
-    return data._to_canonical(*parts) if isinstance(data, HeteroData) else parts
+    if isinstance(data, Data):
+        raise ValueError(f"edge types are for a typed graph, and data has none; got {edge_type!r}")
+    found = data._to_canonical(*parts) if isinstance(data, HeteroData) else parts
+    if isinstance(found, str) or len(found) != 3:
+        raise ValueError(f"{edge_type!r} must single out one of the edge types {list(edges_of(data))}")
+    return found
 
 
 def _add_negatives(inputs: LinkInputs, sampler: Sampler, neg_sampling: Any) -> None:
@@ -121,6 +126,8 @@ def _exclude(inputs: LinkInputs, sampler: Sampler, exclude: str | None, reverse_
         raise ValueError("reverse_edge_type is for exclude='both' on a typed graph")
     if exclude == "given" and sampler.subgraph_type == "bidirectional":
         raise ValueError("subgraph_type='bidirectional' would put back what exclude='given' keeps out: use 'both'")
+    if exclude is not None and reverse_type is None and inputs.input_type not in graph.layout.edge_types:
+        raise ValueError(f"exclude has nothing to keep out, as data has no edges of type {inputs.input_type}")
     if exclude == "both" and graph.types is not None:
         back = [key for key in graph.layout.edge_types if ends(key) == ends(inputs.input_type)[::-1]]
         if reverse_type not in back:

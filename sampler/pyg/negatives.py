@@ -22,7 +22,7 @@ class Candidates:
             self.times, self.order = graph.node_times[own.start : own.stop].sort(stable=True)
         if weights is not None:
             weights = checks.vector(name, weights, len(own), graph.device, torch.float64)
-            checks.check_all(name, weights, weights.isfinite() & (weights >= 0), "be finite and at least 0")
+            checks.check_weights(name, weights)
             if not weights.any():
                 raise ValueError(f"{name} must have a weight above 0")
             self.totals = (weights if self.order is None else weights[self.order]).cumsum(0)

@@ -92,8 +92,9 @@ class Count(int):
 
 def origin_of(data: Any) -> Origin:
     origin = getattr(data, "_origin", None)
-    for store in data.node_stores if origin is None and isinstance(data, Data | HeteroData) else ():
-        origin = origin or getattr(store.get("num_sampled_nodes", [0])[0], "origin", None)
+    for store in data.node_stores if isinstance(data, Data | HeteroData) else ():
+        # A batch of a batch inherits the older `_origin`, but has counts of its own.
+        origin = getattr((store._mapping.get("num_sampled_nodes") or [0])[0], "origin", origin)
     if not isinstance(origin, Origin):
         raise ValueError(
             "batch must be from a ThanosLoader, a ThanosLinkLoader or a PygSampler that learns, or a copy of one; "

@@ -145,7 +145,9 @@ def weights_of(data: Any, name: str, graph: Graph) -> Tensor:
     weights = torch.ones(graph.num_edges, dtype=torch.float64, device=graph.device)
     for key, values in found.items():
         own, what = graph.edges_by_type[key], "weight_attr" if key is None else f"weight_attr of {key}"
-        weights[own.start : own.stop] = checks.vector(what, values, len(own), graph.device, torch.float64)
+        values = checks.vector(what, values, len(own), graph.device, torch.float64)
+        checks.check_weights(what, values)
+        weights[own.start : own.stop] = values
     return weights
 
 

@@ -90,7 +90,8 @@ def subgraphs(sampler: Sampler, batches: list[Batch], workspace: Workspace) -> l
     ops = get_backend(batches[0].backend, batches[0].device)
     subs = (_plain if sampler.graph.types is None else _by_type)(batches, ops, workspace)
     for sub in () if largest(sampler.num_neighbors) else subs:  # the one hop was only for the kernels
-        for counts in filter(None, (own.counts for own in chain(sub.nodes.values(), sub.edges.values()))):
+        parts: list[Nodes | Edges] = [*sub.nodes.values(), *sub.edges.values()]
+        for counts in filter(None, (own.counts for own in parts)):
             counts.pop()
     return subs
 

@@ -9,6 +9,14 @@ from thanos_gnn.kernels.backend import Backend
 CPU = torch.device("cpu")
 OPERATIONS = {name for name in vars(Backend) if not name.startswith("_")}
 
+
+def rerouted(request, column, value):
+    """With one column of its routes overwritten: 0 for the rows, 2 for the windows."""
+    if (routes := request.routes) is None:
+        return request
+    return request._replace(routes=routes._replace(table=routes.table.index_fill(3, torch.tensor(column), value)))
+
+
 # An operation, and a wrong kernel made from the right one.
 FAULTS = [
     ("uniforms", lambda right, *a: right(*a).float().double()),
@@ -25,8 +33,14 @@ FAULTS = [
     ("update_policy", lambda right, *a: right(*a[:6])),
     ("expand", lambda right, graph, weights, *a: right(graph, None, *a)),
     ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, request._replace(until=None), *a)),
+    ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, request._replace(excluded=None), *a)),
+    ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, request._replace(routes=None), *a)),
+    ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, rerouted(request, 0, 0), *a)),
+    ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, rerouted(request, 2, 10**6), *a)),
     ("expand", lambda right, *a: [found._replace(rows=found.nodes[: len(found.rows)]) for found in right(*a)]),
     ("expand", lambda right, *a: right(*a[:4], a[4]._replace(stream=a[4].stream.clone()), a[5])),
+    ("split_types", lambda right, ids, starts, sizes: right(ids, starts.unique(), sizes)),
+    ("split_types", lambda right, *a: right(*a)._replace(ranks=right(*a).order)),
     ("gather", lambda right, values, ids, workspace: right(values, ids.flip(0), workspace)),
     ("copies", lambda right, tensors, workspace: list(tensors)),
     ("relabel", lambda right, ids, table, base, static: right(ids, table, base, False)),

@@ -58,6 +58,7 @@ def call_every_launcher(size, offset):
         (None, (size, 0), (min(size, 9), -1), narrow_ids, None, None, None),
         (weights, (0, size), (2, -1), ids, ids, None, None),
         (weights, (size,), (2, -1), narrow_ids, None, None, routes),
+        (weights, (size,), (2,), narrow_ids, None, ids, None),
         (weights, (size, 1), (2, -1), narrow_ids, ids, ids, routes),
     ):
         graph, static = Adjacency(indptr, indices, 10, ids, until, until), -1 not in fanouts and size > 1

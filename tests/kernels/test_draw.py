@@ -141,3 +141,16 @@ def test_a_learned_row_of_a_million_arms_is_reached_everywhere(check, repeat, in
     assert within.min() > -1e-3 and within.max() < 1 + 2e-3
     for region in ((within.clip(0, 0.999) * 8).astype(int), arms % 8):
         laws.assert_rates(np.bincount(region.ravel(), minlength=8), arms.size, np.full(8, 1 / 8))
+
+
+def test_a_uniform_draw_of_a_million_arms_ends(check, repeat, interpreted):
+    """Comparing every pair of picks would take 5e11 steps."""
+    if interpreted:
+        pytest.skip("`test_gpu_tiles.py` counts the interpreter's steps instead")
+    (arms,), probs = repeat(check.policy([np.zeros(1_250_000)], fresh=[0]), 1, 10**6)
+    assert len(np.unique(arms)) == 10**6 and (probs == np.float32(0.8)).all()
+
+
+@pytest.mark.parametrize("state", [-1, -(2**63), 2**63 - 1])
+def test_any_int64_is_a_random_state(check, state):
+    assert check.uniforms_error(state, 5) == 0

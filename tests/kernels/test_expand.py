@@ -1,5 +1,8 @@
 """`expand` against the reference, in every mode and at every size of buffer."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,9 +11,10 @@ from hypothesis import strategies as st
 
 from tests.kernels import laws
 from tests.kernels.examples import DEGREES, gammas, varied_rows
-from thanos_gnn.harness.check import TOLERANCE
+from thanos_gnn.harness.check import TOLERANCE, Checker
 from thanos_gnn.kernels import reference, room
-from thanos_gnn.kernels.backend import Adjacency, Counters, Request
+from thanos_gnn.kernels.backend import Adjacency, Counters, Request, Routes
+from thanos_gnn.kernels.torch_ops.expand import expand_with
 
 MODES = {"plain": {}, "static": {"static": True}, "disjoint": {"disjoint": True}}
 MODES |= {"timed": {"disjoint": True, "timed": True}, "all three": {"static": True, "disjoint": True, "timed": True}}
@@ -110,17 +114,59 @@ def test_a_bad_seed_in_any_batch_is_named_and_nothing_advances(expand, policy, b
     assert expand(policy, [9, 8, 7], (3,), sizes=(2, 1), workspace=workspace)[1].nodes[0] == 7
 
 
-def test_frequencies_over_a_range_of_arms_are_its_own_probabilities(check, expand):
-    """The heaviest arms lie just past the range, in its last block."""
-    trials, eligible = 20_000, 21
-    log_weights = np.random.default_rng(0).normal(0, 1.5, 40) + 50 * (np.arange(40) >= eligible)
+@pytest.mark.parametrize("holes", [[], [0, 5, *range(16, 32), 33]], ids=["whole", "holes"])
+def test_frequencies_over_the_eligible_arms_are_their_own_probabilities(check, expand, holes):
+    """The heaviest arms are the holes, which fill a block, and those just past the range, in its last block."""
+    trials, last = 20_000, 36
+    eligible = np.setdiff1d(range(last + 1), holes)
+    log_weights = np.where(np.arange(60) % 2, 50, 1e30)
+    log_weights[eligible] = np.random.default_rng(0).normal(0, 1.5, len(eligible))
     log_weights[3] = 9
-    times, until = check.tensor(range(40), torch.int64), check.tensor([eligible - 1] * trials, torch.int64)
-    (found,) = expand(check.policy([log_weights]), [0] * trials, (4,), times=times, disjoint=True, until=until)
-    arms, expected = found.arms.cpu().numpy(), reference.exp3m_probabilities(log_weights[:eligible], 4, 0.2)[0]
-    assert arms.max() < eligible and expected[3] == 1
+    times, until, excluded = (check.tensor(ids, torch.int64) for ids in (range(60), [last] * trials, holes))
+    options = {"times": times, "disjoint": True, "until": until, "excluded": excluded if holes else None}
+    (found,) = expand(check.policy([log_weights]), [0] * trials, (4,), **options)
+    arms, expected = found.arms.cpu().numpy(), np.zeros(60)
+    expected[eligible] = reference.exp3m_probabilities(log_weights[eligible], 4, 0.2)[0]
+    assert expected[3] == 1 and (found.degree_over_k == len(eligible) / 4).all()
     np.testing.assert_allclose(found.probs.cpu(), expected[arms], rtol=TOLERANCE)
-    laws.assert_rates(np.bincount(arms, minlength=eligible), trials, expected)
+    laws.assert_rates(np.bincount(arms, minlength=60), trials, expected)
+
+
+@pytest.mark.parametrize("static", [False, True])
+@pytest.mark.parametrize("share", [0.85, 1])
+def test_rows_that_lose_most_of_their_arms_or_all(check, share, static):
+    policy = check.policy(varied_rows([3, 17, 20, 5, 33], seed=1), fresh=[2])
+    assert check.expand_error(policy, [[range(5)]], [3], 0.2, static, excluded_share=share) <= TOLERANCE
+
+
+LANES = {
+    "no lane draws": (0, [(0, 0, 1), (1, 0, 1)]),
+    "no lane draws in a hop that takes all": (-1, [(0, 0, 1)]),
+    "every arm beside a few": (70, [(0, 2, 70), (1, 70, 70), (2, 1, 70)]),
+    "with replacement": (1, [(1, 1, 70)] * 3),
+    "the last few of learned rows": (3, [(0, 3, 3), (1, 2, 2)]),
+}
+
+
+@pytest.mark.parametrize(("fanout", "lanes"), LANES.values(), ids=LANES)
+def test_lanes(check, fanout, lanes):
+    """Nodes 0 to 2 have these lanes. The first type has no nodes, and the last no edges."""
+    policy, idle = check.policy(varied_rows([9, 70, 20, 0, 5], seed=1), fresh=[2]), [(0, 0, 1)] * len(lanes)
+    table, width = check.tensor([[idle, lanes, idle]], torch.int64), sum(k for _, k, _ in lanes)
+    routes = Routes(check.tensor([0, 0, 3, 5], torch.int64), table, (width,))
+    assert check.expand_error(policy, [[[0, 4, 1, 2, 0], []]], [fanout], 0.2, routed=routes) <= TOLERANCE
+
+
+@pytest.mark.parametrize("fanout", [3, -1])
+def test_a_lone_draw_keeps_to_ranges_and_holes(check, ops, policy, fanout):
+    """As a sampler calls it that overrides how a hop is drawn. The second batch's holes include negative numbers."""
+
+    def by_hops(graph, weights, gamma, request, counters, workspace):
+        draw = partial(ops.draw, graph.indptr, graph.indices, weights, gamma, stream=counters.stream)
+        return expand_with(draw, graph, request, counters)
+
+    check, mode = Checker(SimpleNamespace(expand=by_hops), check.device), MODES["timed, excluded, routed"]
+    assert check.expand_error(policy, [[[3], [13, 7, 12]]], [fanout], 0.2, **mode) <= TOLERANCE
 
 
 @pytest.mark.parametrize("share", [0, 0.4, 1])
@@ -131,8 +177,10 @@ def test_windows_keep_the_last_eligible_arms(check, fanouts, share):
 
 
 @pytest.mark.parametrize("mode", ["plain", "excluded", "routed"])
-def test_fan_outs_in_the_hundreds_beside_learned_rows(check, mode):
-    policy = check.policy(varied_rows([300, 300, 140, 131]), fresh=[0, 2, 3])
+def test_fan_outs_in_the_hundreds_beside_learned_rows(check, mode, interpreted):
+    rows = varied_rows([300, 300, 140, 131])
+    rows[1] /= 3 if interpreted else 1  # which caps a few arms and not dozens, at a round each
+    policy = check.policy(rows, fresh=[0, 2, 3])
     assert check.expand_error(policy, [[[0, 1, 2, 3]]], [130], 0.2, **MODES[mode]) <= TOLERANCE
 
 
@@ -144,4 +192,5 @@ def test_ids_split_by_type(check):
         assert check.split_error(np.cumsum([0, *lengths, 1]).tolist(), sizes) == 0
 
     compare()
+    assert check.split_error([0, 3, 9], [[0, 0]]) == 0
     assert check.split_error([0, 3, 9], [[4000], [5000], [1]]) == 0

@@ -54,3 +54,29 @@ def test_more_rows_to_update_than_there_are_programs(check, monkeypatch):
     monkeypatch.setattr("thanos_gnn.kernels.triton_ops.update.MOST_PROGRAMS", 2)
     policy, feedback = check.policy(varied_rows([20] * 19), fresh=[2, 17]), [(i, [(i, 2.0, 0.5)]) for i in range(19)]
     assert check.update_policy_error(policy, feedback, 1.0, restart=True) <= TOLERANCE
+
+
+def test_a_uniform_draw_loads_in_proportion_to_its_fan_out(check, monkeypatch):
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    load, loads = InterpreterBuilder.create_masked_load, []
+
+    def counted(*arguments):
+        loads[-1] += 1
+        return load(*arguments)
+
+    monkeypatch.setattr(InterpreterBuilder, "create_masked_load", counted)
+    for k in (70, 280):
+        loads.append(0)
+        assert check.draw_error(check.policy([np.zeros(k + 9)], fresh=[0]), [0], k, 0.2) <= TOLERANCE
+    assert 0 < loads[1] < 5 * loads[0]
+
+
+def test_a_row_that_learns_during_a_draw_still_gives_its_own_arms(check, monkeypatch):
+    """As if an update ran on another CUDA stream."""
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    policy = check.policy([np.zeros(100), np.zeros(20)], fresh=[1])
+    monkeypatch.setattr(InterpreterBuilder, "create_barrier", lambda _: policy.weights.stamps.fill_(2))
+    assert check.draw_error(policy, [1], 3, 0.2) <= TOLERANCE
+    assert not policy.fresh().any()

@@ -99,6 +99,21 @@ assert os.wait()[1] == 0
     assert child == "0.30" or "spawn" in child
 
 
+def test_threads_take_turns_on_numbas_workqueue():
+    """That layer aborts the process when two threads enter it at once."""
+    code = """
+import numba, torch
+from concurrent.futures import ThreadPoolExecutor
+from thanos_gnn.kernels import numba_ops
+torch.set_num_threads(2)
+arguments = torch.zeros(400_000), torch.arange(0, 400_001, 10), 3, 0.2
+with ThreadPoolExecutor(4) as pool:
+    results = set(pool.map(lambda _: f"{numba_ops.exp3m_probabilities(*arguments)[-1]:.2f}", range(40)))
+print(numba.threading_layer(), *results)
+"""
+    assert python(code, NUMBA_THREADING_LAYER="workqueue", NUMBA_NUM_THREADS="2") == "workqueue 0.30"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache with XDG_CACHE_HOME")
 def test_numba_caches_elsewhere_when_the_install_is_read_only(tmp_path):
     copy = tmp_path / "thanos_gnn" / "kernels"

@@ -13,7 +13,8 @@ import torch
 
 from tests.graphs import random_edges
 from tests.sampler.kinds import build, same
-from thanos_gnn.harness.check import check_kernels
+from thanos_gnn.harness.check import Checker, check_kernels
+from thanos_gnn.kernels.backend import Adjacency, Counters, Request, get_backend
 from thanos_gnn.sampler import Graph
 
 pytestmark = [
@@ -101,6 +102,20 @@ def test_a_change_of_shape_fan_out_state_or_stream_is_noticed(cuda):
     cuda.stream = 1
     assert agree(1, 2) and len(cuda.graphs) == 4
     assert agree(5) and len(cuda.graphs) == 4  # the oldest has gone
+
+
+def test_replays_follow_the_times_and_any_number_of_excluded_arms(cuda):
+    cpu = torch.device("cpu")
+    policy = Checker(get_backend("torch", cpu), cpu).policy([np.zeros(9)] * 2)
+    graph = Adjacency(policy.indptr, policy.indices, 9, policy.indptr.diff(), None, torch.arange(18) % 9)
+    drawn = {}
+    for name in ("torch", "triton"):
+        ops, counters, workspace = get_backend(name, cpu), Counters(*torch.zeros(2, 1).long()), {}
+        for until, excluded in (([8, 3], [0, 1, 2]), ([2, 8], [1, 9, 10, 17]), ([4, 4], [3, 4, 12])):
+            request = Request(torch.arange(2), (2,), (4,), False, True, *map(torch.tensor, (until, excluded)))
+            (found,) = ops.expand(graph, None, 0.2, request, counters, workspace)
+            drawn.setdefault(name, []).append(found.arms.tolist())
+    assert drawn["triton"] == drawn["torch"] and (len(cuda.graphs), cuda.replays) == (1, 2)
 
 
 def test_within_the_callers_capture_it_launches_plainly_into_memory_of_its_own(cuda):

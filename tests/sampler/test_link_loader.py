@@ -140,9 +140,9 @@ def test_both_loaders_go_into_pygs_zip_loader(data, filter_per_worker):
 
 def test_links_of_a_type_that_has_no_edges_and_in_pygs_shorthand():
     new = "item", "suits", "tag"
-    batch = first(ThanosLinkLoader(shop(), [1], (new, [[8], [2]]), exclude="given"))
+    batch = first(ThanosLinkLoader(shop(), [1], (new, [[8], [2]])))
     assert batch[new].edge_label_index.tolist() == [[0], [0]] and batch["tag"].n_id[0] == 2
-    for given in (RATES, ("user", "item"), (RATES, None), (("user", "item"), None)):
+    for given in (RATES, "rates", ("user", "item"), (RATES, None), (("user", "item"), None)):
         assert len(ThanosLinkLoader(shop(), [1], given)) == 90
 
 
@@ -161,6 +161,8 @@ def test_links_of_a_type_that_has_no_edges_and_in_pygs_shorthand():
         ({"neg_sampling": {"mode": "binary", "dst_weight": torch.ones(12)}}, r"dst_weight must have shape \[9\]"),
         ({"neg_sampling": {"mode": "binary", "src_weight": torch.zeros(12)}}, "src_weight must have a weight above"),
         ({"neg_sampling": {"mode": "triplet", "dst_weight": -torch.ones(9)}}, "dst_weight must be finite and at"),
+        ({"edge_label_index": "ratse"}, "must single out one of the edge types"),
+        ({"edge_label_index": (("user", "ratse", "item"), [[0], [0]]), "exclude": "given"}, "nothing to keep out"),
         ({"exclude": True}, "exclude must be one of"),
         ({"exclude": "both"}, "reverse_edge_type among.*rev_rates"),
         ({"exclude": "both", "reverse_edge_type": FOLLOWS}, "reverse_edge_type among"),

@@ -143,6 +143,7 @@ def test_the_default_follows_the_back_end_and_the_size_of_a_batch():
     assert [uniform.default_lookahead(size) for size in (1, 1000, 10**6)] == [16, 16, 1]
     assert [learning.default_lookahead(size) for size in (1, 1000, 10**6)] == [16, 2, 1]
     assert learning.frozen().default_lookahead(1000) == 16
+    assert UniformSampler(graph, [200, 1], replace=True).default_lookahead(100) == 1  # 200 lanes for each node
     for slow in ({"backend": "torch"}, {"fused": False}):
         assert ThanosSampler(graph, **slow).default_lookahead(1) == 1
     assert ThanosLoader(Data(edge_index=graph.edge_index(), num_nodes=50_000), [5, 5], batch_size=1000).lookahead == 2

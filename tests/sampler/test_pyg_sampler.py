@@ -49,6 +49,15 @@ def test_batches_from_workers_teach_the_main_processs_policy(data):
     assert sampler.sampler.log_weights().nonzero().flatten().tolist() == sorted(batches[1].e_id.tolist())
 
 
+def test_a_batch_of_a_batch_teaches_the_sampler_that_drew_it_last(data):
+    part = next(iter(ThanosLoader(data, [5, 5], batch_size=8)))
+    del part.n_id, part.e_id
+    sampler = PygSampler(part, [1], seed=0)
+    batch = next(iter(NodeLoader(part, sampler)))
+    sampler.update_rewards(batch, torch.ones(1))
+    assert sampler.sampler.log_weights().nonzero().flatten().tolist() == batch.e_id.tolist()
+
+
 def test_a_shallow_copy_is_a_view_with_settings_of_its_own(data):
     sampler = PygSampler(data, [3])
     view = copy.copy(sampler)
