@@ -148,6 +148,8 @@ def link_options(case, draw):
     key, count = None if None in case.sizes else draw(st.sampled_from(EDGE_TYPES)), draw(st.integers(1, 5))
     sizes = [case.sizes[key and key[end]] for end in (0, 2)]
     links = torch.stack([case.integers(size, count) for size in sizes])
+    if key and key[0] == "c":  # pyg-lib 0.4 takes a type that no edge points at to end with its largest seed
+        links[0] = sizes[0] - 1
     options = {"edge_label_index": links if key is None else (key, links)}
     if case.timed:
         options["edge_label_time"] = EPOCH - 1 + case.integers(6, count)
