@@ -125,7 +125,7 @@ def assert_same(ours, theirs, options):
         assert type(own) is type(other) and [s._key for s in own.stores] == [s._key for s in other.stores]
         for batch in (own, other):
             for store in batch.edge_stores:
-                if "time" in store and store.is_edge_attr("time") and options["on_edges"]:
+                if "time" in store and options["on_edges"]:
                     store.edge_time = store.pop("time")
                 if options["subgraph_type"] == "bidirectional":  # PyG picks any of a pair's edges
                     for name in {"e_id", "edge_attr", "edge_time"} & set(store):
