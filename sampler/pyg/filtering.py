@@ -45,24 +45,20 @@ def cut(
         waiting.append((out, sub))
     node_stores, edge_stores = stores_of(data)
 
+    def reader(key: Any, store: Any, name: str) -> Reader:
+        memory = workspace.setdefault(("attribute", key, name), {})  # or the types would take each other's buffers
+        return _reader(store[name], data.__cat_dim__(name, store[name], store), ops, memory)
+
     def readers(stores: dict[Any, Any], kind: str, present: dict[Any, Any]) -> list[tuple[Any, dict[str, Reader]]]:
-        return [
-            (key, found)
+        names = {
+            key: [name for name in store if name not in own[key] and getattr(store, kind)(name)]
             for key, store in stores.items()
             if key in present
-            and (
-                found := {
-                    name: _reader(value, data.__cat_dim__(name, value, store), ops, workspace)
-                    for name, value in store.items()
-                    if name not in own[key] and getattr(store, kind)(name)
-                }
-            )
-        ]
+        }
+        return [(key, {name: reader(key, stores[key], name) for name in each}) for key, each in names.items() if each]
 
-    of_nodes, of_edges = (
-        readers(node_stores, "is_node_attr", sub.nodes),
-        readers(edge_stores, "is_edge_attr", sub.edges),
-    )
+    of_nodes = readers(node_stores, "is_node_attr", sub.nodes)
+    of_edges = readers(edge_stores, "is_edge_attr", sub.edges)
 
     def filled(out: Any, sub: Subgraph) -> Any:
         for key, each in of_nodes:

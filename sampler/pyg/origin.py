@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
@@ -12,6 +13,7 @@ from torch_geometric.data import Data, HeteroData
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
+from thanos_gnn.sampler.memory import table
 from thanos_gnn.sampler.pyg.subgraph import Subgraph
 
 
@@ -53,7 +55,7 @@ class Origin:
         given = {key: checks.as_tensor(f"h[{key!r}]", own).detach() for key, own in _by_type("h", h, nodes).items()}
         widths = {key: math.prod(own.shape[1:]) for key, own in given.items()}
         device = next((own.device for own in given.values()), self.batch.device)
-        joined = torch.zeros(self.batch.nodes.shape[0], max(widths.values(), default=1), device=device)
+        joined = table(device, np.float32, self.batch.nodes.shape[0], max(widths.values(), default=1))
         for key, own in given.items():
             if own.dim() == 0 or len(own) != (count := len(nodes[key])):
                 raise ValueError(
