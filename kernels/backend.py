@@ -9,15 +9,20 @@ data, except in `expand` and `relabel` when they are not static. `reference.py` 
 import importlib
 import importlib.util
 import os
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol, cast
 
 import torch
+from packaging.version import Version
 from torch import Tensor
 
 BACKENDS = ("triton", "numba", "torch")
+
+OLDEST_TRITON = "3.6"
+"""A CUDA build of torch brings its own Triton, so installing this package must not ask for one."""
 
 BLOCK = 16
 """Arms that share one summary."""
@@ -350,22 +355,38 @@ class Backend(Protocol):
 def get_backend(name: str, device: torch.device) -> Backend:
     """The back end `name` for tensors on `device`. Only "auto" chooses; a named one runs or raises."""
     if name == "auto":
-        tuned = {"cuda": "triton", "cpu": "numba"}.get(device.type, "torch")
-        name = tuned if _installed(tuned) else "torch"
+        name = {"cuda": "triton", "cpu": "numba"}.get(device.type, "torch")
+        if cause := obstacle(name, device):
+            warnings.warn(f"using the slower torch back end, because {name!r} {cause}", stacklevel=1)
+            name = "torch"
     elif name not in BACKENDS:
         raise ValueError(f"backend must be 'auto' or one of {', '.join(BACKENDS)}; got {name!r}")
-    elif not _installed(name):
-        raise ValueError(f"backend {name!r} needs the package {name}: install it, or use backend 'torch'")
-    elif name == "numba" and device.type != "cpu":
-        raise ValueError(f"backend 'numba' runs on the CPU, not on {device}: use backend 'auto'")
-    elif name == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
-        raise ValueError(f"backend 'triton' needs a GPU, not {device}: use backend 'auto', or set TRITON_INTERPRET=1")
+    elif cause := obstacle(name, device):
+        raise ValueError(f"backend {name!r} {cause}; backend 'auto' takes one that can run")
     return _load(name)
+
+
+def obstacle(name: str, device: torch.device) -> str | None:
+    """Why the back end `name` cannot run on `device`, if it cannot."""
+    if name == "numba" and device.type != "cpu":
+        return f"runs on the CPU, not on {device}"
+    if name == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        return f"needs a GPU, not {device}, or TRITON_INTERPRET=1"
+    if not _installed(name):
+        return f"needs the package {name}, which is not installed"
+    if name == "triton" and _older(found := importlib.import_module(name).__version__, OLDEST_TRITON):
+        return f"needs Triton {OLDEST_TRITON} or later, which comes with torch 2.10, and this is {found}"
+    return None
 
 
 @cache
 def _installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
+
+
+@cache
+def _older(version: str, than: str) -> bool:
+    return Version(version) < Version(than)
 
 
 @cache

@@ -5,7 +5,6 @@ from itertools import accumulate
 import numpy as np
 import torch
 from numba import prange
-from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request, Weights, Workspace
@@ -138,7 +137,11 @@ def expand(
     num_nodes, stream = graph.num_nodes, counters.stream.numpy()
     fanouts = request.fanouts if static else [effective(fanout, graph) for fanout in request.fanouts]
     arrays = graph.indptr.numpy(), graph.indices.numpy(), *map(optional, (graph.degrees, graph.edge_ids, graph.times))
-    routes = (NO_IDS, _NO_ROUTES) if request.routes is None else map(Tensor.numpy, request.routes[:2])
+    routes = (
+        (NO_IDS, _NO_ROUTES)
+        if request.routes is None
+        else (request.routes.node_starts.numpy(), request.routes.table.numpy())
+    )
     given = map(optional, (request.seeds, request.until, request.excluded))
     asked = *given, np.array([0, *accumulate(request.sizes)]), np.array(fanouts), *routes
 

@@ -1,13 +1,12 @@
-"""How kernels are compiled, and how they are spread over torch's number of threads.
-
-Numba's cache notices a change only in a kernel's own file. After editing a function that other files
-call, delete `__pycache__`.
-"""
+"""How kernels are compiled, and how they are spread over torch's number of threads."""
 
 import os
 import threading
+import warnings
+import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,10 +15,29 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-threaded = numba.njit(cache=True, parallel=True)
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
+_EDITION = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)))
+
+
+def _entry_point(function: Callable[..., Any], **options: Any) -> Any:
+    """Numba's cache notices a change only in a kernel's own file, so its name stands for all that it may call."""
+    function.__qualname__ += f"_{_EDITION:08x}"
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:
+        _note_that_nothing_is_cached()
+        return numba.njit(function, **options)
+
+
+@cache
+def _note_that_nothing_is_cached() -> None:
+    warnings.warn("Numba can write no cache, so each run compiles again; set NUMBA_CACHE_DIR to a folder", stacklevel=1)
+
+
+threaded = partial(_entry_point, parallel=True)
 """An entry point that takes `parts` first and runs that many shares of its work, through `launch`."""
 
-serial = numba.njit(cache=True, error_model="numpy")
+serial = partial(_entry_point, error_model="numpy")
 """An entry point that runs on one thread."""
 
 _CALLED_BY_KERNELS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

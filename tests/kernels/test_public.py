@@ -148,9 +148,18 @@ def test_auto_follows_the_device(kind, expected):
 @pytest.mark.parametrize(("kind", "compiler"), [("cpu", "numba"), ("cuda", "triton")])
 def test_only_auto_falls_back_without_a_compiler(monkeypatch, kind, compiler):
     monkeypatch.setattr(interface, "_installed", lambda package: package != compiler)
-    assert get_backend("auto", torch.device(kind)).NAME == "torch"
+    with pytest.warns(UserWarning, match=f"needs the package {compiler}"):
+        assert get_backend("auto", torch.device(kind)).NAME == "torch"
     with pytest.raises(ValueError, match=f"needs the package {compiler}"):
         get_backend(compiler, torch.device(kind))
+
+
+def test_beside_an_older_triton_auto_takes_torch_and_says_why(monkeypatch):
+    monkeypatch.setattr("triton.__version__", "3.3.1")
+    with pytest.warns(UserWarning, match=r"needs Triton 3\.6 or later.*this is 3\.3\.1"):
+        assert get_backend("auto", torch.device("cuda")).NAME == "torch"
+    with pytest.raises(ValueError, match=r"this is 3\.3\.1"):
+        get_backend("triton", torch.device("cuda"))
 
 
 def test_a_named_back_end_refuses_the_wrong_device(monkeypatch):
