@@ -1,7 +1,8 @@
 """The error that the command line reports in one line, with exit status 2."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 
 class UserError(ValueError):
@@ -13,5 +14,11 @@ def blaming_options() -> Iterator[None]:
     """Report the library's refusal of an argument as the user's mistake, since the value was theirs."""
     try:
         yield
-    except ValueError as error:
+    except (ValueError, ModuleNotFoundError) as error:
         raise UserError(str(error)) from None
+
+
+def look_up(kind: str, name: str, table: Mapping[str, Any]) -> Any:
+    if name not in table:
+        raise UserError(f"there is no {kind} {name!r}; choose one of {', '.join(table)}")
+    return table[name]

@@ -16,6 +16,8 @@ from thanos_gnn.models.gcn import coefficients, smooth
 from thanos_gnn.models.network import Layer, Network
 from thanos_gnn.sampler import Batch, Graph
 
+__all__ = ["GIN", "GraphSAGE", "MixHop"]
+
 
 class ProjectingLayer(Layer):
     """Projects first, so that only narrow rows are gathered."""

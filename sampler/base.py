@@ -16,6 +16,7 @@ from thanos_gnn.kernels.room import AFFORDABLE, most_edges
 from thanos_gnn.kernels.torch_ops.expand import expand_with
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.fanouts import Fanouts, Plan, as_fanouts, at_least_once, draws_of, largest, plan
+from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock
@@ -24,7 +25,7 @@ from thanos_gnn.sampler.seeds import on_device, unchecked_ids
 from thanos_gnn.sampler.sharding import Membership
 from thanos_gnn.sampler.stream import Stream, Turns
 
-STATE_FORMAT = 1
+STATE_FORMAT = current_format("sampler state")
 SUBGRAPH_TYPES = ("directional", "bidirectional", "induced")
 
 
@@ -234,10 +235,10 @@ class Sampler:
 
     def _plan(self) -> Plan:
         """Made again when a setting has changed, even in place."""
-        settings = self._fanouts, bool(self.replace), self._takes_last
-        if settings != self._planned[0]:
+        modes = bool(self.replace), self._takes_last
+        if (self._fanouts, modes) != self._planned[0]:
             fanouts = as_fanouts(self._fanouts, self.graph)
-            self._planned = (fanouts, *settings[1:]), plan(self.graph, fanouts, *settings[1:])
+            self._planned = (fanouts, modes), plan(self.graph, fanouts, *modes)
         return self._planned[1]
 
     def _request(self, seeds: list[Any], static: bool, until: Any, excluded: Any) -> Request:
@@ -398,8 +399,7 @@ class Sampler:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state`. If it does not fit this sampler, raise and change nothing."""
         self.check_not_frozen()
-        if state.get("format") != STATE_FORMAT:
-            raise ValueError(f"the state has format {state.get('format')!r}; this release reads {STATE_FORMAT}")
+        state = upgraded("sampler state", state, state.get("format"), "the state")
         if missing := {"graph", "seed", "calls"} - state.keys():
             raise ValueError(f"the state lacks {', '.join(sorted(missing))}")
         self._check_graph("state", state["graph"])

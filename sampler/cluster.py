@@ -1,5 +1,6 @@
 """ClusterGCN (Chiang et al., 2019) as a sampler."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,10 @@ class ClusterSampler(FullSampler):
 
 
 def _partition(graph: Graph, num_parts: int) -> Tensor:
+    if find_spec("pymetis") is None:
+        raise ModuleNotFoundError(
+            "ClusterGCN needs pymetis, which is not installed; conda-forge has it", name="pymetis"
+        )
     import pymetis
     from scipy import sparse
 

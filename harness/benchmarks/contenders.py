@@ -1,4 +1,4 @@
-"""This package's contenders, as factories for `worker.py`. `given` holds the settings that the user gave."""
+"""This package's contenders, as factories for `streams.build`. `given` holds the settings that the user gave."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
@@ -13,9 +13,9 @@ from thanos_gnn.harness.benchmarks.streams import Stream
 from thanos_gnn.harness.benchmarks.workloads import NEVER, WORKLOADS, draw_and_update, seeded_sampler, updater
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device
-from thanos_gnn.harness.presets import dataset_of, resolve
-from thanos_gnn.harness.settings import Settings
-from thanos_gnn.harness.training import build_trainer
+from thanos_gnn.harness.training.presets import dataset_of, resolve
+from thanos_gnn.harness.training.registry import build_trainer
+from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.sampler import Batch, Graph, LearningSampler, Sampler, ThanosSampler
 
 HUB_DEGREE = 1_000_000

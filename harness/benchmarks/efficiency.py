@@ -5,15 +5,16 @@ from typing import Any
 
 from thanos_gnn.harness.benchmarks.efficiency_report import report
 from thanos_gnn.harness.benchmarks.epoch import time_epochs
-from thanos_gnn.harness.benchmarks.isolation import OUT_OF_MEMORY, measure_alone
+from thanos_gnn.harness.benchmarks.serve import OUT_OF_MEMORY
+from thanos_gnn.harness.benchmarks.workers import measure_alone
 from thanos_gnn.harness.benchmarks.workloads import check_budget
-from thanos_gnn.harness.console import say
 from thanos_gnn.harness.devices import choose_device
-from thanos_gnn.harness.environment import environment, versions
-from thanos_gnn.harness.presets import dataset_of, resolve
-from thanos_gnn.harness.registry import trainer_class
-from thanos_gnn.harness.results import write_csv, write_json
-from thanos_gnn.harness.trainer import PHASES
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.reporting.environment import environment, versions
+from thanos_gnn.harness.reporting.results import write_csv, write_json
+from thanos_gnn.harness.training.presets import dataset_of, resolve
+from thanos_gnn.harness.training.registry import trainer_class
+from thanos_gnn.harness.training.trainer import PHASES
 
 EPOCHS = 5
 COLUMNS = (

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from thanos_gnn.harness.benchmarks.targets import number
-from thanos_gnn.harness.console import show_table
-from thanos_gnn.harness.results import markdown_table, markdown_text, plotting, read_csv, write_text
+from thanos_gnn.harness.reporting.plots import plotting
+from thanos_gnn.harness.reporting.results import read_csv
+from thanos_gnn.harness.reporting.tables import number, publish
 
 _PANELS = {
     "epoch_seconds": "Seconds an epoch",
@@ -22,9 +22,9 @@ def report(folder: Path) -> None:
         title += f", back end {', '.join(done.backend.unique())}"
     note = "~ marks a time extrapolated from part of an epoch." if done.estimated.any() else ""
     rows = [_cells(row, table.gpu_peak_gb.notna().any()) for row in table.itertuples()]
-    show_table(title, rows)
-    print(note or f"saved in {folder}")
-    write_text(f"{markdown_text(title)}\n\n{markdown_table(rows)}\n{note}".rstrip() + "\n", folder / "efficiency.md")
+    publish(title, rows, folder / "efficiency.md", note)
+    if not note:
+        print(f"saved in {folder}")
 
     with plotting(folder / "efficiency.png", 11, 1.4 + 0.3 * len(done)) as figure:
         figure.suptitle(f"{title}. {note}", parse_math=False)

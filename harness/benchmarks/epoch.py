@@ -1,4 +1,4 @@
-"""Timing one model and sampler. This runs in a process of its own; see `isolation.py`."""
+"""Timing one model and sampler. This runs in a process of its own; see `workers.py`."""
 
 import time
 import warnings
@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
-from thanos_gnn.harness.capture import WARM_UP_STEPS
 from thanos_gnn.harness.devices import synchronize
-from thanos_gnn.harness.presets import dataset_of
-from thanos_gnn.harness.settings import Settings
-from thanos_gnn.harness.trainer import PHASES, Trainer
-from thanos_gnn.harness.training import build_trainer
+from thanos_gnn.harness.training.capture import WARM_UP_STEPS
+from thanos_gnn.harness.training.presets import dataset_of
+from thanos_gnn.harness.training.registry import build_trainer
+from thanos_gnn.harness.training.settings import Settings
+from thanos_gnn.harness.training.trainer import PHASES, Trainer
 from thanos_gnn.sampler import LearningSampler, StepSizeWarning
 
 
@@ -52,7 +52,7 @@ def time_epochs(settings: Settings, budget: float, watch: Callable[[bool], None]
         whole.append(seconds)
     watch(False)
 
-    share = sum(map(len, batches[:done])) / len(trainer.dataset.train)
+    share = sum(map(len, batches[:done])) / len(trainer.task.train)
     low, median, high = np.quantile(whole or [seconds / share], [0, 0.5, 1])
     spent = sum(phases.get(phase, 0) for phase in PHASES)
     return {

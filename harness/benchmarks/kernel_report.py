@@ -3,17 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from thanos_gnn.harness.benchmarks.targets import (
-    Target,
-    count,
-    draw_bars,
-    first,
-    matching,
-    number,
-    publish,
-    write_targets,
-)
-from thanos_gnn.harness.results import plotting, read_csv
+from thanos_gnn.harness.reporting.results import read_csv
+from thanos_gnn.harness.reporting.tables import count, number, publish
+from thanos_gnn.harness.reporting.timings import Target, first, matching, plot_timings, time_cells, write_targets
 
 
 def report(folder: Path) -> None:
@@ -22,15 +14,12 @@ def report(folder: Path) -> None:
     publish(title, [_cells(row, table) for row in table.itertuples()], folder / "kernels.md")
     write_targets(f"GPU targets, set for an H100 at scale 1, on {title}", gpu_targets(table), folder)
 
-    panels = list(table[table.q10_ms.notna()].groupby("workload", sort=False))
-    heights = [len(rows) + 3 for _, rows in panels]
-    with plotting(folder / "kernels.png", 10, 0.6 + 0.22 * sum(heights)) as figure:
-        figure.suptitle(title, parse_math=False)
-        grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
-        for axes, (workload, rows) in zip(grid, panels, strict=True):
-            rows = rows.sort_values("operation", kind="stable")
-            labels = [f"{row.operation} ({_form(row)}): {count(row.items)} edges" for row in rows.itertuples()]
-            draw_bars(axes, workload, labels, rows, rows.backend != "torch")
+    labels = [f"{row.operation} ({_form(row)}): {count(row.items)} edges" for row in table.itertuples()]
+    timed = table.assign(label=labels, ours=table.backend != "torch")[table.q10_ms.notna()]
+    panels = {
+        name: rows.sort_values("operation", kind="stable") for name, rows in timed.groupby("workload", sort=False)
+    }
+    plot_timings(title, panels, folder / "kernels.png")
 
 
 def gpu_targets(table: Any) -> list[Target]:
@@ -85,9 +74,8 @@ def _cells(row: Any, table: Any) -> dict[str, str]:
         "Workload": row.workload,
         "Operation": row.operation,
         "Back end": _form(row),
-        "Median, ms": number(row.median_ms) if row.status == "ok" else row.status,
+        **time_cells(row),
         "Edges": count(row.items),
-        "10 % to 90 %": f"{number(row.q10_ms)} to {number(row.q90_ms)}" if row.q10_ms >= 0 else "",
         "Speed-up over torch": number(first(matching(same, backend="torch")) / row.median_ms),
         "GB/s": number(bandwidth),
         "% of copy": number(100 * bandwidth / _bandwidth(matching(table, operation="copy"))),

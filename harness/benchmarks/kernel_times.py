@@ -28,12 +28,12 @@ from thanos_gnn.harness.benchmarks.workloads import (
     spread,
     timed_backends,
 )
-from thanos_gnn.harness.capture import WARM_UP_STEPS, CapturedStep
-from thanos_gnn.harness.console import say
 from thanos_gnn.harness.devices import choose_device, keep_freed_memory, synchronize
-from thanos_gnn.harness.environment import environment
-from thanos_gnn.harness.presets import dataset_of, resolve
-from thanos_gnn.harness.results import write_csv, write_json
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.reporting.environment import environment
+from thanos_gnn.harness.reporting.results import write_csv, write_json
+from thanos_gnn.harness.training.capture import WARM_UP_STEPS, CapturedStep
+from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.sampler import Graph, Sampler
 

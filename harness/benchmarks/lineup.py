@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 
 from thanos_gnn.harness.benchmarks.rounds import Contender
-from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED
+from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
 from thanos_gnn.harness.benchmarks.workloads import MODE_WORKLOADS, POLICIES, WORKLOADS, Workload, timed_backends
-from thanos_gnn.harness.presets import resolve
+from thanos_gnn.harness.training.presets import resolve
 
 OURS = "thanos-gnn"
 DRAW, DRAW_MANY, LOADER, GATHER, REUSE = "draw", "draw many", "loader", "draw and gather", "draw and gather, reusing"
@@ -73,10 +73,10 @@ class Lineup:
 
     def sampling(self, workload: str) -> list[Contender]:
         contenders = [
-            self._ours(DRAW, "sampling", policy, backend, workload=workload)
+            self.ours(DRAW, "sampling", policy, backend, workload=workload)
             for backend, policy in product(timed_backends(self.device), POLICIES)
         ]
-        contenders += [self._ours(DRAW_MANY, "sampling_many", policy, workload=workload) for policy in POLICIES]
+        contenders += [self.ours(DRAW_MANY, "sampling_many", policy, workload=workload) for policy in POLICIES]
         for peer in (*SAMPLERS, SLOW_SAMPLER):
             contenders += self._theirs(peer, DRAW, "sampling", workload)
         return contenders
@@ -87,7 +87,7 @@ class Lineup:
         theirs = self._pyg_loaders(LOADER, "nodes", WORKLOADS[workload])
         for peer, (task, memory) in product(SAMPLERS, gathers.items()):
             theirs += self._theirs(peer, task, "sampling", workload, gather=memory)
-        ours = [self._ours(LOADER, "loading", policy, workload=workload) for policy in ("uniform", "learned")]
+        ours = [self.ours(LOADER, "loading", policy, workload=workload) for policy in ("uniform", "learned")]
         # One process an environment, and so one copy of the features.
         return ours + [replace(contender, process="peers") for contender in theirs]
 
@@ -96,9 +96,9 @@ class Lineup:
         contenders, on_cpu = [], replace(self, device=torch.device("cpu"))
         for size, workload in MODE_WORKLOADS.items():
             job, task = {"folder": self.folder, "mode": mode, **workload._asdict()}, f"{LOADER}, {size}"
-            contenders += [self._ours(task, "loading_mode", policy, **job) for policy in ("uniform", "learned")]
+            contenders += [self.ours(task, "loading_mode", policy, **job) for policy in ("uniform", "learned")]
             if mode == "links":
-                contenders.append(self._ours(f"{task}, excluding", "loading_mode", "uniform", **job, exclude="both"))
+                contenders.append(self.ours(f"{task}, excluding", "loading_mode", "uniform", **job, exclude="both"))
             contenders += on_cpu._pyg_loaders(task, mode, workload)
         return contenders
 
@@ -115,7 +115,7 @@ class Lineup:
     def epoch(self, sizes: list[int]) -> list[Contender]:
         """Each library, and each of our policies, has a process and so an RSS of its own."""
         settings = resolve(**self.given)
-        contenders = [replace(self._ours("epoch", "training", p), process=p) for p in ("uniform", "learned")]
+        contenders = [replace(self.ours("epoch", "training", p), process=p) for p in ("uniform", "learned")]
         model = {"sizes": sizes, "dropout": settings.dropout, "lr": settings.lr}
         for peer in TRAINERS:
             contenders += self._theirs(peer, "epoch", "stepping", "paper", **model)
@@ -123,20 +123,21 @@ class Lineup:
 
     def growth(self) -> list[Contender]:
         return [
-            self._ours(DRAW, "sampling", "learned", workload="paper"),
-            self._ours("training step", "training", "learned", ahead=False),
-            self._ours("restart", "restarting", draw=False),
-            self._ours("draw after a restart", "restarting", draw=True),
+            self.ours(DRAW, "sampling", "learned", workload="paper"),
+            self.ours("training step", "training", "learned", ahead=False),
+            self.ours("restart", "restarting", draw=False),
+            self.ours("draw after a restart", "restarting", draw=True),
         ]
 
     def hub(self) -> list[Contender]:
         return [
-            self._ours(task, "hub", policy, present=present)
+            self.ours(task, "hub", policy, present=present)
             for policy in POLICIES
             for task, present in (("without the hub", False), ("with the hub", True))
         ]
 
-    def _ours(self, task: str, factory: str, policy: str = "", backend: str = "", **arguments: Any) -> Contender:
+    def ours(self, task: str, factory: str, policy: str = "", backend: str = "", **arguments: Any) -> Contender:
+        """`factory` is a function of `contenders.py`, or "module:function" for one of another file here."""
         backend = backend or timed_backends(self.device)[0]
         labels = {"scale": resolve(**self.given).scale, "task": task, "library": OURS, "form": backend}
         arguments |= {"given": self.given | {"backend": backend}} | ({"policy": policy} if policy else {})
@@ -144,7 +145,7 @@ class Lineup:
             labels | {"policy": policy, "device": str(self.device)},
             Path(sys.executable),
             "ours",
-            f"thanos_gnn.harness.benchmarks.contenders:{factory}",
+            f"{__package__}.{factory if ':' in factory else f'contenders:{factory}'}",
             arguments,
             self.folder / f"{arguments.get('workload', 'paper')}.npy",
         )

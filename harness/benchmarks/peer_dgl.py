@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from thanos_gnn.harness.benchmarks.peers import Draw, Files, Subgraph, hop_by_hop, load
-from thanos_gnn.harness.benchmarks.streams import Unsupported
+from thanos_gnn.harness.benchmarks.serve import Unsupported
 from thanos_gnn.models.dropout import relu_dropout
 
 

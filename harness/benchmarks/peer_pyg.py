@@ -56,7 +56,7 @@ def loader_of(seeds: Tensor, folder: str, mode: str, batch_size: int, fanouts: l
 
 
 def loading(seeds: Tensor, **options: Any) -> Stream:
-    """A factory for `worker.py`: a user's loop over PyG's own loader, epoch after epoch."""
+    """A factory for `streams.build`: a user's loop over PyG's own loader, epoch after epoch."""
     from thanos_gnn.harness.benchmarks import modes
 
     loader = loader_of(seeds, **options)

@@ -1,4 +1,4 @@
-"""The peers' contenders, as factories for `worker.py`. A library's adapters are in its own `peer_*.py`.
+"""The peers' contenders, as factories for `streams.build`. A library's adapters are in its own `peer_*.py`.
 
 All of them run in the peer's interpreter, so of this package they may import only what needs just torch and NumPy.
 """

@@ -1,70 +1,20 @@
 """Timing contenders in turns, so that a slow minute of the machine falls on all of them alike."""
 
-import json
-import os
 import random
-import select
 import signal
-import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import psutil
-import torch
-
-from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED, Turn
-from thanos_gnn.harness.console import say
+from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
+from thanos_gnn.harness.benchmarks.streams import Turn, build, turn
+from thanos_gnn.harness.benchmarks.workers import Worker
+from thanos_gnn.harness.reporting.console import say
 
 WARM_UP_TURNS, WARM_UP_BATCHES, WARM_UP_SECONDS = 2, 8, 0.5
-_RSS_INTERVAL = 0.02
-
-
-class Worker:
-    """A process of `worker.py`. Between requests it is stopped, with its children, lest they spin or work ahead."""
-
-    def __init__(self, python: Path) -> None:
-        threads = str(torch.get_num_threads())
-        settings = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "DGLBACKEND": "pytorch"}
-        self._process = subprocess.Popen(
-            [python, "-W", "ignore", Path(__file__).with_name("worker.py")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            env=os.environ | settings,
-            process_group=0,  # the system hangs up a stopped group whose parent has died
-        )
-
-    def ask(self, name: str, watch: bool = False, **arguments: Any) -> dict[str, Any]:
-        """The reply, with the peak `rss` in bytes if `watch`. The death of the process is a reply too."""
-        process, rss = self._process, 0
-        assert process.stdin and process.stdout
-        self._signal(signal.SIGCONT)
-        with suppress(BrokenPipeError, psutil.NoSuchProcess):
-            process.stdin.write(json.dumps([name, arguments], default=str).encode() + b"\n")
-            line = b""
-            while not line.endswith(b"\n"):
-                if watch:
-                    rss = max(rss, psutil.Process(process.pid).memory_info().rss)
-                    if not select.select([process.stdout], [], [], _RSS_INTERVAL)[0]:
-                        continue
-                if not (chunk := process.stdout.read(2**16)):
-                    raise BrokenPipeError
-                line += chunk
-            self._signal(signal.SIGSTOP)
-            return json.loads(line) | {"rss": rss}
-        return {"status": f"failed with exit code {process.wait()}"}
-
-    def close(self) -> None:
-        with self._process:
-            self._signal(signal.SIGKILL)
-
-    def _signal(self, number: int) -> None:
-        if self._process.poll() is None:
-            os.killpg(self._process.pid, number)
 
 
 @dataclass(eq=False)
@@ -100,12 +50,19 @@ class Field:
         """One turn each. The order changes, so that none always inherits a warm cache."""
         running = [contender for contender in self._workers if contender.status == "ok"]
         for contender in self._random.sample(running, len(running)):
-            worker = self._workers[contender]
-            reply = worker.ask("turn", watch, key=id(contender), count=count, seconds=seconds)
+            reply = _wake(self._workers[contender], turn, id(contender), count, seconds, watching=watch)
             contender.status = reply["status"]
             if "turn" in reply:
-                contender.turns.append(Turn(*reply["turn"]))
-            contender.rss = max(contender.rss, reply.get("rss", 0))
+                contender.turns.append(reply["turn"])
+            contender.rss = max(contender.rss, round(1e9 * reply.get("rss_peak_gb", 0)))
+
+
+def _wake(worker: Worker, function: Callable[..., Any], *arguments: Any, watching: bool = False) -> dict[str, Any]:
+    """Between calls a worker is stopped, with its children, lest they spin or work ahead."""
+    worker.signal(signal.SIGCONT)
+    reply = worker.call(function, *arguments, watching=watching)
+    worker.signal(signal.SIGSTOP)
+    return reply
 
 
 @contextmanager
@@ -117,8 +74,8 @@ def lined_up(contenders: list[Contender]) -> Iterator[Field]:
         workers = {key: stack.enter_context(closing(Worker(key[0]))) for key in processes}
         for c in present:
             say("  preparing " + ", ".join(str(label) for label in c.labels.values() if label))
-            request = {"packages": c.packages, "factory": c.factory, "arguments": c.arguments, "seeds": c.seeds}
-            reply = workers[c.python, c.process].ask("build", False, key=id(c), device=c.labels["device"], **request)
+            request = id(c), c.packages, c.factory, c.arguments, str(c.seeds), c.labels["device"]
+            reply = _wake(workers[c.python, c.process], build, *request)
             c.status, c.versions, c.threads = reply["status"], reply.get("versions", {}), reply.get("threads")
         ready = Field({c: workers[c.python, c.process] for c in present})
         for _ in range(WARM_UP_TURNS):  # the first may do no more than compile

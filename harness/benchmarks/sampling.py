@@ -4,34 +4,30 @@ import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from thanos_gnn.harness.benchmarks import PARTS
 from thanos_gnn.harness.benchmarks.lineup import OURS, Lineup
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up, within
 from thanos_gnn.harness.benchmarks.sampling_report import report
-from thanos_gnn.harness.benchmarks.streams import TURN_BATCHES, TURN_SECONDS, UNSUPPORTED
+from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
+from thanos_gnn.harness.benchmarks.streams import TURN_BATCHES, TURN_SECONDS
 from thanos_gnn.harness.benchmarks.workloads import MODES, WORKLOADS, check_budget, seed_batches, spread
-from thanos_gnn.harness.console import say
 from thanos_gnn.harness.devices import choose_device
-from thanos_gnn.harness.environment import environment
-from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.presets import dataset_of, resolve
-from thanos_gnn.harness.results import write_csv, write_json
+from thanos_gnn.harness.errors import UserError, look_up
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.reporting.environment import environment
+from thanos_gnn.harness.reporting.results import write_csv, write_json
+from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.sampler import Graph
 from thanos_gnn.sampler.policy import Policy
-
-PARTS = {
-    **{"paper": 0.08, "common": 0.24, "paper-loader": 0.1, "common-loader": 0.22},
-    **dict.fromkeys(MODES, 0.07),
-    **{"epoch": 0.3, "growth": 0.04, "hub": 0.02, "state": 0.0},
-}
-"""Each part's share of the time budget."""
 
 COLUMNS = (
     *("dataset", "scale", "part", "task", "library", "form", "policy", "device", "threads", "status"),
@@ -43,8 +39,7 @@ LEAST_ROUNDS, MOST_ROUNDS, LEAST_EPOCHS, MOST_EPOCHS, EPOCH_TURNS = 3, 40, 3, 9,
 
 def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget: float, out: Path) -> bool:
     """Measure `parts`, then store and show them. Returns whether no contender failed; an absent one is fine."""
-    if unknown := [part for part in parts if part not in PARTS]:
-        raise UserError(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    shares = {part: look_up("part", part, PARTS).share for part in parts}
     check_budget(budget)
     given = {"device": "cpu"} | given
     settings = resolve(**given)
@@ -75,18 +70,14 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
 
         for part in (part for part in parts if part != "state"):
             say(f"{part} on {common['dataset']}")
-            seconds = budget * PARTS[part] / sum(PARTS[name] for name in parts)
-            workload, _, loader = part.partition("-")
+            seconds = budget * shares[part] / sum(shares[name] for name in parts)
             if part == "epoch":
                 contenders = _time_epochs(lineup.epoch(sizes), steps, seconds)
             elif part == "growth":
                 contenders = _time_batches(tenth.growth() + lineup.growth(), seconds)
-            elif part in MODES:
-                contenders = _time_batches(lineup.modes(part), seconds)
-            elif part == "hub":
-                contenders = _time_batches(lineup.hub(), seconds)
             else:
-                contenders = _time_batches((lineup.loading if loader else lineup.sampling)(workload), seconds)
+                listed = resolve_name(f"{__package__}.{PARTS[part].contenders}")
+                contenders = _time_batches(listed(lineup, *PARTS[part].arguments), seconds)
             _disqualify_short_batches(contenders)
             timing = (min(EPOCH_TURNS, steps), steps) if part == "epoch" else (1, 1)
             rows += [common | {"part": part} | _row(contender, *timing) for contender in contenders]

@@ -4,30 +4,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from thanos_gnn.harness.benchmarks import PARTS
 from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, LOADER, OURS, REUSE
-from thanos_gnn.harness.benchmarks.targets import (
-    Target,
-    count,
-    draw_bars,
-    first,
-    matching,
-    number,
-    publish,
-    write_targets,
-)
 from thanos_gnn.harness.benchmarks.workloads import MODE_WORKLOADS, MODES, POLICIES
-from thanos_gnn.harness.results import plotting, read_csv
-
-_PANELS = {
-    "paper-loader": "A batch with features, paper workload",
-    "common-loader": "A batch with features, common workload",
-    "links": "A batch of links with features",
-    "typed": "A typed batch with features",
-    "temporal": "A temporal batch with features",
-    "paper": "A bare batch, paper workload",
-    "common": "A bare batch, common workload",
-    "epoch": "A GCN epoch",
-}
+from thanos_gnn.harness.reporting.results import read_csv
+from thanos_gnn.harness.reporting.tables import count, number, publish
+from thanos_gnn.harness.reporting.timings import Target, first, matching, plot_timings, time_cells, write_targets
 
 
 def report(folder: Path) -> None:
@@ -40,17 +22,12 @@ def report(folder: Path) -> None:
     else:
         write_targets(f"CPU targets, set for products-shaped at scale 1, on {title}", cpu_targets(table), folder)
 
-    panels = {name: rows for part, name in _PANELS.items() if len(rows := matching(table, part=part))}
-    heights = [len(rows) + 3 for rows in panels.values()]
-    with plotting(folder / "sampling.png", 11, 0.6 + 0.24 * sum(heights)) as figure:
-        figure.suptitle(f"{title}. Learned and sharp include the update. Edges are per batch.", parse_math=False)
-        grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0] if panels else []
-        for axes, (name, rows) in zip(grid, panels.items(), strict=True):
-            labels = [
-                f"{row.library} ({row.form}), {row.policy} {row.task}: {count(row.edges)} edges"
-                for row in rows.itertuples()
-            ]
-            draw_bars(axes, name, labels, rows, rows.library == OURS)
+    labels = [f"{r.library} ({r.form}), {r.policy} {r.task}: {count(r.edges)} edges" for r in table.itertuples()]
+    table = table.assign(label=labels, ours=table.library == OURS)
+    panels = {own.panel: rows for part, own in PARTS.items() if own.panel and len(rows := matching(table, part=part))}
+    plot_timings(
+        f"{title}. Learned and sharp include the update. Edges are per batch.", panels, folder / "sampling.png"
+    )
 
 
 def cpu_targets(table: Any) -> list[Target]:
@@ -135,15 +112,13 @@ def _speed_up(name: str, least: float, ours: Any, peers: Any, part: str) -> Targ
 
 
 def _cells(row: Any) -> dict[str, str]:
-    measured = row.status == "ok"
     return {
         "Part": row.part,
         "Task": f"{row.task} at scale {row.scale:g}" if row.part == "growth" else row.task,
         "Library": f"{row.library} ({row.form})" if row.form else row.library,
         "Policy": row.policy,
-        "Median, ms": number(row.median_ms) if measured else row.status,
+        **time_cells(row),
         "Edges a batch": count(row.edges),
-        "10 % to 90 %": f"{number(row.q10_ms)} to {number(row.q90_ms)}" if measured else "",
         "Nodes a batch": count(row.nodes),
         "Peak RSS, GB": number(row.rss_peak_gb),
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes
 from thanos_gnn.harness.datasets.memory import require_memory
-from thanos_gnn.harness.files import replacing
+from thanos_gnn.harness.reporting.files import replacing
 from thanos_gnn.sampler import Graph
 
 VERSION = 1

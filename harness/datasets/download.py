@@ -1,24 +1,23 @@
 """Fetching a data set's missing files. Each appears whole or not at all, and none is ever deleted."""
 
 import shutil
-import sys
 import tempfile
-import urllib.request
 import zipfile
 from collections.abc import Mapping
-from http.client import HTTPException
 from pathlib import Path
 
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.files import replacing
+from thanos_gnn.harness.reporting.files import replacing
+
+CHECKSUMS = Path(__file__).with_name("checksums.txt")
+"""The SHA-256 of each file that this package was tested on. A download that is listed must match."""
 
 
 def download(url: str, path: Path) -> None:
-    print(f"Downloading {url}", file=sys.stderr)
-    with urllib.request.urlopen(url, timeout=30) as response, path.open("wb") as file:
-        shutil.copyfileobj(response, file)
-        if response.length:
-            raise ConnectionError(f"the connection closed {response.length:,} bytes early")
+    import pooch
+
+    checksums = dict(map(str.split, CHECKSUMS.read_text().splitlines()))
+    pooch.retrieve(url, checksums.get(url), path.name, path.parent)
 
 
 def require_files(folder: Path, urls: Mapping[str, str | None]) -> None:
@@ -29,7 +28,7 @@ def require_files(folder: Path, urls: Mapping[str, str | None]) -> None:
             if url is None:
                 raise FileNotFoundError("no address is known; docs/data.md gives the source")
             _fetch(url, folder, [name for name in missing if missing[name] == url])
-        except (OSError, HTTPException, zipfile.BadZipFile) as error:
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
             names = ", ".join(name for name in missing if not (folder / name).is_file())
             raise UserError(
                 f"cannot download {url or 'this data set'} ({error}); put {names} in {folder}, "

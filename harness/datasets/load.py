@@ -75,7 +75,7 @@ def load_dataset(
     if seed < 0:
         raise UserError(f"--seed must be 0 or more; got {seed}")
     if schema is not None:
-        check_version(schema)
+        schema = check_version(schema)
 
     if entry:
         graph, nodes = _named(name, entry, Path(data_root).expanduser(), scale, directed)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes
-from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.errors import UserError, blaming_options
+from thanos_gnn.sampler.formats import current_format, upgraded
 
-VERSION = 1
+VERSION = current_format("schema")
 
 
 def describe(nodes: Nodes, train: np.ndarray) -> dict[str, Any]:
@@ -25,12 +26,10 @@ def describe(nodes: Nodes, train: np.ndarray) -> dict[str, Any]:
     }
 
 
-def check_version(schema: dict[str, Any]) -> None:
-    if schema.get("version") != VERSION:
-        raise UserError(
-            f"the run describes its data in format {schema.get('version')} and this release reads "
-            f"format {VERSION}; use the release that trained it, or train again"
-        )
+@blaming_options()
+def check_version(schema: dict[str, Any]) -> dict[str, Any]:
+    """Returns it in today's format."""
+    return upgraded("schema", schema, schema.get("version"), "the run's description of its data")
 
 
 def features_for(schema: dict[str, Any], nodes: Nodes, name: str) -> np.ndarray:

@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from thanos_gnn.harness.experiments import report
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import SAMPLERS, scores, settings_of, trainer_of
-from thanos_gnn.harness.presets import dataset_of
-from thanos_gnn.harness.results import plotting
+from thanos_gnn.harness.experiments.trials import SAMPLERS, labelled, scores, settings_of, trainer_of
+from thanos_gnn.harness.reporting import plots, summaries
+from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.training import dataset_of
 
 DATASETS = ["chameleon", "squirrel", "chameleon-filtered", "squirrel-filtered", "cora", "amazon-computers"]
 _SLOWER = (1, 3, 10)
@@ -27,20 +27,20 @@ def run(request: Request) -> None:
     chosen = best_rates(collect(request, "accuracy", tuning, trial))
     rates = chosen.set_index(_RUN)["lr"]
     jobs = [run | {"seed": seed, "lr": rates[*run.values()]} for seed in range(request.seeds) for run in runs]
-    table = report.labelled(collect(request, "accuracy", jobs, trial).merge(chosen))
+    table = labelled(collect(request, "accuracy", jobs, trial).merge(chosen))
 
-    columns = report.score_columns(table, ["dataset", "model"])
-    columns["entropy ratio"] = table["entropy_ratio"], report.number(".3f")
-    lines = report.summary(table.round({"lr": 6}), [*_RUN, "lr"], columns)
-    report.write_tables(request.out / "accuracy.md", {"Test score in percent.": lines})
+    columns = summaries.score_columns(table, ["dataset", "model"])
+    columns["entropy ratio"] = table["entropy_ratio"], summaries.number(".3f")
+    lines = summaries.summary(table.round({"lr": 6}), [*_RUN, "lr"], columns)
+    write_tables(request.out / "accuracy.md", {"Test score in percent.": lines})
 
     width = table["dataset"].nunique()
-    with plotting(request.out / "accuracy.png", 2 + 2.2 * width, 1 + 2.3 * len(models)) as figure:
+    with plots.plotting(request.out / "accuracy.png", 2 + 2.2 * width, 1 + 2.3 * len(models)) as figure:
         panels = figure.subplots(len(models), width, sharey=True, squeeze=False).T.flat
         for axes, ((dataset, model), runs) in zip(panels, table.groupby(["dataset", "model"], sort=False), strict=True):
-            report.score_dots(axes, runs)
+            plots.score_dots(axes, runs)
             axes.set_title(f"{dataset}\n{model.upper()}, test score (%)", parse_math=False, fontsize=10)
-        report.legend(figure)
+        plots.legend(figure)
 
 
 def best_rates(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,12 +1,11 @@
 """How far each sampler's first aggregate lies from the exact one, through training."""
 
-from thanos_gnn.harness.experiments import report
 from thanos_gnn.harness.experiments.draws import approximation_error, require_sampled_first_layer
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import SAMPLERS, checkpoints, settings_of, trainer_of
-from thanos_gnn.harness.presets import dataset_of
-from thanos_gnn.harness.results import plotting
-from thanos_gnn.harness.training import History
+from thanos_gnn.harness.experiments.trials import SAMPLERS, checkpoints, labelled, settings_of, trainer_of
+from thanos_gnn.harness.reporting import plots, summaries
+from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.training import History, dataset_of
 
 DATASETS = ["cora", "chameleon", "squirrel-filtered"]
 
@@ -22,23 +21,23 @@ def run(request: Request) -> None:
         return [untrained, *later]
 
     jobs = grid(dataset=request.datasets or DATASETS, seed=range(request.seeds), sampler=SAMPLERS)
-    table = report.labelled(collect(request, "approximation", jobs, trial))
+    table = labelled(collect(request, "approximation", jobs, trial))
 
     last = table[table["epoch"] == table.groupby("dataset")["epoch"].transform("max")]
-    change = last["relative_error"] / report.baseline(last, ["dataset"], "relative_error") - 1
+    change = last["relative_error"] / summaries.baseline(last, ["dataset"], "relative_error") - 1
     columns = {
-        "error": (last["error"], report.number(".3g")),
-        "relative error": (last["relative_error"], report.number(".3f")),
-        "against graphsage (%)": (change, report.difference(report.number("+.0f", 100), "worse", "better")),
+        "error": (last["error"], summaries.number(".3g")),
+        "relative error": (last["relative_error"], summaries.number(".3f")),
+        "against graphsage (%)": (change, summaries.difference(summaries.number("+.0f", 100), "worse", "better")),
     }
-    lines = report.summary(last, ["dataset", "sampler"], columns)
-    report.write_tables(request.out / "approximation.md", {"GCN's first aggregate after the last epoch.": lines})
+    lines = summaries.summary(last, ["dataset", "sampler"], columns)
+    write_tables(request.out / "approximation.md", {"GCN's first aggregate after the last epoch.": lines})
 
     width = table["dataset"].nunique()
-    with plotting(request.out / "approximation.png", max(3.6 * width, 8), 3.8) as figure:
+    with plots.plotting(request.out / "approximation.png", max(3.6 * width, 8), 3.8) as figure:
         panels = figure.subplots(1, width, squeeze=False)[0]
         for axes, (dataset, rows) in zip(panels, table.groupby("dataset", sort=False), strict=True):
-            report.curves(axes, rows, "epoch", "relative_error")
+            plots.curves(axes, rows, "epoch", "relative_error")
             axes.set(xlabel="epoch", ylabel="relative approximation error")
             axes.set_title(dataset, parse_math=False)
-        report.legend(figure)
+        plots.legend(figure)

@@ -3,27 +3,28 @@
 import math
 import time
 import zlib
+from importlib.util import find_spec
 from typing import Any
 
 import pandas as pd
 
-from thanos_gnn.harness.console import show_table
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device, synchronize
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.experiments import report
-from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid, intervals
+from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import QUICK, SAMPLERS, scores, settings_of, trainer_of
-from thanos_gnn.harness.presets import dataset_of, resolve
-from thanos_gnn.harness.registry import trainer_class
-from thanos_gnn.harness.results import markdown_text, plotting
-from thanos_gnn.harness.scores import metric
-from thanos_gnn.harness.training import History
+from thanos_gnn.harness.reporting import plots, summaries
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.reporting.summaries import intervals
+from thanos_gnn.harness.reporting.tables import markdown_text, show_table, write_tables
+from thanos_gnn.harness.training import History, dataset_of, resolve
+from thanos_gnn.harness.training.registry import trainer_class
+from thanos_gnn.harness.training.tasks import task_class
 
-_STEPS, _MOST_EPOCHS = 300, 50
+_STEPS, _MOST_EPOCHS, _WIDTH = 300, 50, 100
 _NOTE = (
-    "± is a 95 % interval over seeds. A difference is within noise if its interval holds 0; more --seeds narrow it.\n"
-    "About one in twenty differences leaves 0 out by chance. graphsage is uniform sampling."
+    "± is a 95 % interval over seeds. A difference is within noise if its interval holds 0, and more\n"
+    "--seeds narrow it. About one in twenty leaves 0 out by chance. graphsage is uniform sampling."
 )
 
 
@@ -34,7 +35,11 @@ def run(request: Request) -> None:
         raise UserError(f"--model {plain.model} picks its own neighbours; compare samplers with another model")
     first = dataset_of(plain)
     epochs = min(math.ceil(_STEPS / math.ceil(len(first.train) / plain.batch_size)), _MOST_EPOCHS)
-    label, title, contents = first.label, f"test {metric(first.y)} in percent", _checksum(first)
+    label, title, contents = (
+        first.label,
+        f"test {task_class(plain.task)(first, plain, first.y.device).metric} in percent",
+        _checksum(first),
+    )
     del first
     warm: set[str] = set()
 
@@ -54,22 +59,25 @@ def run(request: Request) -> None:
 
     could_precompute = plain.model == "gcn" and len(plain.fanouts) > 1 and not plain.exact_first_layer
     samplers = SAMPLERS + ["exact-first-layer"] * could_precompute
+    if not find_spec("pymetis"):
+        say("ClusterGCN is left out, because it needs pymetis, which is not installed")
+        samplers.remove("cluster")
     jobs = grid(dataset=[name], contents=[contents], seed=range(request.seeds), sampler=samplers)
     table = collect(request, "compare", jobs, trial)
     table = table[(table["dataset"] == name) & (table["contents"] == contents)]
 
-    slower = table["seconds"] - report.baseline(table, [], "seconds")
-    columns = report.score_columns(table, []) | {
-        "seconds": (table["seconds"], report.number(".2f")),
-        "seconds, against graphsage": (slower, report.difference(report.number("+.2f"), "slower", "faster")),
+    slower = table["seconds"] - summaries.baseline(table, [], "seconds")
+    columns = summaries.score_columns(table, []) | {
+        "seconds": (table["seconds"], summaries.number(".2f")),
+        "seconds, against graphsage": (slower, summaries.difference(summaries.number("+.2f"), "slower", "faster")),
         "feature nodes": (table["feature_nodes"], lambda mean, _: f"{mean:,.0f}"),
     }
-    lines = report.summary(table, ["sampler"], columns)
+    lines = summaries.summary(table, ["sampler"], columns)
     caption = f"{label}: {plain.model}, {title}; epochs: {table['epochs'].max()}, seeds: {table['seed'].nunique()}"
-    report.write_tables(request.out / "compare.md", {f"{markdown_text(caption)}.\n{_NOTE}": lines})
-    with plotting(request.out / "compare.png", 10, 4.8) as figure:
+    write_tables(request.out / "compare.md", {f"{markdown_text(caption)}.\n{_NOTE}": lines})
+    with plots.plotting(request.out / "compare.png", 10, 4.8) as figure:
         _plot(figure, table, caption)
-    show_table(caption, lines)
+    show_table(caption, lines, _WIDTH)
     print(_NOTE)
 
 
@@ -88,9 +96,9 @@ def _plot(figure: Any, table: pd.DataFrame, caption: str) -> None:
         for way, face in (("exact", None), ("sampled", "white")):
             for dot in intervals(table, ["sampler"], way).itertuples():
                 x = table.loc[table["sampler"] == dot.sampler, cost].mean()
-                style = {"color": report.COLORS[dot.sampler], "markerfacecolor": face, "elinewidth": 0.8}
+                style = {"color": plots.COLORS[dot.sampler], "markerfacecolor": face, "elinewidth": 0.8}
                 axes.errorbar(
                     x, 100 * dot.mean, 100 * dot.half_width, fmt="o", label=None if face else dot.sampler, **style
                 )
         axes.set(xlabel=title, ylabel="test score (%)", xlim=(0, None))
-    report.legend(figure)
+    plots.legend(figure)

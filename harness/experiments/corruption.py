@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.experiments import report
 from thanos_gnn.harness.experiments.draws import approximation_error, require_sampled_first_layer, share_of_draws
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import scores, settings_of, trainer_of
-from thanos_gnn.harness.presets import dataset_of
-from thanos_gnn.harness.results import plotting
+from thanos_gnn.harness.experiments.trials import labelled, scores, settings_of, trainer_of
+from thanos_gnn.harness.reporting import plots, summaries
+from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.training import dataset_of
 
 DATASETS = ["amazon-computers", "chameleon", "cora"]
 SAMPLERS = ["graphsage", "bandit", "thanos", "normalized", "normalized-sharp"]
@@ -52,30 +52,30 @@ def run(request: Request) -> None:
         return [row]
 
     jobs = grid(magnitude=MAGNITUDES, dataset=request.datasets or DATASETS, seed=range(request.seeds), sampler=SAMPLERS)
-    table = report.labelled(collect(request, "corruption", jobs, trial))
+    table = labelled(collect(request, "corruption", jobs, trial))
     keys = ["dataset", "magnitude"]
     table = table.sort_values(keys, kind="stable")
 
-    change = table["relative_error"] / report.baseline(table, keys, "relative_error") - 1
+    change = table["relative_error"] / summaries.baseline(table, keys, "relative_error") - 1
     draws = {
-        "corrupted share": (table["corrupted_share"], report.number(".3f")),
-        "where D > k": (table["corrupted_share_with_choice"], report.number(".3f")),
-        "relative error": (table["relative_error"], report.number(".2f")),
-        "against graphsage (%)": (change, report.difference(report.number("+.0f", 100), "worse", "better")),
+        "corrupted share": (table["corrupted_share"], summaries.number(".3f")),
+        "where D > k": (table["corrupted_share_with_choice"], summaries.number(".3f")),
+        "relative error": (table["relative_error"], summaries.number(".2f")),
+        "against graphsage (%)": (change, summaries.difference(summaries.number("+.0f", 100), "worse", "better")),
     }
     tables = {
         "The training nodes' draws after the last epoch. Magnitude 0 is the clean graph.": draws,
-        "GCN's test score in percent.": report.score_columns(table, keys),
+        "GCN's test score in percent.": summaries.score_columns(table, keys),
     }
-    lines = {caption: report.summary(table, [*keys, "sampler"], columns) for caption, columns in tables.items()}
-    report.write_tables(request.out / "corruption.md", lines)
+    lines = {caption: summaries.summary(table, [*keys, "sampler"], columns) for caption, columns in tables.items()}
+    write_tables(request.out / "corruption.md", lines)
 
     height = table["dataset"].nunique()
-    with plotting(request.out / "corruption.png", 13, 0.6 + 2.8 * height) as figure:
+    with plots.plotting(request.out / "corruption.png", 13, 0.6 + 2.8 * height) as figure:
         panels = figure.subplots(height, len(_PANELS), squeeze=False)
         for line, (dataset, rows) in zip(panels, table.groupby("dataset"), strict=True):
             for axes, (column, title) in zip(line, _PANELS.items(), strict=True):
-                report.curves(axes, rows, "magnitude", column)
+                plots.curves(axes, rows, "magnitude", column)
                 axes.set(xlabel="magnitude of the noise (0: clean)", ylabel=title, xticks=sorted(MAGNITUDES))
                 axes.set_title(dataset, parse_math=False, fontsize=10)
-        report.legend(figure)
+        plots.legend(figure)

@@ -6,11 +6,11 @@ import torch
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.experiments import report
 from thanos_gnn.harness.experiments.draws import intra_class_shares
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import QUICK, scores, settings_of, trainer_of
-from thanos_gnn.harness.results import plotting
+from thanos_gnn.harness.reporting import plots, summaries
+from thanos_gnn.harness.reporting.tables import write_tables
 from thanos_gnn.sampler import Graph
 
 SAMPLERS = ["graphsage", "bandit", "thanos", "normalized"]
@@ -50,17 +50,17 @@ def run(request: Request) -> None:
 
     table = collect(request, "csbm", grid(sigma=SIGMAS, seed=range(request.seeds), sampler=SAMPLERS), trial)
     titles = {f"{measure}_{name}": f"{measure}, {name} class" for measure in ("p_intra", "spread") for name in CLASSES}
-    shares = {title: (table[column], report.number(".3f")) for column, title in titles.items()}
+    shares = {title: (table[column], summaries.number(".3f")) for column, title in titles.items()}
     tables = {
         "cSBM (synthetic). The spread is p_intra's standard deviation over a class's training nodes.": shares,
-        "GCN's test score in percent.": report.score_columns(table, ["sigma"]),
+        "GCN's test score in percent.": summaries.score_columns(table, ["sigma"]),
     }
-    lines = {caption: report.summary(table, ["sigma", "sampler"], columns) for caption, columns in tables.items()}
-    report.write_tables(request.out / "csbm.md", lines)
+    lines = {caption: summaries.summary(table, ["sigma", "sampler"], columns) for caption, columns in tables.items()}
+    write_tables(request.out / "csbm.md", lines)
 
-    with plotting(request.out / "csbm.png", 9, 6.5) as figure:
+    with plots.plotting(request.out / "csbm.png", 9, 6.5) as figure:
         figure.suptitle("cSBM (synthetic)")
         for axes, (column, title) in zip(figure.subplots(2, 2, sharey="row").flat, titles.items(), strict=True):
-            report.curves(axes, table, "sigma", column)
+            plots.curves(axes, table, "sigma", column)
             axes.set(xscale="log", xlabel="σ, the scale of one class's features", title=title)
-        report.legend(figure)
+        plots.legend(figure)

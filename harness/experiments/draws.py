@@ -5,7 +5,7 @@ from torch import Tensor
 
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request
-from thanos_gnn.harness.trainer import Trainer
+from thanos_gnn.harness.training import Trainer
 from thanos_gnn.models.block import Block
 from thanos_gnn.models.gcn import smooth
 from thanos_gnn.sampler import Batch, FullSampler, Sampler

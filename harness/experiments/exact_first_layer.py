@@ -3,13 +3,11 @@
 from dataclasses import replace
 
 from thanos_gnn.harness.datasets import DATASETS
-from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.experiments import report
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import scores, settings_of, trainer_of
-from thanos_gnn.harness.presets import dataset_of
-from thanos_gnn.harness.results import plotting
-from thanos_gnn.harness.trainer import Trainer
+from thanos_gnn.harness.experiments.trials import labelled, refuse, scores, settings_of, trainer_of
+from thanos_gnn.harness.reporting import plots, summaries
+from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.training import Trainer, dataset_of
 
 RUNS = [
     *grid(first_layer=["sampled"], sampler=["vanilla", "graphsage"]),
@@ -20,8 +18,7 @@ _STEPS = 10
 
 def run(request: Request) -> None:
     """Real graphs are trained on. On generated ones, whose scores mean little, rows are only counted."""
-    if "exact_first_layer" in request.given:
-        raise UserError("this experiment runs with and without --exact-first-layer; leave it out")
+    refuse(request, "exact_first_layer")
     names = request.datasets or ["chameleon", "squirrel", "products-shaped"]
     generated = [name for name in names if name in DATASETS and DATASETS[name].synthetic]
     if real := [name for name in names if name not in generated]:
@@ -38,19 +35,19 @@ def _trainer(request: Request, job: Row) -> Trainer:
 def _score(request: Request, names: list[str]) -> None:
     jobs = [job | run for job in grid(dataset=names, seed=range(request.seeds)) for run in RUNS]
     table = collect(request, "scores", jobs, lambda job: [scores(_trainer(request, job))])
-    columns = report.score_columns(table, ["dataset"], "vanilla")
-    columns["feature nodes"] = table["feature_nodes"], report.number(".0f")
-    lines = report.summary(table, ["dataset", "first_layer", "sampler"], columns)
-    report.write_tables(request.out / "scores.md", {"GCN's test score in percent.": lines})
+    columns = summaries.score_columns(table, ["dataset"], "vanilla")
+    columns["feature nodes"] = table["feature_nodes"], summaries.number(".0f")
+    lines = summaries.summary(table, ["dataset", "first_layer", "sampler"], columns)
+    write_tables(request.out / "scores.md", {"GCN's test score in percent.": lines})
 
     table["run"] = table["sampler"] + table["first_layer"].map({"exact": ", exact first layer", "sampled": ""})
     width = table["dataset"].nunique()
-    with plotting(request.out / "scores.png", 3 + 3 * width, 4) as figure:
+    with plots.plotting(request.out / "scores.png", 3 + 3 * width, 4) as figure:
         panels = figure.subplots(1, width, sharey=True, squeeze=False)[0]
         for axes, (dataset, runs) in zip(panels, table.groupby("dataset", sort=False), strict=True):
-            report.score_dots(axes, runs, by="run")
+            plots.score_dots(axes, runs, by="run")
             axes.set_title(f"{dataset}: test score (%)", parse_math=False)
-        report.legend(figure)
+        plots.legend(figure)
 
 
 def _count_rows(request: Request, names: list[str]) -> None:
@@ -66,9 +63,12 @@ def _count_rows(request: Request, names: list[str]) -> None:
         return rows
 
     jobs = grid(seeds=[request.seeds], dataset=names, sampler=["thanos"], first_layer=["sampled", "exact"])
-    table = report.labelled(collect(request, "feature_rows", jobs, trial))
+    table = labelled(collect(request, "feature_rows", jobs, trial))
     table = table[table["seeds"] == request.seeds]
     share = table["feature_nodes"] / table.groupby(["dataset", "seed"])["feature_nodes"].transform("first")
-    columns = {"feature nodes": (table["feature_nodes"], report.number(".0f")), "share": (share, report.number(".3f"))}
-    lines = report.summary(table, ["dataset", "sampler", "first_layer"], columns)
-    report.write_tables(request.out / "feature_rows.md", {f"Rows read a step, over {_STEPS} steps a seed.": lines})
+    columns = {
+        "feature nodes": (table["feature_nodes"], summaries.number(".0f")),
+        "share": (share, summaries.number(".3f")),
+    }
+    lines = summaries.summary(table, ["dataset", "sampler", "first_layer"], columns)
+    write_tables(request.out / "feature_rows.md", {f"Rows read a step, over {_STEPS} steps a seed.": lines})

@@ -6,10 +6,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from thanos_gnn.harness.experiments.grarf_runs import DATASETS, load, refuse, settings_for
+from thanos_gnn.harness.experiments.grarf_settings import DATASETS
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.results import plotting
-from thanos_gnn.harness.training import build_trainer, fit
+from thanos_gnn.harness.experiments.trials import checkpoints, refuse, settings_of, trainer_of
+from thanos_gnn.harness.reporting import plots
+from thanos_gnn.harness.training import History, dataset_of
 from thanos_gnn.models.grarf.actions import Options
 
 WINDOW = 25
@@ -19,19 +20,15 @@ def run(request: Request) -> None:
     refuse(request, "field", "max_field_size")
 
     def record(job: Row) -> list[Row]:
-        settings = settings_for(request, model="grarf", **job)
-        trainer: Any = build_trainer(load(settings), settings)
+        settings = settings_of(request, job | {"model": "grarf"})
+        trainer: Any = trainer_of(dataset_of(settings), settings)
         rows: list[Row] = []
-        learn = trainer.step
 
-        def step(seeds: Tensor) -> Tensor:
-            loss = learn(seeds)
+        def note(loss: Tensor) -> None:
             losses = {"loss": float(loss), "q_loss": float(trainer.q_loss)}
             rows.append({"label": trainer.dataset.label, "step": trainer.steps} | losses | _entropies(trainer))
-            return loss
 
-        trainer.step = step
-        fit(trainer, score_every=settings.epochs)
+        list(checkpoints(trainer, History(), settings.epochs, note))
         return rows
 
     _plot(collect(request, "curves", grid(dataset=request.datasets or DATASETS, seed=[0]), record), request)
@@ -59,7 +56,7 @@ def _entropies(trainer: Any) -> Row:
 def _plot(table: pd.DataFrame, request: Request) -> None:
     groups = table.groupby("label", sort=False)
     titles = {"loss": "Evaluator's loss", "q_loss": "Constructor's loss", "entropy": "Entropy of Q₂ (nats)"}
-    with plotting(request.out / "curves.png", 1 + 2.6 * len(groups), 6.5) as figure:
+    with plots.plotting(request.out / "curves.png", 1 + 2.6 * len(groups), 6.5) as figure:
         panels = figure.subplots(3, len(groups), sharex="col", squeeze=False)
         for column, (label, rows) in zip(panels.T, groups, strict=True):
             smooth = rows[[*titles, "uniform_entropy"]].rolling(WINDOW, min_periods=1).mean()

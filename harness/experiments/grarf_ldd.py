@@ -11,17 +11,12 @@ from scipy.sparse import csgraph, csr_array
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.datasets.edges import simple_graph
 from thanos_gnn.harness.datasets.memory import require_memory
-from thanos_gnn.harness.experiments.grarf_runs import (
-    FIELDS,
-    NAMES,
-    baseline_choices,
-    load,
-    refuse,
-    settings_for,
-    trained,
-)
-from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid, intervals
-from thanos_gnn.harness.results import plotting
+from thanos_gnn.harness.experiments.grarf_settings import NAMES, baseline_choices, trained
+from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
+from thanos_gnn.harness.experiments.trials import FIELDS, refuse, settings_of
+from thanos_gnn.harness.reporting import plots
+from thanos_gnn.harness.reporting.summaries import intervals
+from thanos_gnn.harness.training import dataset_of
 
 LAMBDAS = (0, 1, 2, 3)
 MODELS = ("gcn", "gat", "grarf", "grarf-random")
@@ -73,8 +68,8 @@ def run(request: Request) -> None:
     def score(job: Row) -> list[Row]:
         name, model, seed = job["dataset"], job["model"], job["seed"]
         own = {"max_field_size": FIELD_SIZE} if model in FIELDS else baseline_choices(name, model)[0]
-        settings = settings_for(request, name, model, seed, **own)
-        original = load(settings)
+        settings = settings_of(request, job, **own)
+        original = dataset_of(settings)
         trainer, scores = trained(stretch(original, job["lambda"], seed), settings)
         reach = _reach(trainer, original.graph.num_nodes) if model in FIELDS else {}
         return [{"label": original.label} | scores | reach]
@@ -102,7 +97,7 @@ def _column(degree: int, length: int) -> str:
 
 def _plot(table: pd.DataFrame, request: Request) -> None:
     groups = table.assign(score=100 * table["test_score"]).groupby("label", sort=False)
-    with plotting(request.out / "ldd.png", 13, 3.8 * len(groups)) as figure:
+    with plots.plotting(request.out / "ldd.png", 13, 3.8 * len(groups)) as figure:
         for panels, (label, rows) in zip(figure.subplots(len(groups), 3, squeeze=False), groups, strict=True):
             summary = intervals(rows, ["model", "lambda"], "score")
             for model, line in summary.groupby("model", sort=False):

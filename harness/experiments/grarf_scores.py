@@ -5,21 +5,20 @@ from typing import Any
 
 import pandas as pd
 
-from thanos_gnn.harness.console import show_table
-from thanos_gnn.harness.experiments.grarf_runs import (
+from thanos_gnn.harness.experiments.grarf_settings import (
     BASELINES,
     CITATIONS,
     DATASETS,
     NAMES,
     baseline_choices,
-    load,
-    refuse,
-    settings_for,
     trained,
 )
-from thanos_gnn.harness.experiments.report import number
-from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid, intervals
-from thanos_gnn.harness.results import markdown_table, plotting, write_text
+from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
+from thanos_gnn.harness.experiments.trials import refuse, settings_of
+from thanos_gnn.harness.reporting import plots
+from thanos_gnn.harness.reporting.summaries import intervals, number
+from thanos_gnn.harness.reporting.tables import publish
+from thanos_gnn.harness.training import dataset_of
 
 PUBLISHED = {"gcn": (81.5, 70.3, 79.0), "gat": (83.0, 72.5, 79.0), "mixhop": (81.9, 71.4, 80.8)}
 """The authors' accuracy on each of `CITATIONS`."""
@@ -50,8 +49,8 @@ def run(request: Request) -> None:
     chosen = _choose_baselines(request, datasets)
 
     def score(job: Row) -> list[Row]:
-        settings = settings_for(request, **job, **chosen.get((job["dataset"], job["model"]), {}))
-        dataset = load(settings)
+        settings = settings_of(request, job, **chosen.get((job["dataset"], job["model"]), {}))
+        dataset = dataset_of(settings)
         return [{"label": dataset.label} | trained(dataset, settings)[1]]
 
     table = collect(request, "scores", grid(dataset=datasets, seed=range(request.seeds), model=NAMES), score)
@@ -64,8 +63,8 @@ def _validate(request: Request, name: str, jobs: list[Row]) -> pd.DataFrame:
     """Run jobs whose `settings` are JSON. No test score is kept."""
 
     def validate(job: Row) -> list[Row]:
-        settings = settings_for(request, job["dataset"], job["model"], job["seed"], **json.loads(job["settings"]))
-        return [{"val_score": trained(load(settings), settings)[1]["val_score"]}]
+        settings = settings_of(request, job, **json.loads(job["settings"]))
+        return [{"val_score": trained(dataset_of(settings), settings)[1]["val_score"]}]
 
     return collect(request, name, jobs, validate)
 
@@ -115,13 +114,12 @@ def _tabulate(summary: pd.DataFrame, request: Request) -> None:
     labels = summary["label"].unique()
     rows = [{"Model": name} | {label: cell(label, model) for label in labels} for model, name in NAMES.items()]
     title = f"Test micro-F1 in per cent: mean and 95 % interval over {summary['count'].min()} seeds"
-    write_text(f"{title}.\n\n{markdown_table(rows)}", request.out / "scores.md")
-    show_table(title, rows)
+    publish(f"{title}.", rows, request.out / "scores.md")
 
 
 def _plot(summary: pd.DataFrame, request: Request) -> None:
     groups = summary.groupby("label", sort=False)
-    with plotting(request.out / "scores.png", 2 + 2.2 * len(groups), 3.4) as figure:
+    with plots.plotting(request.out / "scores.png", 2 + 2.2 * len(groups), 3.4) as figure:
         panels = figure.subplots(1, len(groups), sharey=True, squeeze=False)[0]
         for axes, (label, rows) in zip(panels, groups, strict=True):
             for row in rows.itertuples():

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError, blaming_options
-from thanos_gnn.harness.experiments import report
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.results import plotting
-from thanos_gnn.harness.settings import flag
+from thanos_gnn.harness.reporting import plots, summaries
+from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.sampler import Graph, StepSizeWarning, ThanosSampler, theorem_schedule
 
 ARMS, DRAWN = 10, 3
@@ -65,20 +65,20 @@ def run(request: Request) -> None:
     rate = (steps * np.sqrt(np.log(steps))) ** (2 / 3)
 
     columns = {
-        "regret": (table["regret"], report.number(".0f")),
-        "share of uniform sampling's": (table["regret"] / table["uniform"], report.number(".2f")),
+        "regret": (table["regret"], summaries.number(".0f")),
+        "share of uniform sampling's": (table["regret"] / table["uniform"], summaries.number(".2f")),
     }
     by_run = table.groupby(["policy", "seed"], sort=False)[["steps", "regret"]]
     slopes = by_run.apply(lambda run: _slope(run["steps"], run["regret"])).reset_index(name="slope")
-    growth = report.summary(slopes, ["policy"], {"exponent": (slopes["slope"], report.number(".2f"))})
+    growth = summaries.summary(slopes, ["policy"], {"exponent": (slopes["slope"], summaries.number(".2f"))})
     growth.append({"policy": "Theorem 3's rate", "exponent": f"{_slope(steps, rate):.2f}"})
     caption = f"A drifting bandit (synthetic) that draws {DRAWN} of {ARMS} arms."
-    lines = report.summary(table, ["steps", "policy"], columns)
-    report.write_tables(request.out / "regret.md", {caption: lines, "Regret as a power of the horizon.": growth})
+    lines = summaries.summary(table, ["steps", "policy"], columns)
+    write_tables(request.out / "regret.md", {caption: lines, "Regret as a power of the horizon.": growth})
 
-    with plotting(request.out / "regret.png", 7, 4.5) as figure:
+    with plots.plotting(request.out / "regret.png", 7, 4.5) as figure:
         axes = figure.subplots()
-        report.curves(axes, table, "steps", "regret", by="policy")
+        plots.curves(axes, table, "steps", "regret", by="policy")
         uniform = table.groupby("steps")["uniform"].mean()
         axes.plot(uniform.index, uniform, color="tab:gray", label="uniform sampling")
         start = table.loc[(table["steps"] == steps[0]) & (table["policy"] == POLICIES[-1]), "regret"].mean()

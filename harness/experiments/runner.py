@@ -1,4 +1,4 @@
-"""What all experiments share: running a grid of jobs so that it can resume, and intervals over seeds."""
+"""What all experiments share: running a grid of jobs so that it can resume."""
 
 import json
 import time
@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from scipy import stats
 
-from thanos_gnn.harness.console import say
 from thanos_gnn.harness.devices import choose_device
-from thanos_gnn.harness.environment import environment
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.results import read_csv, write_csv, write_json
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.reporting.environment import environment
+from thanos_gnn.harness.reporting.results import read_csv, write_csv, write_json
+from thanos_gnn.harness.reporting.summaries import intervals as intervals  # a released name
 
 Row = dict[str, Any]
 _PLACES = {"data_root", "device", "backend", "host_features"}
@@ -61,9 +61,3 @@ def collect(request: Request, name: str, jobs: list[Row], run: Callable[[Row], l
 def _identity(values: Iterable[Any]) -> tuple[str, ...]:
     """The same for a job and for its row read back, where 1 may have become 1.0 and digits were cut."""
     return tuple(value if isinstance(value, str) else f"{float(value):.6g}" for value in values)
-
-
-def intervals(table: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
-    """For each group: `mean`, `count`, and `half_width` of the mean's 95 % Student interval."""
-    summary = table.groupby(by, sort=False)[column].agg(["mean", "sem", "count"]).reset_index()
-    return summary.assign(half_width=summary.pop("sem") * stats.t.ppf(0.975, summary["count"] - 1))

@@ -1,17 +1,18 @@
-"""The samplers that experiments compare, and one scored run of any of them."""
+"""The one way that experiments train: from a job to its settings, and from those to scores."""
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from thanos_gnn.harness.datasets import Dataset
+import pandas as pd
+from torch import Tensor
+
+from thanos_gnn.harness.datasets import DATASETS, Dataset
+from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row
-from thanos_gnn.harness.presets import resolve
-from thanos_gnn.harness.scores import score
-from thanos_gnn.harness.settings import Settings
-from thanos_gnn.harness.trainer import Trainer
-from thanos_gnn.harness.training import History, build_trainer, run_epochs
+from thanos_gnn.harness.training import History, Settings, Trainer, build_trainer, resolve, run_epochs
+from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.sampler import StepSizeWarning
 
 _NORMALIZED = {"sampler": "thanos", "reward": "normalized", "restart_every": 1000}
@@ -27,6 +28,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "exact-first-layer": {"sampler": "graphsage", "exact_first_layer": True},
 }
 SAMPLERS = ["vanilla", "graphsage", "cluster", "bandit", "thanos", "normalized"]
+FIELDS = {"grarf": "learned", "grarf-random": "random", "grarf-none": "none"}
+"""The `model` of a job may be one of these forms of GRARF."""
 
 # Small graphs train a narrow model quickly, the same for every sampler. Others keep their presets.
 QUICK = {"hidden": 64, "lr": 0.01}
@@ -41,12 +44,23 @@ _EPOCHS = {
 _SCORINGS = 5
 
 
+def refuse(request: Request, *names: str) -> None:
+    """Options that the experiment sets itself."""
+    if given := [flag(name) for name in names if name in request.given]:
+        raise UserError(f"this experiment sets {' and '.join(given)} itself; leave it out")
+
+
 def settings_of(request: Request, job: Row, **own: Any) -> Settings:
-    """The user's settings, over the experiment's `own`, over the presets. The job names the rest."""
-    name, variant = job["dataset"], VARIANTS[job["sampler"]]
-    quick = QUICK | {"epochs": _EPOCHS[name]} if name in _EPOCHS else {}
-    fixed: Row = {key: job[key] for key in ("dataset", "model", "seed") if key in job}
+    """The user's settings, over the experiment's `own`, over the presets. The job names the rest.
+
+    A job with a `sampler`, which is one of `VARIANTS`, compares samplers and so gets the quick settings.
+    """
+    name, variant = job["dataset"], VARIANTS[job["sampler"]] if "sampler" in job else {}
+    quick = QUICK | {"epochs": _EPOCHS[name]} if variant and name in _EPOCHS else {}
+    fixed: Row = {key: job[key] for key in ("dataset", "model", "seed", "max_field_size") if key in job}
     fixed |= {key: variant[key] for key in ("sampler", "reward") if key in variant}
+    if job.get("model") in FIELDS:
+        fixed |= {"model": "grarf", "field": FIELDS[job["model"]]}
     return resolve(**quick | variant | own | request.given | fixed)
 
 
@@ -56,21 +70,25 @@ def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:
     return build_trainer(dataset, settings)
 
 
-def checkpoints(trainer: Trainer, history: History) -> Iterator[Row]:
-    """Train, and pause at a few evenly spaced epochs, the last among them, with that epoch's record."""
-    every = math.ceil(trainer.settings.epochs / _SCORINGS)
-    return (record for record in run_epochs(trainer, history, every) if "val_score" in record)
+def checkpoints(
+    trainer: Trainer, history: History, every: int = 0, after_step: Callable[[Tensor], None] = lambda loss: None
+) -> Iterator[Row]:
+    """Train, and pause with the record of every so many epochs, by default a fifth of them, and of the last."""
+    every = every or math.ceil(trainer.settings.epochs / _SCORINGS)
+    return (record for record in run_epochs(trainer, history, every, after_step) if "val_score" in record)
 
 
 def scores(trainer: Trainer, history: History | None = None) -> Row:
     """Train. Each way of inference, `exact` and `sampled`, is tested at its own best validation epoch."""
-    dataset, history = trainer.dataset, history or History()
-    best = {"sampled_val": -1.0}
-    for record in checkpoints(trainer, history):
-        val = score(trainer.sampled_logits(dataset.val, 2 * record["epoch"]), dataset.y[dataset.val])
-        if val > best["sampled_val"]:
-            test = score(trainer.sampled_logits(dataset.test, 2 * record["epoch"] + 1), dataset.y[dataset.test])
-            best = {"sampled": test, "sampled_val": val, "sampled_epoch": record["epoch"]}
+    task, history = trainer.task, history or History()
+
+    def sampled(examples: Tensor, seed: int) -> float:
+        return task.score(trainer.sampled_logits(task.seeds(examples), seed), examples)
+
+    best = {"sampled_val": -math.inf}
+    for epoch in (record["epoch"] for record in checkpoints(trainer, history)):
+        if (val := sampled(task.val, 2 * epoch)) > best["sampled_val"]:
+            best = {"sampled": sampled(task.test, 2 * epoch + 1), "sampled_val": val, "sampled_epoch": epoch}
     return {
         "exact": history.best["test_score"],
         "exact_val": history.best["val_score"],
@@ -79,3 +97,9 @@ def scores(trainer: Trainer, history: History | None = None) -> Row:
         "feature_nodes": sum(record["feature_nodes"] for record in history.epochs) / len(history.epochs),
         "backend": trainer.sampler.backend,
     }
+
+
+def labelled(table: pd.DataFrame) -> pd.DataFrame:
+    """With generated data sets marked as such."""
+    marked = {name: f"{name} (synthetic)" for name, entry in DATASETS.items() if entry.synthetic}
+    return table.replace({"dataset": marked})

@@ -11,9 +11,9 @@ import torch
 
 from thanos_gnn.harness.benchmarks import efficiency
 from thanos_gnn.harness.benchmarks.epoch import time_epochs
-from thanos_gnn.harness.benchmarks.isolation import measure_alone
-from thanos_gnn.harness.presets import resolve
-from thanos_gnn.harness.results import read_csv
+from thanos_gnn.harness.benchmarks.workers import measure_alone
+from thanos_gnn.harness.reporting.results import read_csv
+from thanos_gnn.harness.training.presets import resolve
 
 
 def test_bench_measures_stores_and_prints_each_row(command, small_graph, tmp_path):

@@ -10,7 +10,7 @@ from thanos_gnn.harness.benchmarks.kernel_calls import Call, batch_calls, seeded
 from thanos_gnn.harness.benchmarks.kernel_report import gpu_targets, report
 from thanos_gnn.harness.benchmarks.workloads import timed_backends
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.results import read_csv
+from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.kernels.backend import Backend, get_backend
 from thanos_gnn.sampler import Graph
 
@@ -74,7 +74,8 @@ def test_a_table_of_the_first_release_is_still_drawn(tmp_path):
     report(tmp_path)
     targets = read_csv(tmp_path / "targets.csv")
     assert (targets.name.str.contains("loader|speed-up") == (targets.holds == "not measured")).all()
-    header, _, *rows = (line.split(" | ") for line in (tmp_path / "kernels.md").read_text().splitlines()[2:])
+    lines = (tmp_path / "kernels.md").read_text().splitlines()[2:]
+    header, _, *rows = ([cell.strip() for cell in line[1:].split("|")] for line in lines)
     speed_ups = {(row[1], row[2]): row[header.index("Speed-up over torch")] for row in rows}
     assert speed_ups["batch, learned", "triton, captured"] == "" and float(speed_ups["draw, learned", "triton"]) > 1
     assert (tmp_path / "kernels.png").is_file()

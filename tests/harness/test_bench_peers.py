@@ -10,7 +10,7 @@ import torch
 
 from thanos_gnn.harness.benchmarks.lineup import OURS, Lineup
 from thanos_gnn.harness.benchmarks.rounds import lined_up
-from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED
+from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
 from thanos_gnn.harness.benchmarks.workloads import MODES
 
 ROOT = Path(__file__).parents[2]

@@ -15,10 +15,11 @@ from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, GATHER, LOADER
 from thanos_gnn.harness.benchmarks.peers import Files
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up
 from thanos_gnn.harness.benchmarks.sampling_report import cpu_targets, gpu_targets, report
-from thanos_gnn.harness.benchmarks.streams import UNSUPPORTED, Turn, take_turn
+from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
+from thanos_gnn.harness.benchmarks.streams import Turn, take_turn
 from thanos_gnn.harness.benchmarks.workloads import MODES, draw_and_update, seed_batches, seeded_sampler
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.results import read_csv
+from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.sampler import Graph, LearningSampler, Sampler
 
 CPU = torch.device("cpu")
@@ -26,7 +27,7 @@ FACTORIES = """
 import os
 from itertools import cycle
 
-from thanos_gnn.harness.benchmarks.streams import Unsupported
+from thanos_gnn.harness.benchmarks.serve import Unsupported
 
 def echo(seeds):
     print("a library that prints")
@@ -197,7 +198,7 @@ def test_a_turn_draws_and_updates_just_the_batches_that_it_counts(factory, tmp_p
     groups, updates, sample_many, update = [], [], Sampler.sample_many, LearningSampler.update_rewards
     monkeypatch.setattr(Sampler, "sample_many", lambda s, seeds: groups.append(len(seeds)) or sample_many(s, seeds))
     monkeypatch.setattr(LearningSampler, "update_rewards", lambda *a: updates.append(update(*a)))
-    monkeypatch.setattr("thanos_gnn.harness.trainer._LEAST_DRAWS", 1)  # or so short an epoch would not draw ahead
+    monkeypatch.setattr("thanos_gnn.harness.training.trainer._LEAST_DRAWS", 1)  # so that a short epoch draws ahead
     options = {} if factory == "training" else {"workload": "paper"}
     stream = getattr(contenders, factory)(torch.arange(20 * 256).view(20, -1), given, policy="learned", **options)
     counted = sum(take_turn(stream, CPU, 1, 0).batches for _ in range(3))

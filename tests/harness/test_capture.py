@@ -8,7 +8,7 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 
-from thanos_gnn.harness.capture import WARM_UP_STEPS, CapturedStep
+from thanos_gnn.harness.training.capture import WARM_UP_STEPS, CapturedStep
 
 CPU = torch.device("cpu")
 

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from tests.graphs import planted
-from thanos_gnn.harness.checkpoint import Checkpoint
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.predict import load_run
-from thanos_gnn.harness.presets import dataset_of, resolve
 from thanos_gnn.harness.training import build_trainer, fit
+from thanos_gnn.harness.training.checkpoint import Checkpoint
+from thanos_gnn.harness.training.predict import load_run
+from thanos_gnn.harness.training.presets import dataset_of, resolve
 
 QUICK = ["--hidden", 16, "--batch-size", 64, "--device", "cpu"]
 CENTRES, BRANCHES, CLASSES = 500, 4, 4

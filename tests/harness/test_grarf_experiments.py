@@ -5,13 +5,12 @@ import pytest
 import torch
 
 from tests.graphs import planted
-from thanos_gnn.harness import grarf
 from thanos_gnn.harness.experiments.grarf_curves import entropies
 from thanos_gnn.harness.experiments.grarf_ldd import dependency_lengths, stretch
-from thanos_gnn.harness.experiments.grarf_runs import BASELINES, NAMES, skip_unscored, skip_zeros
-from thanos_gnn.harness.presets import dataset_of, resolve
-from thanos_gnn.harness.results import read_csv
-from thanos_gnn.harness.training import build_trainer, fit
+from thanos_gnn.harness.experiments.grarf_settings import BASELINES, NAMES, skip_zeros
+from thanos_gnn.harness.reporting.results import read_csv
+from thanos_gnn.harness.training import build_trainer, fit, grarf
+from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.models.grarf.actions import Options
 from thanos_gnn.models.grarf.features import SparseRows
 
@@ -35,16 +34,16 @@ def test_each_writes_a_table_and_a_plot(name, column, values, command, small_gra
     assert status == 2 and "sets --field itself" in errors
 
 
-@pytest.mark.parametrize("model", [*BASELINES, "grarf"])
-def test_the_shortcuts_change_no_result(model, tmp_path):
+@pytest.mark.parametrize("model", BASELINES)
+def test_sparse_features_change_no_result(model, tmp_path):
     arrays = planted()
     words = np.random.default_rng(0).random((len(arrays["x"]), 100)) < 0.05
     np.savez(tmp_path / "words.npz", **arrays | {"x": words.astype(np.float32)})
     settings = resolve(dataset=str(tmp_path / "words.npz"), model=model, sampler="graphsage", hidden=12, epochs=1)
     dataset = dataset_of(settings)
     plain, quick = (build_trainer(dataset, settings) for _ in range(2))
-    (skip_unscored if model == "grarf" else skip_zeros)(quick)
-    assert isinstance(quick.x, SparseRows) == (model != "grarf")
+    skip_zeros(quick)
+    assert isinstance(quick.x, SparseRows)
     assert fit(plain).best["loss"] == pytest.approx(fit(quick).best["loss"], rel=1e-4)
     torch.testing.assert_close(quick.logits()[dataset.test], plain.logits()[dataset.test], atol=1e-3, rtol=1e-3)
 
@@ -80,3 +79,9 @@ def test_entropy_is_that_of_a_softmax():
     options = Options(torch.tensor([0, 3, 5]), torch.tensor([0, 0, 0, 1, 1]), torch.arange(5))
     values = torch.tensor([7.0, 7, 7, 500, 0])
     torch.testing.assert_close(entropies(options, values), torch.tensor([3.0, 1.0]).log())
+
+
+def test_grarf_scores_a_few_nodes_as_it_does_all(small_graph):
+    settings = resolve(dataset=str(small_graph), model="grarf", hidden=12, epochs=1)
+    fit(trainer := build_trainer(dataset := dataset_of(settings), settings))
+    torch.testing.assert_close(trainer.exact_logits(dataset.test), trainer.logits()[dataset.test], atol=1e-3, rtol=1e-3)

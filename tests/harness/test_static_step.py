@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from thanos_gnn.harness.presets import dataset_of, resolve
 from thanos_gnn.harness.training import build_trainer
+from thanos_gnn.harness.training.presets import dataset_of, resolve
 
 READS = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_dim", "bincount", "equal", "is_nonzero"}
 CASES = [("gcn", "thanos"), ("gat", "thanos"), ("gcn", "bandit"), ("gat", "graphsage")]

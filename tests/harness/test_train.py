@@ -13,9 +13,9 @@ import pytest
 import torch
 
 from tests.graphs import planted
-from thanos_gnn.harness.checkpoint import Checkpoint
-from thanos_gnn.harness.presets import dataset_of, resolve
 from thanos_gnn.harness.training import build_trainer
+from thanos_gnn.harness.training.checkpoint import Checkpoint
+from thanos_gnn.harness.training.presets import dataset_of, resolve
 
 QUICK = ["--hidden", 16, "--lr", 0.02, "--batch-size", 64, "--device", "cpu"]
 FORMAT_1 = Path(__file__).parent / "format_1"

@@ -1,7 +1,7 @@
 import pytest
 
-from thanos_gnn.harness.check import Checker
 from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.kernels.check import Checker
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from thanos_gnn.harness.check import TOLERANCE
 from thanos_gnn.kernels.aggregate import aggregate
+from thanos_gnn.kernels.check import TOLERANCE
 
 each_operation = pytest.mark.parametrize("operation", ["aggregate", "aggregate_grad_x", "aggregate_grad_weight"])
 

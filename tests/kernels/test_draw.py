@@ -7,8 +7,8 @@ from hypothesis import given, settings
 
 from tests.kernels import laws
 from tests.kernels.examples import DEGREES, HUB, SHAPES, WORKED, fanouts, gammas, log_weight_rows, varied_rows
-from thanos_gnn.harness.check import TOLERANCE
 from thanos_gnn.kernels import reference
+from thanos_gnn.kernels.check import TOLERANCE
 from thanos_gnn.kernels.rng import stream_start
 
 STATE = stream_start(0)

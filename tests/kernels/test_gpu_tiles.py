@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from tests.kernels.examples import SHAPES, varied_rows
-from thanos_gnn.harness.check import TOLERANCE, Checker, check_kernels
 from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.kernels.check import TOLERANCE, Checker, check_kernels
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="on a GPU every test uses these tiles")
 CPU = torch.device("cpu")

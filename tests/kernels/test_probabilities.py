@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 
 from tests.kernels.examples import DEGREES, HUB, SHAPES, WORKED, fanouts, gammas, log_weight_rows, varied_rows
-from thanos_gnn.harness.check import TOLERANCE
 from thanos_gnn.kernels import exp3m_probabilities
+from thanos_gnn.kernels.check import TOLERANCE
 
 
 @pytest.mark.parametrize(("log_weights", "k", "gamma", "expected"), WORKED)

@@ -13,8 +13,8 @@ from numba.core.dispatcher import Dispatcher
 
 from tests.kernels.examples import varied_rows
 from thanos_gnn import kernels
-from thanos_gnn.harness.check import Checker, check_kernels
 from thanos_gnn.kernels.backend import UNSEEN, Feedback, get_backend
+from thanos_gnn.kernels.check import Checker, check_kernels
 
 CPU = torch.device("cpu")
 
@@ -114,21 +114,41 @@ print(numba.threading_layer(), *results)
     assert python(code, NUMBA_THREADING_LAYER="workqueue", NUMBA_NUM_THREADS="2") == "workqueue 0.30"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache with XDG_CACHE_HOME")
-def test_numba_caches_elsewhere_when_the_install_is_read_only(tmp_path):
+@pytest.fixture
+def install(tmp_path):
+    """A copy of the Numba back end, which a program that runs in `tmp_path` imports."""
     copy = tmp_path / "thanos_gnn" / "kernels"
     shutil.copytree(Path(kernels.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
     (copy.parent / "__init__.py").touch()
-    (copy / "numba_ops" / "__pycache__").touch()  # unlike permissions, a file in the way also stops root
-    code = """
-import torch
+    return copy / "numba_ops"
+
+
+DRAW_A_NUMBER = """
+import sys, torch
+sys.stderr = sys.stdout
 from thanos_gnn.kernels import numba_ops
-numba_ops.uniforms(torch.tensor([0]), 3)
-print(numba_ops.__file__)
+print(numba_ops.__file__, numba_ops.uniforms(torch.tensor([0]), 1).item())
 """
-    loaded = python(code, cwd=tmp_path, XDG_CACHE_HOME=str(tmp_path / "cache"), NUMBA_CACHE_DIR="")
-    assert Path(loaded).is_relative_to(copy)
-    assert list((tmp_path / "cache").rglob("*.nbi"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache with XDG_CACHE_HOME")
+@pytest.mark.parametrize("has_home", [True, False])
+def test_a_read_only_install_caches_elsewhere_or_says_that_it_cannot(has_home, install, tmp_path):
+    (install / "__pycache__").touch()  # unlike permissions, a file in the way also stops root
+    home = tmp_path / "cache" if has_home else install / "__pycache__"
+    printed = python(DRAW_A_NUMBER, cwd=tmp_path, XDG_CACHE_HOME=str(home), NUMBA_CACHE_DIR="")
+    assert str(install / "__init__.py") in printed and bool(list(tmp_path.rglob("*.nbi"))) == has_home
+    assert printed.count("Warning: Numba can write no cache") == (not has_home)
+
+
+def test_an_upgrade_that_changes_only_a_helper_runs_the_new_code(install, tmp_path):
+    def draw():
+        return float(python(DRAW_A_NUMBER, cwd=tmp_path, NUMBA_CACHE_DIR="").split()[-1])
+
+    before, helper = draw(), install.parent / "rng.py"
+    assert list(install.rglob("*.nbi"))
+    helper.write_text(helper.read_text() + "GOLDEN += 2\n")
+    assert draw() != before
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

@@ -13,8 +13,8 @@ import torch
 
 from tests.graphs import random_edges
 from tests.sampler.kinds import build, same
-from thanos_gnn.harness.check import Checker, check_kernels
 from thanos_gnn.kernels.backend import Adjacency, Counters, Request, get_backend
+from thanos_gnn.kernels.check import Checker, check_kernels
 from thanos_gnn.sampler import Graph
 
 pytestmark = [

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from thanos_gnn.harness.check import TOLERANCE
+from thanos_gnn.kernels.check import TOLERANCE
 
 pytestmark = pytest.mark.parametrize("normalized", [False, True])
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 
-from thanos_gnn.harness.check import TOLERANCE, Checker
+from thanos_gnn.kernels.check import TOLERANCE, Checker
 
 pytest.importorskip("triton")
 

@@ -15,9 +15,9 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GAT
 
 from tests.launch import torchrun
-from thanos_gnn.harness.checkpoint import Checkpoint
-from thanos_gnn.harness.presets import dataset_of, resolve
 from thanos_gnn.harness.training import build_trainer, fit
+from thanos_gnn.harness.training.checkpoint import Checkpoint
+from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.sampler import BanditSampler, Graph, ThanosSampler, UniformSampler
 from thanos_gnn.sampler.loader import ThanosLoader
 

@@ -11,7 +11,6 @@ import pytest
 
 from tests.harness.datasets.helpers import assert_same, assert_well_formed, pairs, refusal, sizes
 from thanos_gnn.harness.datasets import DATASETS, load_dataset
-from thanos_gnn.harness.datasets.download import download
 
 REAL = {  # nodes, undirected edges, features, classes, split
     "cora": (2708, 5278, 1433, 7, (140, 500, 1000)),
@@ -62,15 +61,6 @@ def test_offline_the_message_says_which_files_go_where(name, tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("<html>\nNot found\n</html>")
     assert refusal(name, tmp_path).startswith(f"cannot read the files of {name}")
-
-
-def test_a_download_that_ends_early_is_an_error(tmp_path, monkeypatch):
-    class Response(io.BytesIO):
-        length = 12  # what http.client still expects
-
-    monkeypatch.setattr("urllib.request.urlopen", lambda url, timeout: Response(b"start"))
-    with pytest.raises(ConnectionError, match="12 bytes early"):
-        download("unused", tmp_path / "file")
 
 
 def test_mistaken_names_and_options_are_refused():

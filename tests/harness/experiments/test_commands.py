@@ -1,13 +1,14 @@
 """Each experiment from the command line, on a graph that trains in a moment."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 
 from tests.graphs import planted
 from thanos_gnn.harness.experiments import corruption, csbm, regret
-from thanos_gnn.harness.results import read_csv
+from thanos_gnn.harness.reporting.results import read_csv
 
 TINY = ("--epochs", 2, "--hidden", 8, "--seeds", 2)
 
@@ -102,6 +103,7 @@ def test_compare_runs_again_when_the_graph_has_changed(command, tmp_path):
     np.savez(path, **planted())
     status, table, _ = command(*arguments)
     assert status == 0 and "within noise" in table and "exact-first-layer" in table
+    assert max(map(len, table.splitlines()[:-1])) <= 100  # the last line is a path
     assert r"\$a\_\|b^\$" in (tmp_path / "compare.md").read_text() and (tmp_path / "compare.png").exists()
     assert command(*arguments) == (0, table, "")
     np.savez(path, **planted(seed=1))
@@ -136,3 +138,12 @@ def test_the_cluster_sampler_trains_resumes_and_predicts(command, small_graph, t
     assert losses("cut", "--epochs", 3, "--resume") == losses("whole", "--epochs", 3)
     assert command("predict", "--run", tmp_path / "cut")[0] == 0
     assert len((tmp_path / "cut" / "predictions.csv").read_text().splitlines()) == 301
+
+
+def test_without_pymetis_only_clustergcn_is_missed(command, small_graph, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+    options = "--dataset", small_graph, "--epochs", 1, "--out", tmp_path
+    status, _, errors = command("train", *options, "--sampler", "cluster")
+    assert status == 2 and errors.count("\n") == 1 and "needs pymetis" in errors
+    status, table, notes = command("compare", *options, "--seeds", 2)
+    assert status == 0 and "thanos" in table and "cluster" not in table and "needs pymetis" in notes

@@ -8,14 +8,14 @@ import torch
 
 from tests.graphs import star
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.experiments import report
 from thanos_gnn.harness.experiments.corruption import corrupt
 from thanos_gnn.harness.experiments.csbm import csbm
 from thanos_gnn.harness.experiments.draws import approximation_error, intra_class_shares, share_of_draws
 from thanos_gnn.harness.experiments.regret import ARMS, POLICIES, drifting_means, regrets
 from thanos_gnn.harness.experiments.runner import Request, collect, grid
 from thanos_gnn.harness.experiments.trials import scores, settings_of, trainer_of
-from thanos_gnn.harness.presets import resolve
+from thanos_gnn.harness.reporting import summaries
+from thanos_gnn.harness.training.presets import resolve
 from thanos_gnn.sampler import UniformSampler, WeightedSampler
 
 
@@ -42,11 +42,11 @@ def test_differences_are_paired_by_seed():
     runs = {"graphsage": [0.5, 0.7, 0.9], "steady": [0.519, 0.72, 0.921], "lucky": [0.5, 0.75, 1], "bad": [0, 0.2, 0.4]}
     table = pd.DataFrame([{"sampler": s, "seed": i, "x": x} for s in runs for i, x in enumerate(runs[s])])
     table = table.iloc[[0, 1, 2, 5, 3, 4, *range(6, 12)]]
-    gain = table["x"] - report.baseline(table, [], "x")
-    lines = report.summary(table, ["sampler"], {"gain": (gain, report.GAIN)})
+    gain = table["x"] - summaries.baseline(table, [], "x")
+    lines = summaries.summary(table, ["sampler"], {"gain": (gain, summaries.GAIN)})
     expected = ["", "+2.0 ± 0.2, better", "+5.0 ± 12.4, within noise", "-50.0 ± 0.0, worse"]
     assert [line["gain"] for line in lines] == expected
-    assert report.GAIN(0.3, math.nan) == "+30.0, within noise"
+    assert summaries.GAIN(0.3, math.nan) == "+30.0, within noise"
 
 
 def test_settings_come_from_the_user_then_the_experiment_then_the_paper(tmp_path):

@@ -1,0 +1,62 @@
+"""The fields of `Settings` as command-line options."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.training.settings import Settings, flag
+
+Command = Callable[..., None]
+Out = Annotated[Path, typer.Option(help="The folder to write to.")]
+
+
+def with_settings(
+    *, only: tuple[str, ...] = (), without: tuple[str, ...] = (), **shown: Any
+) -> Callable[[Command], Command]:
+    """Add settings to a command's options. Its parameter `given` receives those that the user gave.
+
+    `shown` has the defaults for `--help` where they are not those of `Settings`.
+    """
+    specs = [spec for spec in fields(Settings) if spec.name not in without and (not only or spec.name in only)]
+
+    def decorate(command: Command) -> Command:
+        def run(**values: Any) -> None:
+            given = {spec.name: value for spec in specs if (value := values.pop(spec.name)) is not None}
+            if "fanouts" in given:
+                given["fanouts"] = _fanouts(given["fanouts"])
+            command(given=given, **values)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "given"]
+        parameters = own + [_parameter(spec, shown.get(spec.name, spec.default)) for spec in specs]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {p.name: p.annotation for p in parameters}
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        return run
+
+    return decorate
+
+
+def _parameter(spec: Any, default: Any) -> inspect.Parameter:
+    kind = str if spec.name == "fanouts" else spec.type
+    shown = ",".join(map(str, default)) if isinstance(default, tuple) else "off" if default is False else str(default)
+    panel = "Settings (a named data set, a model or an experiment may bring its own defaults)"
+    option = typer.Option(flag(spec.name), help=spec.metadata["help"], show_default=shown, rich_help_panel=panel)
+    annotation = cast(Any, Annotated)[kind | None, option]
+    return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _fanouts(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(part) for part in text.split(","))
+    except ValueError:
+        raise UserError(f"--fanouts takes whole numbers with commas between, such as 3,3; got {text!r}") from None
+
+
+def listed(text: str) -> list[str]:
+    """The distinct names in a list with commas."""
+    return list(dict.fromkeys(part.strip() for part in text.split(",")))

@@ -1,0 +1,59 @@
+"""Figures: a file to draw in, and the kinds of panel that several reports share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from thanos_gnn.harness.reporting.files import replacing
+from thanos_gnn.harness.reporting.summaries import intervals
+
+COLORS = {
+    "vanilla": "black",
+    "graphsage": "tab:gray",
+    "cluster": "tab:green",
+    "bandit": "tab:orange",
+    "thanos": "tab:blue",
+    "normalized": "tab:red",
+    "normalized-sharp": "tab:purple",
+    "exact-first-layer": "tab:cyan",
+}
+
+
+@contextmanager
+def plotting(path: Path, width: float, height: float) -> Iterator[Any]:
+    """Yield a matplotlib Figure, in inches, and then save it. Pass `parse_math=False` with a user's text."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context({"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}):
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        with replacing(path) as scratch:
+            figure.savefig(scratch, dpi=110)
+
+
+def curves(axes: Any, table: pd.DataFrame, x: str, y: str, by: str = "sampler") -> None:
+    """A line with a band for each value of `by`."""
+    for name, line in intervals(table.sort_values(x, kind="stable"), [by, x], y).groupby(by, sort=False):
+        (drawn,) = axes.plot(line[x], line["mean"], ".-", label=name, color=COLORS.get(name))
+        low, high = line["mean"] - line["half_width"], line["mean"] + line["half_width"]
+        axes.fill_between(line[x], low, high, color=drawn.get_color(), alpha=0.15, linewidth=0)
+
+
+def score_dots(axes: Any, table: pd.DataFrame, by: str = "sampler") -> None:
+    """A line of the chart for each value of `by`: exact inference filled, and sampled inference hollow."""
+    for way, shift, face in (("exact", -0.15, None), ("sampled", 0.15, "white")):
+        dots = intervals(table, [by], way)
+        style = {"fmt": "o", "color": "tab:blue", "markerfacecolor": face, "label": f"{way} inference"}
+        axes.errorbar(100 * dots["mean"], dots.index + shift, xerr=100 * dots["half_width"].fillna(0), **style)
+    axes.set_yticks(dots.index, dots[by])
+    axes.set_ylim(len(dots) - 0.5, -0.5)
+
+
+def legend(figure: Any) -> None:
+    """The first panel's, under them all."""
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 6))

@@ -1,0 +1,66 @@
+"""Means over seeds, as the cells of a table. Every ± is a 95 % interval."""
+
+from collections.abc import Callable
+
+import pandas as pd
+from scipy import stats
+
+from thanos_gnn.harness.reporting.tables import Row
+
+UNIFORM = "graphsage"
+
+Cell = Callable[[float, float], str]
+"""Writes a mean and the half-width of its interval, which is NaN for a single seed."""
+
+
+def intervals(table: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
+    """For each group: `mean`, `count`, and `half_width` of the mean's 95 % Student interval."""
+    summary = table.groupby(by, sort=False)[column].agg(["mean", "sem", "count"]).reset_index()
+    return summary.assign(half_width=summary.pop("sem") * stats.t.ppf(0.975, summary["count"] - 1))
+
+
+def number(spec: str, factor: float = 1) -> Cell:
+    def cell(mean: float, half_width: float) -> str:
+        spread = "" if pd.isna(half_width) else f" ± {factor * half_width:{spec.lstrip('+')}}"
+        return f"{factor * mean:{spec}}{spread}"
+
+    return cell
+
+
+def difference(cell: Cell, above: str = "better", below: str = "worse") -> Cell:
+    """As `cell`, and whether the interval leaves out 0."""
+
+    def judged(mean: float, half_width: float) -> str:
+        verdict = (above if mean > 0 else below) if abs(mean) > half_width else "within noise"
+        return f"{cell(mean, half_width)}, {verdict}"
+
+    return judged
+
+
+POINTS = number(".1f", 100)
+GAIN = difference(number("+.1f", 100))
+
+
+def baseline(table: pd.DataFrame, keys: list[str], column: str, sampler: str = UNIFORM) -> pd.Series:
+    """For each row, the `column` of `sampler`'s run with the same `keys` and seed. Its own rows get NaN."""
+    keys, own = [*keys, "seed"], table["sampler"] == sampler
+    paired = table[keys].merge(table.loc[own, [*keys, column]], on=keys, how="left", validate="many_to_one")
+    return paired[column].set_axis(table.index).mask(own)
+
+
+def score_columns(table: pd.DataFrame, keys: list[str], sampler: str = UNIFORM) -> dict[str, tuple[pd.Series, Cell]]:
+    """Both test scores, each with its gain over `sampler`, seed by seed."""
+    columns = {}
+    for way in ("exact", "sampled"):
+        columns[f"{way} inference"] = table[way], POINTS
+        columns[f"{way}, against {sampler}"] = table[way] - baseline(table, keys, way, sampler), GAIN
+    return columns
+
+
+def summary(table: pd.DataFrame, by: list[str], columns: dict[str, tuple[pd.Series, Cell]]) -> list[Row]:
+    """A line for each group of `by`. A column has a value for each row of `table`, and a way to write their mean."""
+    lines = table[by].drop_duplicates().to_dict("records")
+    for title, (values, cell) in columns.items():
+        for line, group in zip(lines, intervals(table.assign(value=values), by, "value").itertuples(), strict=True):
+            line[title] = "" if pd.isna(group.mean) else cell(group.mean, group.half_width)
+    return lines

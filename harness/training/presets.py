@@ -1,0 +1,69 @@
+"""The settings that a data set brings as its defaults."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from thanos_gnn.harness.datasets import DATASETS, Dataset, load_dataset
+from thanos_gnn.harness.training.registry import trainer_class
+from thanos_gnn.harness.training.samplers import sampler_builder
+from thanos_gnn.harness.training.settings import Settings
+from thanos_gnn.harness.training.tasks import task_class
+
+_PAPER = {
+    # Tables 4 to 10 of the Thanos paper: (gamma, eta, restart_every) for GCN and GAT; ClusterGCN's parts.
+    "chameleon": ((0.4, 0.01, 1000), (0.4, 0.01, 1000), 10),
+    "squirrel": ((0.2, 0.01, 500), (0.4, 0.1, 500), 20),
+    "corafull": ((0.2, 0.01, 2000), (0.4, 1.0, 2000), 80),
+    "ogbn-arxiv": ((0.2, 1.0, 8000), (0.2, 0.1, 8000), 500),
+    "ogbn-products": ((0.2, 0.1, 10000), (0.4, 0.1, 10000), 5000),
+    "csbm": ((0.4, 1.0, 1000), (0.4, 1.0, 1000), 0),
+}
+_LIKE = {
+    "products-shaped": "ogbn-products",
+    "chameleon-filtered": "chameleon",
+    "squirrel-filtered": "squirrel",
+}
+
+# The public splits have a batch of training nodes or less, so an epoch is one step and overfits easily.
+_CITATIONS = {"hidden": 64, "lr": 0.01, "dropout": 0.5, "weight_decay": 5e-3, "epochs": 200}
+_TRAINING: dict[str, dict[str, Any]] = {
+    "cora": _CITATIONS,
+    "citeseer": _CITATIONS,
+    "pubmed": _CITATIONS,
+    "ogbn-products": {"epochs": 10},
+}
+
+# Nothing is known of a user's feature scale, which the paper's reward depends on.
+_OWN_GRAPH = {"reward": "normalized", "eta": 0.1}
+
+
+def resolve(**given: Any) -> Settings:
+    """The `given` settings, over the model's defaults, over the data set's."""
+    asked = Settings(**given)
+    sampler_builder(asked.sampler), task_class(asked.task)  # a wrong name is refused before any data loads
+    name = _LIKE.get(asked.dataset, asked.dataset)
+    preset = dict(_TRAINING.get(name, {}))
+    if name in _PAPER:
+        gcn, gat, parts = _PAPER[name]
+        preset["partitions"] = math.ceil(parts * asked.scale) if 0 < asked.scale < 1 else parts
+        policy: dict[str, Any] = dict(
+            zip(("gamma", "eta", "restart_every"), gat if asked.model == "gat" else gcn, strict=True)
+        )
+    else:
+        policy = {} if name in DATASETS else dict(_OWN_GRAPH)
+    if asked.sampler != "bandit":  # the paper runs BanditSampler at the plain defaults everywhere
+        preset |= policy
+    return Settings(**preset | trainer_class(asked.model).defaults(asked.dataset) | given)
+
+
+def dataset_of(settings: Settings, schema: dict[str, Any] | None = None) -> Dataset:
+    """The data set that `settings` name. With a trained model's `schema`, it is read as in training."""
+    return load_dataset(
+        settings.dataset,
+        Path(settings.data_root),
+        scale=settings.scale,
+        seed=settings.seed,
+        directed=settings.directed,
+        schema=schema,
+    )

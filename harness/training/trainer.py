@@ -1,0 +1,209 @@
+"""A model, its sampler and its optimizer, and the one training step that every command uses."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.devices import choose_device, gather_features, keep_freed_memory, place_features
+from thanos_gnn.harness.errors import blaming_options
+from thanos_gnn.harness.training.capture import CapturedStep
+from thanos_gnn.harness.training.samplers import sampler_builder
+from thanos_gnn.harness.training.settings import Settings
+from thanos_gnn.harness.training.tasks import task_class
+from thanos_gnn.kernels.backend import Workspace, get_backend
+from thanos_gnn.kernels.rng import fold
+from thanos_gnn.sampler import Batch, Sampler
+from thanos_gnn.sampler.overrides import is_stock
+
+PHASES = ("sample", "gather", "forward", "update", "backward", "optimizer")
+_MOST_PADDED_VALUES = 2**28
+"""The largest padded feature matrix for which a step is captured."""
+
+_LEAST_DRAWS = 48
+"""An epoch is drawn in at least this many goes, so that no batch misses more than a small share of its updates."""
+
+
+class Trainer:
+    """A subclass builds a model with the `forward` and `inference` of `models.GCN`, or overrides their callers."""
+
+    capturable = False
+    """Whether the model runs on static batches with no host read."""
+    own_sampler: str | None = None
+    """For a model that picks its own neighbours and ignores `--sampler`, what tables call its way."""
+
+    @classmethod
+    def defaults(cls, dataset: str) -> dict[str, Any]:
+        """This model's own settings for a data set, where they differ from the data set's."""
+        return {}
+
+    def __init__(self, dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None = None) -> None:
+        self.dataset, self.settings, self.group = dataset, settings, group
+        self.rank, self.world_size = (0, 1) if group is None else (group.rank(), group.size())
+        self.device = choose_device(settings.device)
+        keep_freed_memory()
+        self.graph = dataset.graph.to(self.device)
+        self.x = place_features(dataset.x, self.device, settings.host_features)
+        self.task = task_class(settings.task)(dataset, settings, self.device)
+        torch.manual_seed(settings.seed)
+        with blaming_options():
+            self.model: Any = self.build_model().to(self.device)
+            self.sampler = self.build_sampler()
+        self._ops = get_backend(self.sampler.backend, self.device)
+        self._workspace: Workspace = {}
+        self.inputs = self.build_inputs()
+        self.parallel = self.model if group is None else nn.parallel.DistributedDataParallel(self.model)
+        self.captured = self._capture()
+        self.optimizer = torch.optim.Adam(
+            self.model.parameters(),
+            lr=settings.lr,
+            weight_decay=settings.weight_decay,
+            fused=True,
+            capturable=self.captured is not None,
+        )
+        self.feature_nodes = torch.zeros((), dtype=torch.int64, device=self.device)
+        """The nodes whose features were read, summed over all steps."""
+        self.batch: Batch | None = None
+        """The latest step's."""
+        self.phase_ended: Callable[[str], None] = lambda phase: None
+        """Called with each of `PHASES` in turn, unless the step is captured."""
+
+    @property
+    def y(self) -> Tensor:
+        return self.task.y
+
+    def build_model(self) -> nn.Module:
+        raise NotImplementedError
+
+    def build_sampler(self) -> Sampler:
+        s = self.settings
+        if s.exact_first_layer:
+            s = replace(s, fanouts=s.fanouts[:-1], exact_first_layer=False)
+        return sampler_builder(s.sampler)(self.graph, s, backend=s.backend, seed=s.seed, process_group=self.group)
+
+    def build_inputs(self) -> Tensor:
+        """The features that steps gather from."""
+        return self.x
+
+    def _capture(self) -> CapturedStep | None:
+        on_gpu = self.device.type == "cuda" and self.inputs.device == self.device
+        alone = self.group is None and self._ops.CAPTURABLE
+        if not (on_gpu and alone and self.capturable and self.sampler.supports_static):
+            return None
+        size = min(self.settings.batch_size, len(self.task.train))
+        nodes = size * self.task.seeds_each * sum(accumulate(self.sampler.fanouts, mul, initial=1))
+        if nodes * max(self.inputs.shape[1], self.settings.hidden) > _MOST_PADDED_VALUES:
+            return None
+        return CapturedStep(lambda seeds: self.learn(seeds, static=True), size, self.device)
+
+    def start_epoch(self, epoch: int) -> list[Tensor]:
+        """This rank's examples for each step. All of an epoch's randomness follows from its number.
+
+        Every rank takes equally many steps, if need be on none, because each step is collective.
+        """
+        self.model.train()
+        key = fold(self.settings.seed, epoch)
+        torch.manual_seed(fold(key, self.rank))
+        train = self.task.train
+        batches = self.sampler.split(train, self.settings.batch_size, torch.Generator().manual_seed(key))
+        batches += [train[:0]] * (-len(batches) % self.world_size)
+        return batches[self.rank :: self.world_size]
+
+    def step(self, seeds: Tensor) -> Tensor:
+        """Train on the examples `seeds`, and return the loss, without waiting for the device where that is possible."""
+        return self.learn(seeds) if self.captured is None else self.captured(seeds)
+
+    @property
+    def lookahead(self) -> int:
+        """How many batches `train_on` draws at once."""
+        if self.captured is not None or not (is_stock(self.step, Trainer.step) and is_stock(self.learn, Trainer.learn)):
+            return 1
+        size = self.settings.batch_size
+        steps = len(self.task.train) // (size * self.world_size)
+        return self.settings.lookahead or max(
+            min(self.sampler.default_lookahead(size * self.task.seeds_each), steps // _LEAST_DRAWS), 1
+        )
+
+    def train_on(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Take a step on each batch of examples, and yield its loss."""
+        if (ahead := self.lookahead) == 1:
+            yield from map(self.step, batches)
+            return
+        for first in range(0, len(batches), ahead):
+            group = batches[first : first + ahead]
+            yield from map(self._learn_from, group, self.sampler.sample_many([*map(self.task.seeds, group)]))
+
+    def learn(self, seeds: Tensor, static: bool = False) -> Tensor:
+        return self._learn_from(seeds, self.sampler.sample(self.task.seeds(seeds), static))
+
+    def _learn_from(self, examples: Tensor, batch: Batch) -> Tensor:
+        self.batch, static = batch, batch.static
+        self.feature_nodes += (batch.nodes >= 0).sum() if static else batch.nodes.shape[0]
+        self.phase_ended("sample")
+        x = self._features(batch.nodes.clamp(min=0) if static else batch.nodes)
+        self.phase_ended("gather")
+        if self.sampler.learns:
+            logits, messages = self.parallel(x, batch, return_messages=True)
+        else:
+            logits = self.parallel(x, batch)
+        each = self.task.losses(logits, examples)
+        real = examples >= 0
+        loss = (each * real).sum() / real.sum().clamp(min=1) if static else each.sum() / max(len(each), 1)
+        self.phase_ended("forward")
+        if self.sampler.learns:
+            self.sampler.update(batch, *messages)
+        self.phase_ended("update")
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.phase_ended("backward")
+        self.optimizer.step()
+        self.phase_ended("optimizer")
+        return loss.detach()
+
+    def _features(self, nodes: Tensor) -> Tensor:
+        if type(self.inputs) is Tensor and self.inputs.layout == torch.strided and self.inputs.device == nodes.device:
+            return self._ops.gather(self.inputs, nodes, self._workspace)
+        return gather_features(self.inputs, nodes)
+
+    def logits(self) -> Tensor:
+        """Every node's logits by exact inference."""
+        return self.model.inference(self.x, self.graph, self.settings.backend)
+
+    def exact_logits(self, nodes: Tensor) -> Tensor:
+        """Those of `nodes` alone, which some models find much faster."""
+        logits = self.logits()
+        return logits[nodes.to(logits.device)]
+
+    @torch.no_grad()
+    def sampled_logits(self, nodes: Tensor, seed: int = 0) -> Tensor:
+        """The logits of `nodes` from one draw of the current policy, which learns nothing from it."""
+        view = self.sampler.frozen(seed=fold(self.settings.seed + 1, seed))
+        self.model.eval()
+        batches = map(view.sample, nodes.split(4 * self.settings.batch_size))
+        logits = torch.cat([self.model(self._features(batch.nodes), batch) for batch in batches])
+        self.model.train()
+        return logits
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"model": self.model, "optimizer": self.optimizer, "sampler": self.sampler}
+        return {name: part.state_dict() for name, part in parts.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.sampler.load_state_dict(state["sampler"])
+        self.model.load_state_dict(state["model"])
+        # The groups stay this trainer's own: they hold options that belong to its device.
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
+        if self.captured is not None:  # it would go on writing to the optimizer's old tensors
+            self.captured = self._capture()
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """A network's in_channels, hidden_channels, num_layers and out_channels."""
+        return self.x.shape[1], self.settings.hidden, len(self.settings.fanouts), self.task.out_channels

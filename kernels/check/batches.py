@@ -1,0 +1,89 @@
+"""Numbering and copying a batch, and computing with its messages."""
+
+from collections.abc import Sequence
+from itertools import chain, pairwise
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from thanos_gnn.kernels import reference
+from thanos_gnn.kernels.backend import UNSEEN
+from thanos_gnn.kernels.check.compare import TINY, array, relative_error, require_equal
+from thanos_gnn.kernels.check.inputs import Inputs, Rows
+
+
+class BatchChecks(Inputs):
+    def split_error(self, starts: Sequence[int], sizes: Sequence[Sequence[int]]) -> float:
+        ids = [np.random.default_rng(0).integers(starts[-1], size=sum(own)).tolist() for own in sizes]
+        found = self.ops.split_types(self.tensor([*chain(*ids)], torch.int64), self.tensor(starts, torch.int64), sizes)
+        each = [reference.split_types(own, starts, hops) for own, hops in zip(ids, sizes, strict=True)]
+        for name, values in found._asdict().items():
+            expected = [own[name] for own in each]
+            require_equal(f"{name}'s type", str(values.dtype), "torch.int64")
+            require_equal(name, array(values), expected if name == "counts" else [*chain(*expected)])
+        return 0.0
+
+    def gather_error(self, values: Tensor, ids: ArrayLike) -> float:
+        rows = self.ops.gather(values, self.tensor(ids, torch.int64), {})
+        require_equal("the type", str(rows.dtype), str(values.dtype))
+        require_equal("the rows", array(rows), array(values)[np.asarray(ids, np.int64)])
+        return 0.0
+
+    def copies_error(self, tensors: Sequence[Tensor]) -> float:
+        expected, copies = [array(tensor).copy() for tensor in tensors], self.ops.copies(tensors, {})
+        for tensor in tensors:
+            tensor.add_(1)
+        for copy, original in zip(copies, expected, strict=True):
+            require_equal("the type", str(array(copy).dtype), str(original.dtype))
+            require_equal("a copy", array(copy), original)
+        return 0.0
+
+    def relabel_error(self, ids: ArrayLike, known: Sequence[int], num_nodes: int) -> float:
+        """The `known` nodes are numbered already. Runs with and without `static`."""
+        given = self.tensor(ids, torch.int64)
+        order = list(dict.fromkeys([*known, *given[given >= 0].tolist()]))
+        numbers = {node: number for number, node in enumerate(order)}
+        for static in (False, True):
+            table = torch.full((num_nodes,), UNSEEN, dtype=torch.int32, device=self.device)
+            table[self.tensor(known, torch.int64)] = self.tensor(range(len(known)), torch.int32)
+            local, new = self.ops.relabel(given, table, len(known), static)
+            padding = [-1] * (len(given) + len(known) - len(order)) * static
+            require_equal("the types of the ids", [str(local.dtype), str(new.dtype)], "torch.int64")
+            require_equal("the new ids", new.tolist(), order[len(known) :] + padding)
+            require_equal("the numbers", local.tolist(), [numbers.get(node, -1) for node in given.tolist()])
+            require_equal("the table", table.tolist(), [numbers.get(v, UNSEEN) for v in range(num_nodes)])
+        return 0.0
+
+    def reward_error(self, h: ArrayLike, sources: Rows, normalized: bool, weighted: bool = True) -> float:
+        """A reward is a difference of squares, so its error is relative to the largest of the call."""
+        features, (ids, rowptr) = self.tensor(h), self.pack(sources, torch.int64)
+        weight = self.tensor(np.random.default_rng(0).uniform(0.5, 1.5, len(ids)))
+        rewards = self.ops.thanos_reward(features, rowptr, ids, weight if weighted else None, normalized)
+        messages = array((weight.double()[:, None] if weighted else 1) * features[ids].double())
+        real, expected = array(ids >= 0), np.zeros(len(ids))
+        for start, end in pairwise(rowptr.tolist()):
+            if len(edges := start + np.flatnonzero(real[start:end])):
+                expected[edges] = reference.thanos_reward(messages[edges], normalized)
+        return relative_error(rewards, expected, expected.max(initial=TINY))
+
+    def aggregate_error(self, operation: str, x: ArrayLike, sources: Rows, dtype: torch.dtype = torch.int64) -> float:
+        """`aggregate` or one of its gradients, against float64 autograd and relative to the largest value."""
+        random = np.random.default_rng(0)
+        features, (ids, rowptr) = self.tensor(x), self.pack(sources, dtype)
+        weight = self.tensor(random.normal(size=(len(ids), features.shape[1])))
+        grad = self.tensor(random.normal(size=(len(sources), *features.shape[1:])))
+
+        x64, weight64 = (values.cpu().double().requires_grad_() for values in (features, weight))
+        real, targets = ids.cpu() >= 0, torch.repeat_interleave(rowptr.cpu().diff())
+        messages = weight64[real, :, None] * x64[ids.cpu()[real]]
+        out = x64.new_zeros(grad.shape).index_add(0, targets[real], messages)
+        grad_x, grad_weight = torch.autograd.grad(out, (x64, weight64), grad.cpu().double())
+        arguments, expected = {
+            "aggregate": ((features, rowptr, ids, weight), out),
+            "aggregate_grad_x": ((grad, rowptr, ids, weight, len(features)), grad_x),
+            "aggregate_grad_weight": ((grad, rowptr, ids, features), grad_weight),
+        }[operation]
+        floor = abs(array(expected)).max(initial=TINY)
+        return relative_error(getattr(self.ops, operation)(*arguments), array(expected), floor)
