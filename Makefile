@@ -7,12 +7,13 @@ DEVICE ?= cuda
 SCALE ?= 1
 DATA ?= data
 RESULTS ?= results
+TESTS ?= tests
 GRAPH := --dataset products-shaped --scale $(SCALE) --data-root "$(DATA)"
 LINKED := PYTHONPATH="$(CURDIR)/$(LINKS)" $(PYTHON)
 HARNESS := $(LINKED) -m thanos_gnn.harness
 NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
 
-.PHONY: bench test test-sparse lint peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency
+.PHONY: bench test test-sparse test-floors lint docs peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency
 # Timings must have the machine to themselves.
 .NOTPARALLEL:
 
@@ -30,6 +31,21 @@ test-sparse: $(LINKS)
 	build/pyg/bin/python -m pip install -q "$$(grep ^numba constraints.txt)"
 	PYTHONPATH="$(CURDIR)/$(LINKS)" build/pyg/bin/pytest -q tests/sampler/test_sparse.py tests/sampler/test_against_pyg.py \
 		tests/test_examples.py::test_link_prediction_on_cora_is_as_good_as_on_pygs_loader
+
+# With the oldest release of everything that pyproject.toml allows, Triton included.
+test-floors: $(LINKS)
+	test -x build/floors/bin/python || micromamba create -q -y -p "$(CURDIR)/build/floors" -c conda-forge python=3.11 \
+		'pytorch=2.7.0=cpu*' pip
+	sed -n 's/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > build/floors.txt
+	build/floors/bin/python -m pip install -q -r build/floors.txt pytest-xdist hypothesis build 'setuptools>=77' lightning
+	OMP_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/$(LINKS)" NUMBA_CACHE_DIR="$(CURDIR)/build/floors/numba" \
+		build/floors/bin/pytest -q -n 2 --dist loadfile $(TESTS)
+
+# The pages link to the README, the examples and the results, so the site holds those too.
+docs: .venv/installed $(LINKS)
+	mkdir -p build/manual
+	ln -sf $(addprefix ../../,README.md CHANGELOG.md LICENSE docs examples results) build/manual/
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/installed $(LINKS)
 	$(BIN)/ruff check .
