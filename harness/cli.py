@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 import typer
 
 from thanos_gnn.harness.commands import COMMANDS
+from thanos_gnn.harness.commands.options import Out as Out  # a released name
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import say
 

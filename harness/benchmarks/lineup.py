@@ -95,7 +95,7 @@ class Lineup:
         """PyG samples these only on a CPU, so its loader runs there even beside ours on a GPU."""
         contenders, on_cpu = [], replace(self, device=torch.device("cpu"))
         for size, workload in MODE_WORKLOADS.items():
-            job, task = {"folder": self.folder, "mode": mode, **workload._asdict()}, f"{LOADER}, {size}"
+            job, task = {"folder": str(self.folder), "mode": mode, **workload._asdict()}, f"{LOADER}, {size}"
             contenders += [self.ours(task, "loading_mode", policy, **job) for policy in ("uniform", "learned")]
             if mode == "links":
                 contenders.append(self.ours(f"{task}, excluding", "loading_mode", "uniform", **job, exclude="both"))
@@ -104,7 +104,7 @@ class Lineup:
 
     def _pyg_loaders(self, task: str, mode: str, workload: Workload) -> list[Contender]:
         job, factory = (
-            {"folder": self.folder, "mode": mode, **workload._asdict()},
+            {"folder": str(self.folder), "mode": mode, **workload._asdict()},
             f"{__package__}.{PYG_LOADER.adapter}",
         )
         return [
@@ -155,8 +155,8 @@ class Lineup:
 
         def contender(form: str, policy: str) -> Contender:
             labels = {"task": task, "library": peer.library, "form": form, "policy": policy, "device": str(self.device)}
-            arguments = {"adapter": f"{__package__}.{peer.adapter}", "folder": self.folder, "form": form}
-            arguments |= {"fanouts": WORKLOADS[workload].fanouts, **more}
+            arguments: dict[str, Any] = {"adapter": f"{__package__}.{peer.adapter}", "folder": str(self.folder)}
+            arguments |= {"form": form, "fanouts": WORKLOADS[workload].fanouts, **more}
             if factory == "sampling":
                 arguments["weighted"] = policy == "weighted"
             name, seeds = f"{__package__}.peers:{factory}", self.folder / f"{workload}.npy"

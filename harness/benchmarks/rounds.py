@@ -27,6 +27,7 @@ class Contender:
     process: str
     factory: str
     arguments: dict[str, Any]
+    """Plain values, which another version of Python can unpickle."""
     seeds: Path
     """An .npy file with a row of seeds for each batch."""
     packages: tuple[str, ...] = ()
@@ -71,7 +72,7 @@ def lined_up(contenders: list[Contender]) -> Iterator[Field]:
     with ExitStack() as stack:
         present = [c for c in contenders if c.status != UNSUPPORTED and c.python.is_file()]
         processes = dict.fromkeys((c.python, c.process) for c in present)
-        workers = {key: stack.enter_context(closing(Worker(key[0]))) for key in processes}
+        workers = {key: stack.enter_context(closing(Worker(key[0], "-W", "ignore"))) for key in processes}
         for c in present:
             say("  preparing " + ", ".join(str(label) for label in c.labels.values() if label))
             request = id(c), c.packages, c.factory, c.arguments, str(c.seeds), c.labels["device"]

@@ -30,8 +30,8 @@ def mount(package: str) -> None:
 
 
 def watch(watching: bool) -> None:
-    """Have the RSS of this process sampled from now on, or no longer."""
-    _send(watching)
+    """Have the RSS of this process sampled from now on, or no longer. On Windows, what was started is its parent."""
+    _send(os.getpid() if watching else None)
 
 
 def main() -> None:

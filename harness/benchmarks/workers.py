@@ -26,11 +26,11 @@ _RESERVE = 200e6
 class Worker:
     """It runs in the interpreter `python`, which needs only torch and NumPy, with as many threads as this one."""
 
-    def __init__(self, python: Path) -> None:
+    def __init__(self, python: Path, *options: str) -> None:
         threads = str(torch.get_num_threads())
         settings = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "DGLBACKEND": "pytorch"}
         self._process = psutil.Popen(
-            [python, "-W", "ignore", "-P", Path(__file__).with_name("serve.py")],
+            [python, *options, "-P", Path(__file__).with_name("serve.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | settings,
@@ -44,19 +44,23 @@ class Worker:
         RSS is sampled from the start if `watching`, and otherwise between the function's calls of `watch`.
         """
         process, samples = self._process, []
+        watched = process if watching else None
         with suppress(BrokenPipeError, EOFError, psutil.NoSuchProcess):
+            if process.stdin.closed:
+                return {"status": OUT_OF_MEMORY}
             pickle.dump(pickle.dumps((function, arguments)), process.stdin)  # twice, so a failed import loses no byte
             process.stdin.flush()
             coming = self._reader.submit(pickle.load, process.stdout)
             while psutil.virtual_memory().available > _RESERVE:
-                if watching:
-                    samples.append(process.memory_info().rss / 1e9)
+                if watched:
+                    samples.append(watched.memory_info().rss / 1e9)
                 if not wait([coming], _INTERVAL).done:
                     continue
-                if not isinstance(reply := coming.result(), bool):
+                if isinstance(reply := coming.result(), dict):
                     return reply | ({"rss_mean_gb": fmean(samples), "rss_peak_gb": max(samples)} if samples else {})
-                watching, coming = reply, self._reader.submit(pickle.load, process.stdout)
+                watched, coming = reply and psutil.Process(reply), self._reader.submit(pickle.load, process.stdout)
             self.close()
+            return {"status": OUT_OF_MEMORY}
         code = process.wait()
         return {"status": OUT_OF_MEMORY if code == -9 else f"failed with exit code {code:d}"}  # Linux kills with 9
 

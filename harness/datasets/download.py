@@ -17,7 +17,7 @@ def download(url: str, path: Path) -> None:
     import pooch
 
     checksums = dict(map(str.split, CHECKSUMS.read_text().splitlines()))
-    pooch.retrieve(url, checksums.get(url), path.name, path.parent)
+    pooch.Pooch(path.parent, "", {path.name: checksums.get(url)}, {path.name: url}).fetch(path.name)
 
 
 def require_files(folder: Path, urls: Mapping[str, str | None]) -> None:
@@ -37,14 +37,15 @@ def require_files(folder: Path, urls: Mapping[str, str | None]) -> None:
 
 
 def _fetch(url: str, folder: Path, names: list[str]) -> None:
-    if not url.endswith(".zip"):
-        with replacing(folder / names[0]) as scratch:
-            download(url, scratch)
-        return
+    """Files are copied out of the download, which only its owner may read."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as downloads:
-        download(url, Path(downloads, "archive.zip"))
-        with zipfile.ZipFile(Path(downloads, "archive.zip")) as archive:
+        download(url, fetched := Path(downloads, "download"))
+        if not url.endswith(".zip"):
+            with replacing(folder / names[0]) as scratch:
+                shutil.copyfile(fetched, scratch)
+            return
+        with zipfile.ZipFile(fetched) as archive:
             for name in names:
                 members = [member for member in archive.namelist() if f"/{member}".endswith(f"/{name}")]
                 if not members:

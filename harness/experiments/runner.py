@@ -14,6 +14,7 @@ from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.environment import environment
+from thanos_gnn.harness.reporting.files import claiming
 from thanos_gnn.harness.reporting.results import read_csv, write_csv, write_json
 from thanos_gnn.harness.reporting.summaries import intervals as intervals  # a released name
 
@@ -39,7 +40,12 @@ def grid(**axes: Iterable[Any]) -> list[Row]:
 
 def collect(request: Request, name: str, jobs: list[Row], run: Callable[[Row], list[Row]]) -> pd.DataFrame:
     """Run the jobs that `name`.csv lacks, storing each one's rows beside its own keys. Returns the whole file."""
-    path = request.out / f"{name}.csv"
+    with claiming(request.out):
+        _complete(request, path := request.out / f"{name}.csv", jobs, run)
+    return read_csv(path).drop(columns="options")
+
+
+def _complete(request: Request, path: Path, jobs: list[Row], run: Callable[[Row], list[Row]]) -> None:
     options = json.dumps({key: request.given[key] for key in sorted(request.given.keys() - _PLACES)})
     rows = read_csv(path).to_dict("records") if path.exists() else []
     if rows and rows[0]["options"] != options:
@@ -55,7 +61,6 @@ def collect(request: Request, name: str, jobs: list[Row], run: Callable[[Row], l
             write_json(environment(device), request.out / "environment.json")
         described = ", ".join(f"{key} {value}" for key, value in job.items())
         say(f"[{number}/{len(missing)}] {described}: {time.perf_counter() - start:.1f} s")
-    return read_csv(path).drop(columns="options")
 
 
 def _identity(values: Iterable[Any]) -> tuple[str, ...]:

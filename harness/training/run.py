@@ -23,6 +23,7 @@ from thanos_gnn.harness.training.loop import History, run_epochs
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import Settings, flag
+from thanos_gnn.harness.training.trainer import Trainer
 from thanos_gnn.sampler import StepSizeWarning
 
 MOVABLE = {"epochs", "dataset", "data_root", "device", "backend", "host_features"}
@@ -31,9 +32,13 @@ MOVABLE = {"epochs", "dataset", "data_root", "device", "backend", "host_features
 
 def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, Any] | None:
     """Train with the `given` settings into the folder `out`. Returns the metrics, or None on a rank above 0."""
-    saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or "dataset" not in given) else None
-    settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
-    with _process_group(settings) as group, ExitStack() as stack:
+    with ExitStack() as stack:
+        # Claim it before its checkpoint is read, but make no new folder for a run that is refused.
+        if claimed := out.is_dir() and os.environ.get("RANK", "0") == "0":
+            stack.enter_context(claiming(out))
+        saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or "dataset" not in given) else None
+        settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
+        group = stack.enter_context(_process_group(settings))
         dataset = dataset_of(settings)
         trainer = build_trainer(dataset, settings, group)
         history = History() if saved is None else saved.history
@@ -42,32 +47,33 @@ def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, A
                 raise UserError(f"{dataset.label} has other features or classes than the run in {out} began with")
             with blaming_options():
                 trainer.load_state_dict(saved.trainer)
-        leads = trainer.rank == 0
-        if leads:
-            stack.enter_context(claiming(out))
-            _announce(out, resume, len(history.epochs))
-        else:
+        if trainer.rank > 0:
             warnings.simplefilter("ignore", StepSizeWarning)
+            list(run_epochs(trainer, history))
+            return None
+        if not claimed:
+            stack.enter_context(claiming(out))
+        _announce(out, resume, len(history.epochs))
         for record in run_epochs(trainer, history):
-            if leads:
-                record |= trainer.sampler.stats()
-                Checkpoint(settings, dataset.schema, history, trainer.state_dict()).save(out)
-                say(_describe(record, settings.epochs))
-    if not leads:
-        return None
-    metrics = {
-        "dataset": dataset.label,
+            record |= trainer.sampler.stats()
+            Checkpoint(settings, dataset.schema, history, trainer.state_dict()).save(out)
+            say(_describe(record, settings.epochs))
+        write_json(metrics := _metrics(trainer, history), out / "metrics.json")
+    return metrics
+
+
+def _metrics(trainer: Trainer, history: History) -> dict[str, Any]:
+    return {
+        "dataset": trainer.dataset.label,
         "metric": trainer.task.metric,
         "test_score": history.best["test_score"],
         "val_score": history.best["val_score"],
         "best_epoch": history.best["epoch"],
         "backend": trainer.sampler.backend,
         "device": str(trainer.device),
-        "settings": settings.as_dict(),
+        "settings": trainer.settings.as_dict(),
         "epochs": history.epochs,
     }
-    write_json(metrics, out / "metrics.json")
-    return metrics
 
 
 def anchored(settings: Settings) -> Settings:

@@ -78,6 +78,10 @@ class Trainer:
     def y(self) -> Tensor:
         return self.task.y
 
+    @y.setter
+    def y(self, labels: Tensor) -> None:
+        self.task.y = labels
+
     def build_model(self) -> nn.Module:
         raise NotImplementedError
 

@@ -3,7 +3,10 @@
 import json
 import os
 import signal
+import sys
 import time
+import warnings
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ import torch
 
 from thanos_gnn.harness.benchmarks import efficiency
 from thanos_gnn.harness.benchmarks.epoch import time_epochs
-from thanos_gnn.harness.benchmarks.workers import measure_alone
+from thanos_gnn.harness.benchmarks.workers import Worker, measure_alone
 from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.harness.training.presets import resolve
 
@@ -73,3 +76,17 @@ def test_memory_is_sampled_only_while_watched():
 @pytest.mark.parametrize("measure", [be_killed, ask_too_much])
 def test_running_out_of_memory_is_a_status(measure):
     assert measure_alone(measure) == {"status": "out of memory"}
+
+
+def test_a_worker_that_was_stopped_for_memory_goes_on_saying_so(monkeypatch):
+    monkeypatch.setattr("thanos_gnn.harness.benchmarks.workers._RESERVE", 1e18)
+    with closing(Worker(sys.executable)) as worker:
+        assert [worker.call(dict), worker.call(dict)] == [{"status": "out of memory"}] * 2
+
+
+def warn(watch):
+    warnings.warn("a slower back end", stacklevel=1)
+
+
+def test_a_rows_warnings_reach_the_user(capfd):
+    assert measure_alone(warn) == {"status": "ok"} and "a slower back end" in capfd.readouterr().err

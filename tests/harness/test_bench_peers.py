@@ -1,6 +1,7 @@
 """Each peer's adapters on a tiny graph, wherever that peer is installed."""
 
 import os
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -81,3 +82,8 @@ def test_on_a_gpu_the_peers_without_a_cuda_sampler_are_marked(tmp_path):
     assert marked == {"pyg-lib", "torch-sparse", "PyG"}
     assert {c.labels["library"] for c in contenders} - marked == {"DGL", "GraphBolt", "WholeGraph"}
     assert {c.labels["device"] for c in contenders} == {"cuda:0"}
+
+
+def test_peers_get_only_values_that_any_python_can_read(tmp_path):
+    contenders = theirs(CPU, tmp_path, tmp_path) + Lineup({}, CPU, tmp_path, tmp_path).modes("typed")
+    assert b"pathlib" not in pickle.dumps([contender.arguments for contender in contenders])

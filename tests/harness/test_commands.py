@@ -19,12 +19,17 @@ def test_help_shows_every_default(name, command):
     assert status == 0 and text.count("[default:") == len(optional) and "None" not in text
 
 
-def test_a_folder_has_one_run_at_a_time(command, small_graph, tmp_path):
-    arguments = "train", "--dataset", small_graph, "--epochs", 1, "--out", tmp_path / "run"
+@pytest.mark.parametrize("arguments", [["train"], ["train", "--resume"], ["compare", "--seeds", 2]], ids=str)
+def test_a_folder_has_one_writer_at_a_time(arguments, command, small_graph, tmp_path):
+    arguments = *arguments, "--dataset", small_graph, "--epochs", 1, "--out", tmp_path / "run"
     with claiming(tmp_path / "run"):
         status, _, errors = command(*arguments)
-    assert status == 2 and "another command is writing" in errors and not list(tmp_path.glob("run/*.pt"))
+    assert status == 2 and "another command is writing" in errors and not list(tmp_path.glob("run/[!.]*"))
     assert command(*arguments)[0] == 0
+
+
+def test_a_run_that_is_refused_makes_no_folder(command, tmp_path):
+    assert command("train", "--dataset", "croa", "--out", tmp_path / "run")[0] == 2 and not (tmp_path / "run").exists()
 
 
 def test_a_wide_table_goes_on_below_and_loses_no_cell(capsys):

@@ -38,6 +38,8 @@ def served(monkeypatch, tmp_path_factory):
 def test_a_whole_file_arrives(name, served, tmp_path):
     download.require_files(tmp_path, {"edges.txt": f"{served}/{name}"})
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"edges.txt": CONTENTS}
+    (tmp_path / "ordinary").touch()
+    assert (tmp_path / "edges.txt").stat().st_mode == (tmp_path / "ordinary").stat().st_mode
 
 
 @pytest.mark.parametrize(("name", "cause"), [("cut", "12 more expected"), ("changed", "SHA256"), ("absent", "404")])
