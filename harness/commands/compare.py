@@ -11,7 +11,9 @@ from thanos_gnn.harness.commands.options import Out, with_settings
 @with_settings(without=("dataset", "sampler", "seed"), hidden=64, lr=0.01, epochs="enough for 300 steps, at most 50")
 def compare(
     given: dict[str, Any],
-    dataset: Annotated[str, typer.Option(help="A folder of CSV files, an .npz file, or a data set's name.")],
+    dataset: Annotated[
+        str, typer.Option(help="A folder of CSV files, an .npz file, or a data set's name.", show_default=False)
+    ],
     seeds: Annotated[int, typer.Option(min=2, help="Runs of each sampler.")] = 3,
     out: Out = Path("runs/compare"),
 ) -> None:

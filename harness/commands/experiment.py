@@ -14,7 +14,7 @@ from thanos_gnn.harness.experiments import EXPERIMENTS
 @with_settings(without=("dataset", "model", "sampler", "seed"))
 def experiment(
     given: dict[str, Any],
-    name: Annotated[str, typer.Argument(help=f"One of {', '.join(EXPERIMENTS)}.")],
+    name: Annotated[str, typer.Argument(help=f"One of {', '.join(EXPERIMENTS)}.", show_default=False)],
     dataset: Annotated[str | None, typer.Option(help="Data sets, with commas.", show_default="its own")] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each setting.")] = 5,
     out: Annotated[Path, typer.Option(help="The folder to write NAME/ in.")] = Path("results"),

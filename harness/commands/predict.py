@@ -16,7 +16,7 @@ from thanos_gnn.harness.commands.options import with_settings
 )
 def predict(
     given: dict[str, Any],
-    run: Annotated[Path, typer.Option(help="The folder of a training run.")],
+    run: Annotated[Path, typer.Option(help="The folder of a training run.", show_default=False)],
     out: Annotated[Path | None, typer.Option(help="The folder to write to.", show_default="the run's")] = None,
 ) -> None:
     """Write every node's class to predictions.csv, for the run's graph or another with the same features."""

@@ -116,5 +116,5 @@ def _plot_lengths(axes: Any, rows: pd.DataFrame) -> None:
     counts = np.array([[rows[_column(degree, length)].sum() for degree in DEGREES] for length in lengths])
     shares = counts / counts.sum(0).clip(min=1)
     for length, share, top in zip(lengths, shares, shares.cumsum(0), strict=True):
-        axes.bar(DEGREES, share, bottom=top - share, label=length)
+        axes.bar(DEGREES, share, bottom=top - share, label=str(length))
     axes.set(xlabel="Degree of the centre", ylabel="Share of the fields' nodes", xticks=DEGREES)
