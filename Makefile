@@ -11,7 +11,12 @@ TESTS ?= tests
 GRAPH := --dataset products-shaped --scale $(SCALE) --data-root "$(DATA)"
 LINKED := PYTHONPATH="$(CURDIR)/$(LINKS)" $(PYTHON)
 HARNESS := $(LINKED) -m thanos_gnn.harness
+# In their own order: sorted by their number of tests, the slowest files would come last and leave one core idle.
+TWO_WORKERS := -n 2 --dist loadfile --no-loadscope-reorder
 NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
+
+# pip leaves each module to be compiled when it is first imported, and the tests start Python dozens of times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench test test-sparse test-floors lint docs peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency
 # Timings must have the machine to themselves.
@@ -21,7 +26,7 @@ bench: .venv/installed
 	$(BIN)/thanos-gnn bench --dataset products-shaped --scale 0.1 --out runs/bench
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 THANOS_TEST_PEERS="$(PEERS)" $(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 THANOS_TEST_PEERS="$(PEERS)" $(BIN)/pytest -q $(TWO_WORKERS)
 
 # Against the real torch-sparse and pyg-lib, which conda-forge has built for the oldest torch that we support.
 # `make test` then finds this environment, and tests PyG's benchmark adapters in it. Both share Numba's cache.
@@ -39,7 +44,7 @@ test-floors: $(LINKS)
 	sed -n 's/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > build/floors.txt
 	build/floors/bin/python -m pip install -q -r build/floors.txt pytest-xdist hypothesis build 'setuptools>=77' lightning
 	OMP_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/$(LINKS)" NUMBA_CACHE_DIR="$(CURDIR)/build/floors/numba" \
-		build/floors/bin/pytest -q -n 2 --dist loadfile $(TESTS)
+		build/floors/bin/pytest -q $(TWO_WORKERS) $(TESTS)
 
 # The pages link to the README, the examples and the results, so the site holds those too.
 docs: .venv/installed $(LINKS)
@@ -93,7 +98,7 @@ gpu-efficiency: gpu-present
 
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[dev]'
 	touch $@
 
 $(LINKS):
