@@ -1,9 +1,10 @@
-"""Triton's interpreter, less two kinds of work that change no result and take most of its time."""
+"""Triton's interpreter, less work that changes no result and takes most of its time."""
 
 from dataclasses import replace
 
 
 def speed_up():
+    from triton.language import core
     from triton.runtime import interpreter
 
     # It works out whether each integer operation overflows, and then only asserts on that in debug mode.
@@ -23,3 +24,23 @@ def speed_up():
         launch(*arguments, **constants)
 
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+
+    # It builds and checks the same few types, none of which ever changes, several times for each operation.
+    build, built = core.block_type.__init__, {}
+
+    def build_once(block, element_ty, shape):
+        if (key := (element_ty.name, *shape)) not in built:
+            build(block, element_ty, shape)
+            built[key] = vars(block)
+        block.__dict__ = built[key]
+
+    core.block_type.__init__ = build_once
+
+    # It compares shapes by copying them, even those of plain numbers.
+    equal = core.tuple.__eq__
+
+    def equal_in_place(own, other):
+        plain = isinstance(other, list) and all(type(size) is int for size in other)
+        return core.constexpr(own.values == other) if plain else equal(own, other)
+
+    core.tuple.__eq__ = equal_in_place
