@@ -11,7 +11,7 @@ TESTS ?= tests
 GRAPH := --dataset products-shaped --scale $(SCALE) --data-root "$(DATA)"
 LINKED := PYTHONPATH="$(CURDIR)/$(LINKS)" $(PYTHON)
 HARNESS := $(LINKED) -m thanos_gnn.harness
-# In their own order: sorted by their number of tests, the slowest files would come last and leave one core idle.
+# Files start in the order that tests/conftest.py gives them.
 TWO_WORKERS := -n 2 --dist loadfile --no-loadscope-reorder
 NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
 

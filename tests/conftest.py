@@ -23,6 +23,11 @@ if torch.cuda.is_available():
     TARGETS[2:] = [("triton", "cuda"), ("torch", "cuda")]
 
 
+def pytest_collection_modifyitems(items):
+    """Compiling for GPUs takes a third of the time, so it starts first and the other worker never waits for it."""
+    items.sort(key=lambda item: item.path.name != "test_triton_compile.py")
+
+
 @pytest.fixture(params=TARGETS, ids="-".join)
 def target(request):
     return request.param
