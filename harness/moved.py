@@ -14,6 +14,12 @@ MOVED = {
     "check": "commands.check ..kernels.check ..kernels.check.compare ..kernels.check.inputs",
     "checkpoint": "training.checkpoint",
     "console": "reporting.console reporting.tables",
+    "datasets.csv_folder": (
+        "datasets.released_csv datasets.tables.folder datasets.tables.nodes "
+        "datasets.tables.edges datasets.tables.labels"
+    ),
+    "datasets.csv_numbers": "datasets.released_csv datasets.tables.numbers",
+    "datasets.csv_table": "datasets.released_csv datasets.tables.text datasets.tables.table",
     "environment": "reporting.environment",
     "experiments.grarf_runs": "experiments.grarf_settings experiments.trials moved",
     "experiments.report": "reporting.summaries reporting.plots reporting.tables experiments.trials",

@@ -167,16 +167,11 @@ class MixHop(Network):
             if depth:
                 out, _ = layer(dropout(out.relu(), self.dropout, self.training), block.first_hops(batch, left))
             out = layer.finish(out, block.first_hops(batch, left - 1))
-        return self._mix(out[: batch.num_sampled_nodes[0]])
+        return self._readout(out[: batch.num_sampled_nodes[0]])
 
-    @torch.no_grad()
-    def inference(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:
-        self._check_inputs(x, graph, graph.num_nodes, "graph")
-        layer: Any
-        for depth, layer in enumerate(self.convs):
-            x = self._everywhere(layer.project, layer.propagate, x.relu_() if depth else x, graph, backend)
-            x = self._everywhere(lambda rows: rows, layer.finish, x, graph, backend)
-        return self._mix(x)
+    def _exact_layer(self, layer: Any, x: Tensor, graph: Graph, backend: str) -> Tensor:
+        halfway = super()._exact_layer(layer, x, graph, backend)
+        return self._everywhere(lambda rows: rows, layer.finish, halfway, graph, backend)
 
-    def _mix(self, powers: Tensor) -> Tensor:
-        return self.mixture.softmax(0).to(powers) @ powers.view(-1, 3, self.out_channels)
+    def _readout(self, out: Tensor) -> Tensor:
+        return self.mixture.softmax(0).to(out) @ out.view(-1, 3, self.out_channels)

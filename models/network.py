@@ -88,9 +88,10 @@ class Network(nn.Module):
         return out[: batch.num_sampled_nodes[0]]
 
     @torch.no_grad()
-    def inference(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:
+    def inference(self, x: Tensor, graph: Graph, backend: str = "auto", return_hidden: bool = False) -> Any:
         """Every node's exact logits, layer by layer and without dropout, on the device of `x`.
 
+        With `return_hidden`, the last hidden layer comes before them; a network of one layer has only its logits.
         Beyond a few [N, hidden] tensors on that device, memory is bounded whatever the number of edges.
         """
         self._check_inputs(x, graph, graph.num_nodes, "graph")
@@ -98,10 +99,18 @@ class Network(nn.Module):
         self.eval()
         try:
             for layer in self.layers[:-1]:
-                x = self._everywhere(layer.project, layer.propagate, x, graph, backend).relu_()
-            return self._everywhere(self.layers[-1].project, self.layers[-1].propagate, x, graph, backend)
+                x = self._exact_layer(layer, x, graph, backend).relu_()
+            logits = self._readout(self._exact_layer(self.layers[-1], x, graph, backend))
         finally:
             self.train(was_training)
+        return (x if self.num_layers > 1 else logits, logits) if return_hidden else logits
+
+    def _exact_layer(self, layer: Any, x: Tensor, graph: Graph, backend: str) -> Tensor:
+        return self._everywhere(layer.project, layer.propagate, x, graph, backend)
+
+    def _readout(self, out: Tensor) -> Tensor:
+        """Logits from the last layer's output."""
+        return out
 
     def _everywhere(
         self,

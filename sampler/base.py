@@ -163,8 +163,13 @@ class Sampler:
     def supports_static(self) -> bool:
         return self.fused and -1 not in self.fanouts and self.graph.types is None and self.draws_freely
 
-    def split(self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None) -> list[Tensor]:
-        """One epoch's batches of `seeds`, in an order that `generator` shuffles."""
+    def split(
+        self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None, at: Tensor | None = None
+    ) -> list[Tensor]:
+        """One epoch's batches of `seeds`, in an order that `generator` shuffles.
+
+        Where they number something else than nodes, such as links, `at` gives the node at which each lies.
+        """
         return list(seeds[torch.randperm(len(seeds), generator=generator).to(seeds.device)].split(batch_size))
 
     def sample(self, seeds: Any, static: bool = False, *, until: Any = None, excluded: Any = None) -> Batch:

@@ -36,11 +36,14 @@ class ClusterSampler(FullSampler):
         self._draw_only(self._inside)
         self._stands_for = graph.padded_degrees / self._drawable.padded_degrees.clamp(min=1)
 
-    def split(self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None) -> list[Tensor]:
+    def split(
+        self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None, at: Tensor | None = None
+    ) -> list[Tensor]:
         """The parts in a shuffled order. One with more than `batch_size` seeds is cut into even batches."""
-        seeds = seeds[torch.randperm(len(seeds), generator=generator).to(seeds.device)]
+        shuffled = torch.randperm(len(seeds), generator=generator).to(seeds.device)
+        seeds, at = seeds[shuffled], (seeds if at is None else at)[shuffled]
         turns = torch.randperm(self.num_parts, generator=generator).to(seeds.device)
-        turn, order = turns[self.parts.to(seeds.device)[seeds]].sort(stable=True)
+        turn, order = turns[self.parts.to(seeds.device)[at]].sort(stable=True)
         groups = seeds[order].split(turn.bincount(minlength=self.num_parts).tolist())
         return [batch for group in groups if len(group) for batch in group.tensor_split(-(-len(group) // batch_size))]
 

@@ -3,10 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
+
+def _checkpoint_with_checksums(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knew only its graph, and always chose the best epoch by accuracy or micro-F1."""
+    settings = stored["settings"]
+    if len(stored["schema"]["classes"]) == 2 and not stored["schema"]["multilabel"]:
+        settings = settings | {"metric": "accuracy"}
+    return stored | {"settings": settings, "checksums": {"edges": stored["trainer"]["sampler"]["graph"]}}
+
+
+def _schema_with_task(schema: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had classes to predict, from numbers with no gaps."""
+    kinds = schema["features"] and [{"type": "number", "gaps": False} for _ in schema["features"]]
+    return schema | {"version": 2, "task": "classes", "kinds": kinds, "target": None, "links": None}
+
+
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "sampler state": [],
-    "checkpoint": [],
-    "schema": [],
+    "checkpoint": [_checkpoint_with_checksums],
+    "schema": [_schema_with_task],
     "result": [],
 }
 """For each kind of data, entry i turns format i + 1 into the next. Add to the end, and keep a fixture of the old."""

@@ -32,6 +32,18 @@ def planted(num_nodes=300, seed=0):
     return {"x": x, "edge_index": np.stack([sources, targets]), "y": y}
 
 
+def planted_tables(folder, num_nodes=300, **columns):
+    """Writes `planted` as nodes.csv and edges.csv, with these `columns` too, and returns the folder."""
+    import pandas as pd
+
+    graph = planted(num_nodes)
+    folder.mkdir()
+    nodes = pd.DataFrame(graph["x"]).add_prefix("x").assign(**{"label": graph["y"]} | columns)
+    nodes.to_csv(folder / "nodes.csv", index_label="id")
+    pd.DataFrame(graph["edge_index"].T, columns=["source", "target"]).to_csv(folder / "edges.csv", index=False)
+    return folder
+
+
 RATES, RATED_BY, FOLLOWS = ("user", "rates", "item"), ("item", "rev_rates", "user"), ("user", "follows", "user")
 TAGS, BLOCKS = ("tag", "marks", "item"), ("user", "blocks", "user")
 EPOCH = 1_700_000_000 * 10**9

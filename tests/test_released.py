@@ -38,6 +38,18 @@ def test_a_moved_module_is_the_same_under_its_old_name():
         import_module("thanos_gnn.harness.never_there")
 
 
+def test_the_first_releases_csv_classes_still_read(tmp_path):
+    from thanos_gnn.harness.datasets import csv_folder, csv_numbers, csv_table
+
+    (tmp_path / "nodes.csv").write_text("Title\nid;label;a;b\nx;p;1,5;2\n\ny;q;3;4\n")
+    (tmp_path / "edges.csv").write_text("source,target\ny,x\n")
+    table = csv_table.Table(tmp_path / "nodes.csv", ("id",))
+    (block,) = table.blocks()
+    assert (block.lines, block.cells[:, table.columns["label"]].tolist()) == ([3, 5], ["p", "q"])
+    assert csv_numbers.Numbers(table, ["a", "b"]).read(block).tolist() == [1.5, 2, 3, 4]
+    assert csv_folder.read_csv_folder(tmp_path, None).edges.tolist() == [[1], [0]]
+
+
 def test_a_released_trainer_still_plugs_in(monkeypatch, tmp_path):
     from thanos_gnn.harness import predict, registry
 
@@ -67,7 +79,7 @@ def test_tables_of_format_1_are_drawn_again_with_nothing_rerun(tmp_path):
     for name in ("efficiency.csv", "regret.csv"):
         shutil.copy(FORMAT_1 / name, tmp_path)
     efficiency_report.report(tmp_path)
-    regret.run(Request(tmp_path))
+    regret.run(Request(tmp_path, redraw=True))
     assert (tmp_path / "regret.csv").read_bytes() == (FORMAT_1 / "regret.csv").read_bytes()
     assert "thanos" in (tmp_path / "efficiency.md").read_text() and "±" in (tmp_path / "regret.md").read_text()
 
@@ -77,7 +89,7 @@ def test_every_reader_applies_the_migrations_of_its_kind(monkeypatch):
         monkeypatch.setitem(formats.MIGRATIONS, kind, steps)
 
     migrations("result", lambda table: table.assign(second=2), lambda table: table.assign(third=table.second + 1))
-    migrations("checkpoint", lambda stored: stored | {"settings": {"hidden": 5}})
+    migrations("checkpoint", lambda stored: stored | {"settings": {"hidden": 5}, "checksums": {}})
     migrations("schema", lambda schema: schema | {"migrated": True})
     migrations("sampler state", lambda state: state | {"calls": 99})
     sampler = samplers.UniformSampler(GRAPH, [3])

@@ -4,12 +4,15 @@ They import their work only when they run, so that `--help` needs neither pandas
 """
 
 COMMANDS = [
+    "inspect",
     "train",
     "predict",
+    "embed",
     "compare",
     "bench",
     "bench_sampling",
     "bench_kernels",
+    "bench_loading",
     "experiment",
     "check",
 ]

@@ -9,10 +9,12 @@ from typing import Annotated, Any, cast
 import typer
 
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.training.settings import Settings, flag
+from thanos_gnn.harness.training.settings import LAYOUT, Settings, flag
 
 Command = Callable[..., None]
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
+Run = Annotated[Path, typer.Option(help="The folder of a training run.", show_default=False)]
+RunOrOut = Annotated[Path | None, typer.Option(help="The folder to write to.", show_default="the run's")]
 
 
 def with_settings(
@@ -41,10 +43,25 @@ def with_settings(
     return decorate
 
 
+def with_moved_settings(command: Command) -> Command:
+    """The settings in which the use of a finished run may differ from the run."""
+    inherited = ("dataset", "data_root", "host_features", *LAYOUT)
+    shown: dict[str, Any] = dict.fromkeys(inherited, "the run's")
+    return with_settings(only=(*inherited, "device", "backend"), **shown)(command)
+
+
+def require_data(given: dict[str, Any]) -> None:
+    if given.keys().isdisjoint(("dataset", "nodes", "edges")):
+        raise UserError("say what to read, such as --dataset cora, --dataset PATH, or --nodes FILE --edges FILE")
+
+
 def _parameter(spec: Any, default: Any) -> inspect.Parameter:
     kind = str if spec.name == "fanouts" else spec.type
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else "off" if default is False else str(default)
     panel = "Settings (a named data set, a model or an experiment may bring its own defaults)"
+    if spec.name in LAYOUT:
+        panel = "Your own tables"
+    shown = shown or spec.metadata["unset"]
     option = typer.Option(flag(spec.name), help=spec.metadata["help"], show_default=shown, rich_help_panel=panel)
     annotation = cast(Any, Annotated)[kind | None, option]
     return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -5,23 +5,26 @@ from typing import Annotated, Any
 
 import typer
 
-from thanos_gnn.harness.commands.options import with_settings
+from thanos_gnn.harness.commands.options import Run, RunOrOut, with_moved_settings
 
 
-@with_settings(
-    only=("dataset", "data_root", "device", "backend", "host_features"),
-    dataset="the run's",
-    data_root="the run's",
-    host_features="the run's",
-)
+@with_moved_settings
 def predict(
     given: dict[str, Any],
-    run: Annotated[Path, typer.Option(help="The folder of a training run.", show_default=False)],
-    out: Annotated[Path | None, typer.Option(help="The folder to write to.", show_default="the run's")] = None,
+    run: Run,
+    out: RunOrOut = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Classes: add a column for each class.", show_default="off")
+    ] = False,
+    pairs: Annotated[
+        Path | None, typer.Option(help="Links: score the pairs in this table.", show_default="none")
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="Links: list each node's likeliest new ones.", show_default="10")
+    ] = None,
 ) -> None:
-    """Write every node's class to predictions.csv, for the run's graph or another with the same features."""
+    """Write predictions.csv and predictions.parquet, for the run's graph or another with the same features."""
     from thanos_gnn.harness.training.predict import predict
 
-    path = (out or run) / "predictions.csv"
-    predict(run, path, **given)
+    path = predict(run, out and out / "predictions.csv", probabilities=probabilities, pairs=pairs, top=top, **given)
     print(f"saved {path}")

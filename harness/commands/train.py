@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from thanos_gnn.harness.commands.options import with_settings
-from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.training import Settings
+from thanos_gnn.harness.commands.options import require_data, with_settings
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.training import resolve
 
 
-@with_settings(dataset="none; it is required")
+@with_settings(dataset="none; give it, or --nodes and --edges")
 def train(
     given: dict[str, Any],
     out: Annotated[
@@ -22,11 +22,13 @@ def train(
     """Train one model, and score it by exact inference at its best validation epoch."""
     from thanos_gnn.harness.training.run import train
 
-    if "dataset" not in given and not (resume and out):
-        raise UserError("say what to train on, such as --dataset cora or --dataset PATH")
+    if not (resume and out):
+        require_data(given)
     if out is None:
-        s = Settings(**given)
+        s = resolve(**given)
         out = Path("runs") / re.sub(r"[^\w.-]", "_", f"{Path(s.dataset).resolve().stem}-{s.model}-{s.sampler}")
     if metrics := train(given, out, resume):
+        if len(scores := metrics["scores"]["test"]) > 1:
+            say("test: " + "  ".join(f"{name} {value:.4f}" for name, value in scores.items()))
         summary = "{dataset}: test {metric} {test_score:.4f}, validation {val_score:.4f} at epoch {best_epoch}"
         print(f"{summary.format(**metrics)}; saved in {out}")

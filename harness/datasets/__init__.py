@@ -1,6 +1,6 @@
 """Named data sets and users' own graphs. PyG, ogb and pandas are imported only to fill the cache."""
 
-from thanos_gnn.harness.datasets.dataset import Dataset
+from thanos_gnn.harness.datasets.dataset import Dataset, Layout
 from thanos_gnn.harness.datasets.load import DATASETS, load_dataset
 
-__all__ = ["DATASETS", "Dataset", "load_dataset"]
+__all__ = ["DATASETS", "Dataset", "Layout", "load_dataset"]

@@ -1,13 +1,12 @@
 """Fetching a data set's missing files. Each appears whole or not at all, and none is ever deleted."""
 
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.reporting.files import replacing
+from thanos_gnn.harness.reporting.files import replacing, scratch_beside
 
 CHECKSUMS = Path(__file__).with_name("checksums.txt")
 """The SHA-256 of each file that this package was tested on. A download that is listed must match."""
@@ -38,9 +37,9 @@ def require_files(folder: Path, urls: Mapping[str, str | None]) -> None:
 
 def _fetch(url: str, folder: Path, names: list[str]) -> None:
     """Files are copied out of the download, which only its owner may read."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as downloads:
-        download(url, fetched := Path(downloads, "download"))
+    with scratch_beside(folder / "download") as downloads:
+        downloads.mkdir(exist_ok=True)
+        download(url, fetched := downloads / "download")
         if not url.endswith(".zip"):
             with replacing(folder / names[0]) as scratch:
                 shutil.copyfile(fetched, scratch)

@@ -12,15 +12,20 @@ import torch
 
 from thanos_gnn.harness.datasets import public
 from thanos_gnn.harness.datasets.cache import cached
-from thanos_gnn.harness.datasets.csv_folder import read_csv_folder
-from thanos_gnn.harness.datasets.dataset import Dataset, Nodes, Source, Split
+from thanos_gnn.harness.datasets.dataset import Dataset, Layout, Nodes, Source, Split, checksum
 from thanos_gnn.harness.datasets.edges import simple_graph
+from thanos_gnn.harness.datasets.labels import giveaways
+from thanos_gnn.harness.datasets.links import distinct_links, split_links
 from thanos_gnn.harness.datasets.npz import read_npz
 from thanos_gnn.harness.datasets.products_shaped import products_shaped
 from thanos_gnn.harness.datasets.schema import check_version, describe, features_for, labels_for
-from thanos_gnn.harness.datasets.splits import labelled, random_split, split_by_class
-from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.datasets.splits import completed, labelled, random_split, split_by_class
+from thanos_gnn.harness.datasets.structure import structural_features
+from thanos_gnn.harness.errors import UserError, look_up
+from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.sampler import Graph
+
+TARGETS = ("classes", "regression", "links")
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ DATASETS = {
     "corafull": Entry(public.corafull, split_by_class),
     "amazon-computers": Entry(public.amazon_computers),
     "github": Entry(public.github, cache=False),
+    "tolokers": Entry(public.tolokers, cache=False),
     "ppi": Entry(public.ppi),
     "humloc": Entry(public.humloc, cache=False),
     "ogbn-arxiv": Entry(partial(public.ogbn, "arxiv", "time")),
@@ -60,13 +66,20 @@ def load_dataset(
     seed: int = 0,
     directed: bool = False,
     schema: dict[str, Any] | None = None,
+    task: str = "classes",
+    split: int = 0,
+    layout: Layout | None = None,
+    refit: bool = False,
+    quiet: bool = False,
 ) -> Dataset:
-    """The data set `name`: a key of `DATASETS`, a folder of CSV files or an `.npz`.
+    """The data set `name`, for one of `TARGETS`: a key of `DATASETS`, a folder of tables, or an `.npz`.
 
-    `scale` sizes a generated graph. `seed` seeds the split, where the data set brings none. With the
-    `schema` of a trained model, features and classes are read as in training, and no label is needed.
+    `scale` sizes a generated graph. `seed` seeds the split, where the data set brings none, and `split` picks one
+    where it brings several. `layout` names a user's files and columns. With the `schema` of a trained model, features
+    and classes are read as in training and no label is needed; with `refit` too, it only says what each column is.
+    Notes on the files go to standard error unless `quiet`.
     """
-    name, entry = str(name), DATASETS.get(str(name))
+    name, entry, layout = str(name), DATASETS.get(str(name)), layout or Layout()
     synthetic = entry is not None and entry.synthetic
     if not (math.isfinite(scale) and scale > 0):
         raise UserError(f"--scale must be a positive number; got {scale}")
@@ -76,30 +89,82 @@ def load_dataset(
         raise UserError(f"--seed must be 0 or more; got {seed}")
     if schema is not None:
         schema = check_version(schema)
+        task = schema["task"]
+    look_up("task", task, dict.fromkeys(TARGETS))
+    if layout.time_column and task != "links":
+        raise UserError("--time-column splits links by time; give --task links, or leave it out")
+    trained, rng = None if refit else schema, np.random.default_rng(seed)
 
     if entry:
+        if task == "regression":
+            raise UserError(f"{name} has classes, and no number to predict; leave out --task regression")
+        if schema is None:
+            layout.refuse(f"{name} is a named data set")
         graph, nodes = _named(name, entry, Path(data_root).expanduser(), scale, directed)
+        source = Source(graph.edge_index().numpy() if task == "links" else np.empty((2, 0)), nodes)
     else:
-        graph, nodes = _simplify(_own(name, schema), directed)
-    y = nodes.y if schema is None else labels_for(schema, nodes)
-    split = nodes.split or (entry.split if entry else random_split)(y, np.random.default_rng(seed))
-    train, val, test = (np.sort(ids[labelled(y)[ids]]).astype(np.int64, copy=False) for ids in split)
-    if schema is None:
-        _check_trainable(name, nodes, (train, val, test))
-        schema = describe(nodes, train)
+        source = _own(name, layout, task, schema)
+    nodes, notes, links = source.nodes, source.notes, None
+    if task == "links":
+        if split:
+            raise UserError("--split picks a split of the nodes; leave it out for --task links")
+        links, y = distinct_links(source.edges, directed), np.full(len(nodes.x), -1)
+        if trained is None or trained["links"] == checksum(links):
+            parts = split_links(links, source.edges, source.times, rng)
+        else:  # nothing is held out of a graph that the model was not scored on
+            parts = np.arange(links.shape[1]), np.arange(0), np.arange(0)
+        graph, fitted = simple_graph(links[:, parts[0]], len(y), not directed), np.arange(len(y))
+    else:
+        graph = graph if entry else _simplify(source, directed)[0]
+        y = nodes.y if trained is None or task == "regression" else labels_for(trained, nodes)
+        parts = _split_nodes(name, nodes, y, 0 if trained else split, entry.split if entry else random_split, rng)
+        fitted = parts[0]
+        if trained is None:
+            _check_trainable(name, nodes, parts)
+    schema = trained or describe(nodes, fitted, task) | {"links": None if links is None else checksum(links)}
+
+    x = features_for(schema, nodes, name)
+    if not x.shape[1]:
+        x = structural_features(graph, nodes.ids)
+        notes.append(f"{name}: the nodes have no features, so {x.shape[1]} are made from the graph")
+    if not (entry or trained):
+        advice = "if it would not be known when predicting, leave it out"
+        notes += [f"{name}: the feature {own!r} nearly equals the label; {advice}" for own in giveaways(nodes)[:10]]
+    for note in () if quiet else notes:
+        say(note)
+    labels = torch.from_numpy(y)
+    if task != "regression":
+        labels = labels.long() if y.ndim == 1 else labels.float().clamp_(min=0)
+    train, val, test = map(torch.from_numpy, parts)
     return Dataset(
         name=name,
         graph=graph,
-        x=torch.from_numpy(features_for(schema, nodes, name)),
-        y=torch.from_numpy(y).long() if y.ndim == 1 else torch.from_numpy(y).float().clamp_(min=0),
-        train=torch.from_numpy(train),
-        val=torch.from_numpy(val),
-        test=torch.from_numpy(test),
+        x=torch.from_numpy(x),
+        y=labels,
+        train=train,
+        val=val,
+        test=test,
         classes=schema["classes"],
         ids=nodes.ids,
         synthetic=synthetic,
         schema=schema,
+        links=None if links is None else torch.from_numpy(links),
+        directed=directed,
+        columns=source.columns,
+        notes=notes,
     )
+
+
+def _split_nodes(
+    name: str, nodes: Nodes, y: np.ndarray, number: int, otherwise: Callable[..., Split], rng: np.random.Generator
+) -> Split:
+    given = (nodes.split, *nodes.more_splits)
+    if not 0 <= number < len(given):
+        cure = f"give one from 0 to {len(given) - 1}" if nodes.more_splits else "leave it out"
+        raise UserError(f"{name} has no --split {number}; {cure}")
+    split = completed(own, y, rng) if (own := given[number]) else otherwise(y, rng)
+    train, val, test = (np.sort(ids[labelled(y)[ids]]).astype(np.int64, copy=False) for ids in split)
+    return train, val, test
 
 
 def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool) -> tuple[Graph, Nodes]:
@@ -122,18 +187,27 @@ def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool) ->
     return cached(root, f"{name}-directed" if directed else name, build) if entry.cache else build()
 
 
-def _own(name: str, schema: dict[str, Any] | None) -> Source:
+def _own(name: str, layout: Layout, task: str, schema: dict[str, Any] | None) -> Source:
     path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-    if name and path.is_dir():
-        return read_csv_folder(path, schema)
-    if not path.is_file():
+    if not (name and path.exists()):
         raise UserError(
-            f"{name!r} is neither a data set nor a path that exists; give a folder of CSV files, an .npz, "
+            f"{name!r} is neither a data set nor a path that exists; give a folder of tables, an .npz, "
             f"or one of {', '.join(DATASETS)}"
         )
-    if path.suffix.lower() != ".npz":
-        raise UserError(f"{path} is not an .npz; for CSV, give the folder that holds nodes.csv and edges.csv")
-    return read_npz(path, need_labels=schema is None)
+    if path.is_file() and path.suffix.lower() == ".npz":
+        if schema is None:
+            layout.refuse(f"{path} has arrays and no columns")
+        return read_npz(path, need_labels=schema is None and task != "links", task=task)
+    if path.is_file():
+        if layout.edges or not (task == "links" or layout.nodes):
+            raise UserError(
+                f"{path} is not an .npz; give the folder that holds the tables of nodes and edges, name them with "
+                "--nodes and --edges, or give --task links if this is a list of edges"
+            )
+        layout = replace(layout, edges=str(path.absolute()))
+    from thanos_gnn.harness.datasets.tables.folder import read_tables  # here, so that timed processes load no pyarrow
+
+    return read_tables(path, layout, task, schema)
 
 
 def _simplify(source: Source, directed: bool) -> tuple[Graph, Nodes]:
@@ -152,4 +226,4 @@ def _check_trainable(name: str, nodes: Nodes, split: Split) -> None:
                 "or leave the split out to get a random 60/20/20 one"
             )
     if nodes.y.ndim == 1 and np.ptp(nodes.y[labelled(nodes.y)]) == 0:
-        raise UserError(f"all labelled nodes of {name} have the same label; label nodes of a second class")
+        raise UserError(f"all labelled nodes of {name} have the same label; label nodes with another")

@@ -38,10 +38,21 @@ def wikipedia(name: str, root: Path) -> Source:
 
 
 def wikipedia_filtered(name: str, root: Path) -> Source:
-    folder, file = root / "wikipedia_filtered", f"{name}_filtered.npz"
-    require_files(folder, {file: f"https://github.com/yandex-research/heterophilous-graphs/raw/main/data/{file}"})
-    with np.load(folder / file) as arrays:
+    with np.load(_heterophilous(root / "wikipedia_filtered", f"{name}_filtered.npz")) as arrays:
         return Source(arrays["edges"].T, Nodes(arrays["node_features"], arrays["node_labels"]), undirected=True)
+
+
+def tolokers(root: Path) -> Source:
+    with np.load(_heterophilous(root / "heterophilous" / "tolokers" / "raw", "tolokers.npz")) as arrays:
+        masks = zip(*(arrays[f"{part}_masks"] for part in ("train", "val", "test")), strict=True)
+        first, *more = ((train.nonzero()[0], val.nonzero()[0], test.nonzero()[0]) for train, val, test in masks)
+        nodes = Nodes(arrays["node_features"], arrays["node_labels"], first, more_splits=tuple(more))
+        return Source(arrays["edges"].T, nodes, undirected=True)
+
+
+def _heterophilous(folder: Path, file: str) -> Path:
+    require_files(folder, {file: f"https://github.com/yandex-research/heterophilous-graphs/raw/main/data/{file}"})
+    return folder / file
 
 
 def corafull(root: Path) -> Source:

@@ -6,23 +6,32 @@ from typing import Any
 import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes
+from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.sampler.formats import current_format, upgraded
 
 VERSION = current_format("schema")
 
 
-def describe(nodes: Nodes, train: np.ndarray) -> dict[str, Any]:
-    """The schema of a graph to train on. Named features are standardised on the nodes `train`."""
+def describe(nodes: Nodes, train: np.ndarray, task: str = "classes") -> dict[str, Any]:
+    """The schema of a graph to train on. Named features, and a number to predict, are standardised on `train`."""
     mean, std = _moments(nodes.x, train) if nodes.features else (None, None)
+    kinds = None
+    if nodes.features:
+        given = nodes.kinds or [{"type": "number"}] * len(nodes.features)
+        kinds = [kind | {"gaps": gaps} for kind, gaps in zip(given, np.isnan(nodes.x).any(0).tolist(), strict=True)]
     return {
         "version": VERSION,
+        "task": task,
         "num_features": nodes.x.shape[1],
-        "features": nodes.features,
+        "features": nodes.features or None,
+        "kinds": kinds,
         "mean": mean,
         "std": std,
-        "classes": _classes(nodes),
-        "multilabel": nodes.y.ndim == 2,
+        "classes": _classes(nodes) if task == "classes" else [],
+        "multilabel": task == "classes" and nodes.y.ndim == 2,
+        "target": [own for (own,) in _moments(nodes.y[:, None], train)] if task == "regression" else None,
+        "links": None,
     }
 
 
@@ -33,7 +42,11 @@ def check_version(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def features_for(schema: dict[str, Any], nodes: Nodes, name: str) -> np.ndarray:
-    """`nodes.x` as float32 in the model's units, not copied if it is so already."""
+    """`nodes.x` as float32 in the model's units, not copied if it is so already.
+
+    A table's come in this order: its numbers and dates, standardised and with 0 for a gap; a flag for each column
+    that had gaps in training; a 0 or 1 for each category.
+    """
     if nodes.x.shape[1] != schema["num_features"]:
         raise UserError(
             f"{name} has {nodes.x.shape[1]} features and the model was trained on {schema['num_features']}; "
@@ -41,10 +54,24 @@ def features_for(schema: dict[str, Any], nodes: Nodes, name: str) -> np.ndarray:
         )
     if schema["mean"] is None:
         return np.ascontiguousarray(nodes.x, np.float32)
-    mean, std = np.array(schema["mean"]), np.array(schema["std"])
-    x = np.empty(nodes.x.shape, np.float32)
-    for rows in _blocks(len(x), len(mean)):
-        x[rows] = (nodes.x[rows] - mean) / std
+    kinds = schema["kinds"]
+    grouped = [place for place, kind in enumerate(kinds) if "categories" in kind]
+    plain = np.delete(np.arange(len(kinds)), grouped)
+    gappy = [place for place, kind in enumerate(kinds) if kind["gaps"]]
+    starts = np.cumsum([len(plain) + len(gappy), *(len(kinds[place]["categories"]) for place in grouped)])
+    require_memory(4 * len(nodes.x) * starts[-1], f"{name}, with {starts[-1]:,} features,", "--ignore some columns")
+    mean, std = np.array(schema["mean"])[plain], np.array(schema["std"])[plain]
+    x = np.zeros((len(nodes.x), starts[-1]), np.float32)
+    for rows in _blocks(len(x), len(kinds)):
+        values = (nodes.x[rows].take(plain, axis=1) - mean) / std
+        with np.errstate(over="ignore"):  # the outputs are checked
+            x[rows, : len(plain)] = np.where(np.isnan(values), 0, values)
+        x[rows, len(plain) : starts[0]] = np.isnan(nodes.x[rows].take(gappy, axis=1))
+    for place, start in zip(grouped, starts, strict=False):
+        if nodes.kinds is None:
+            raise UserError(f"the model reads the text column {schema['features'][place]!r}, so {name} must be tables")
+        (known,) = np.nonzero(nodes.x[:, place] >= 0)
+        x[known, start + nodes.x[known, place].astype(np.int64)] = 1
     return x
 
 
@@ -77,11 +104,16 @@ def _classes(nodes: Nodes) -> list[str]:
 
 
 def _moments(x: np.ndarray, train: np.ndarray) -> tuple[list[float], list[float]]:
-    """Each column's mean and standard deviation. A constant column gets 1, so that it is only shifted."""
+    """Each column's mean and standard deviation, gaps aside. A constant one gets 1, so that it is only shifted."""
     blocks = list(_blocks(len(train), x.shape[1]))
+    count = np.sum([np.isfinite(x[train[rows]]).sum(0) for rows in blocks], axis=0)
     first = x[train[0]].astype(np.float64)  # summing differences keeps a constant column exactly constant
-    mean = first + sum((x[train[rows]] - first).sum(0) for rows in blocks) / len(train)
-    std = np.sqrt(sum(np.square(x[train[rows]] - mean).sum(0) for rows in blocks) / len(train))
+    gaps = np.isnan(first)
+    first[gaps] = np.nan_to_num(np.fmin.reduce(x[:, gaps][train]))
+    mean = first + sum(np.nansum(x[train[rows]] - first, 0) for rows in blocks) / np.maximum(count, 1)
+    std = np.sqrt(sum(np.nansum(np.square(x[train[rows]] - mean), 0) for rows in blocks) / np.maximum(count, 1))
+    if len(train) < len(x) and (unseen := count == 0).any():  # other nodes' values must still get a scale
+        mean[unseen], std[unseen] = _moments(x[:, unseen], np.arange(len(x)))
     return mean.tolist(), np.where(std > 0, std, 1).tolist()
 
 

@@ -7,12 +7,28 @@ from thanos_gnn.harness.datasets.dataset import Split
 
 def labelled(y: np.ndarray) -> np.ndarray:
     """A mask of the nodes that have a label."""
-    return (y if y.ndim == 1 else y[:, 0]) >= 0
+    return ~np.isnan(y) if y.ndim == 1 and y.dtype.kind == "f" else (y if y.ndim == 1 else y[:, 0]) >= 0
 
 
 def random_split(y: np.ndarray, rng: np.random.Generator) -> Split:
     """60 % of the labelled nodes to train on, 20 % to validate and 20 % to test."""
     return _fifths(rng.permutation(np.flatnonzero(labelled(y))))
+
+
+def completed(split: Split, y: np.ndarray, rng: np.random.Generator) -> Split:
+    """Parts that are None share the labelled nodes left over. With none, validation takes a fifth of training."""
+    parts, missing = list(split), [place for place, ids in enumerate(split) if ids is None]
+    if not missing:
+        return split
+    free = labelled(y)
+    free[np.concatenate([ids for ids in split if ids is not None])] = False
+    ids = rng.permutation(np.flatnonzero(free))
+    shares = np.split(ids, [len(ids) * 3 // 4 if 0 in missing else len(ids) // 2]) if len(missing) == 2 else [ids]
+    for place, share in zip(missing, shares, strict=True):
+        parts[place] = share
+    if 1 in missing and not len(parts[1]):
+        parts[1], parts[0] = np.split(rng.permutation(parts[0]), [max(len(parts[0]) // 5, 1)])
+    return parts[0], parts[1], parts[2]
 
 
 def split_by_class(y: np.ndarray, rng: np.random.Generator) -> Split:

@@ -2,14 +2,13 @@
 
 import math
 import time
-import zlib
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 import pandas as pd
 
-from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.devices import choose_device, synchronize
+from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import QUICK, SAMPLERS, scores, settings_of, trainer_of
@@ -19,7 +18,6 @@ from thanos_gnn.harness.reporting.summaries import intervals
 from thanos_gnn.harness.reporting.tables import markdown_text, show_table, write_tables
 from thanos_gnn.harness.training import History, dataset_of, resolve
 from thanos_gnn.harness.training.registry import trainer_class
-from thanos_gnn.harness.training.tasks import task_class
 
 _STEPS, _MOST_EPOCHS, _WIDTH = 300, 50, 100
 _NOTE = (
@@ -35,11 +33,9 @@ def run(request: Request) -> None:
         raise UserError(f"--model {plain.model} picks its own neighbours; compare samplers with another model")
     first = dataset_of(plain)
     epochs = min(math.ceil(_STEPS / math.ceil(len(first.train) / plain.batch_size)), _MOST_EPOCHS)
-    label, title, contents = (
-        first.label,
-        f"test {task_class(plain.task)(first, plain, first.y.device).metric} in percent",
-        _checksum(first),
-    )
+    label, title = first.label, f"test {trainer_of(first, replace(plain, sampler='graphsage')).task.metric} in percent"
+    for note in first.notes:
+        say(note)
     del first
     warm: set[str] = set()
 
@@ -47,7 +43,8 @@ def run(request: Request) -> None:
         settings = settings_of(request, job, **QUICK, epochs=epochs)
         dataset = dataset_of(settings)
         if job["sampler"] not in warm:  # so that no run's time holds an import or a kernel's compilation
-            trainer_of(dataset, settings).step(dataset.train[:2].to(choose_device(settings.device)))
+            trainer = trainer_of(dataset, settings)
+            trainer.step(trainer.start_epoch(0)[0][:2])
             warm.add(job["sampler"])
         start, history = time.perf_counter(), History()
         trainer = trainer_of(dataset, settings)
@@ -58,13 +55,14 @@ def run(request: Request) -> None:
         return [row | {"epochs": settings.epochs, "seconds": seconds, "setup_seconds": setup}]
 
     could_precompute = plain.model == "gcn" and len(plain.fanouts) > 1 and not plain.exact_first_layer
+    could_precompute &= plain.task != "links"
     samplers = SAMPLERS + ["exact-first-layer"] * could_precompute
     if not find_spec("pymetis"):
         say("ClusterGCN is left out, because it needs pymetis, which is not installed")
         samplers.remove("cluster")
-    jobs = grid(dataset=[name], contents=[contents], seed=range(request.seeds), sampler=samplers)
+    jobs = grid(dataset=[name], seed=range(request.seeds), sampler=samplers)
     table = collect(request, "compare", jobs, trial)
-    table = table[(table["dataset"] == name) & (table["contents"] == contents)]
+    table = table[table["dataset"] == name]
 
     slower = table["seconds"] - summaries.baseline(table, [], "seconds")
     columns = summaries.score_columns(table, []) | {
@@ -79,14 +77,6 @@ def run(request: Request) -> None:
         _plot(figure, table, caption)
     show_table(caption, lines, _WIDTH)
     print(_NOTE)
-
-
-def _checksum(dataset: Dataset) -> str:
-    """So that runs on an earlier state of the user's files are not taken for finished."""
-    checksum = zlib.crc32(dataset.graph.fingerprint.encode())
-    for values in (dataset.x, dataset.y, dataset.train, dataset.val, dataset.test):
-        checksum = zlib.crc32(values.contiguous().numpy().data, checksum)
-    return f"crc-{checksum:08x}"
 
 
 def _plot(figure: Any, table: pd.DataFrame, caption: str) -> None:

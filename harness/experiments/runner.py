@@ -10,13 +10,16 @@ from typing import Any
 
 import pandas as pd
 
+from thanos_gnn.harness.datasets import DATASETS
+from thanos_gnn.harness.datasets.dataset import checksum
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import say
-from thanos_gnn.harness.reporting.environment import environment
-from thanos_gnn.harness.reporting.files import claiming
+from thanos_gnn.harness.reporting.environment import code_checksum, environment
+from thanos_gnn.harness.reporting.files import claiming, set_aside
 from thanos_gnn.harness.reporting.results import read_csv, write_csv, write_json
 from thanos_gnn.harness.reporting.summaries import intervals as intervals  # a released name
+from thanos_gnn.harness.training import dataset_of, resolve
 
 Row = dict[str, Any]
 _PLACES = {"data_root", "device", "backend", "host_features"}
@@ -31,6 +34,8 @@ class Request:
     datasets: list[str] | None = None
     """None for the experiment's own list."""
     seeds: int = 5
+    redraw: bool = False
+    """Whether to keep stored rows that other code, or another device, made."""
 
 
 def grid(**axes: Iterable[Any]) -> list[Row]:
@@ -39,27 +44,47 @@ def grid(**axes: Iterable[Any]) -> list[Row]:
 
 
 def collect(request: Request, name: str, jobs: list[Row], run: Callable[[Row], list[Row]]) -> pd.DataFrame:
-    """Run the jobs that `name`.csv lacks, storing each one's rows beside its own keys. Returns the whole file."""
+    """Run the jobs that `name`.csv lacks, storing each one's rows beside its own keys.
+
+    Returns the whole file, but for rows on an earlier state of the user's own files.
+    """
+    own = {job["dataset"] for job in jobs if "dataset" in job} - DATASETS.keys() if not request.redraw else set()
+    contents = {name: _contents(request, name) for name in own if Path(name).expanduser().exists()}
+    if contents:
+        jobs = [job | {"contents": contents.get(job["dataset"], "as published")} for job in jobs]
     with claiming(request.out):
         _complete(request, path := request.out / f"{name}.csv", jobs, run)
-    return read_csv(path).drop(columns="options")
+    table = read_csv(path)
+    if contents:
+        table = table[table["dataset"].map(contents).fillna(table["contents"]) == table["contents"]]
+    return table.drop(columns=["options", "made_by"], errors="ignore")
+
+
+def _contents(request: Request, name: str) -> str:
+    dataset = dataset_of(resolve(**request.given | {"dataset": name}))
+    return checksum(*dataset.checksums.values())
 
 
 def _complete(request: Request, path: Path, jobs: list[Row], run: Callable[[Row], list[Row]]) -> None:
     options = json.dumps({key: request.given[key] for key in sorted(request.given.keys() - _PLACES)})
+    device = choose_device(request.given.get("device", "auto"))
+    made_by = f"code {code_checksum()} on {device.type}, back end {request.given.get('backend', 'auto')}"
+    made_by += ", host features" * request.given.get("host_features", False)
     rows = read_csv(path).to_dict("records") if path.exists() else []
     if rows and rows[0]["options"] != options:
         raise UserError(f"{path} was begun with the options {rows[0]['options']}; give those, or another --out")
-    done = {_identity(row.get(key) for key in jobs[0]) for row in rows}
+    if not request.redraw and any(row.get("made_by") != made_by for row in rows):
+        rows, kept = [], set_aside([path])
+        say(f"{path} came from other code or another device, and is now in {kept}; --redraw would have kept its rows")
+    done = {_identity(row.get(key, "") for key in jobs[0]) for row in rows}
     missing = [job for job in jobs if _identity(job.values()) not in done]
     for number, job in enumerate(missing, 1):
         start = time.perf_counter()
-        rows += [job | row | {"options": options} for row in run(job)]
+        rows += [job | row | {"options": options, "made_by": made_by} for row in run(job)]
         write_csv(rows, path)
         if number == 1:
-            device = choose_device(request.given.get("device", "auto"))
             write_json(environment(device), request.out / "environment.json")
-        described = ", ".join(f"{key} {value}" for key, value in job.items())
+        described = ", ".join(f"{key} {value}" for key, value in job.items() if key != "contents")
         say(f"[{number}/{len(missing)}] {described}: {time.perf_counter() - start:.1f} s")
 
 

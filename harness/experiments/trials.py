@@ -13,6 +13,7 @@ from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row
 from thanos_gnn.harness.training import History, Settings, Trainer, build_trainer, resolve, run_epochs
 from thanos_gnn.harness.training.settings import flag
+from thanos_gnn.harness.training.tasks.task import ERRORS
 from thanos_gnn.sampler import StepSizeWarning
 
 _NORMALIZED = {"sampler": "thanos", "reward": "normalized", "restart_every": 1000}
@@ -67,7 +68,12 @@ def settings_of(request: Request, job: Row, **own: Any) -> Settings:
 def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:
     # The paper's step sizes are run as published, whatever `stats` would advise.
     warnings.simplefilter("ignore", StepSizeWarning)
-    return build_trainer(dataset, settings)
+    trainer = build_trainer(dataset, settings)
+    task = trainer.task
+    if settings.metric in ERRORS:
+        raise UserError(f"these tables show percentages, which --metric {settings.metric} is not; use r2")
+    task.choose_metric(task.criterion or ("r2" if task.metric in ERRORS else ""))  # one metric chooses and is shown
+    return trainer
 
 
 def checkpoints(

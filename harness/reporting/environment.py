@@ -6,6 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zlib
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,16 @@ def environment(device: torch.device) -> dict[str, Any]:
         "commit": _commit(),
         "command": shlex.join(["thanos-gnn", *sys.argv[1:]]),
     }
+
+
+@cache
+def code_checksum() -> str:
+    """Of this package's source, wherever it is installed."""
+    root, value = Path(__file__).resolve().parents[2], 0
+    for package in ("kernels", "sampler", "models", "harness"):
+        for path in sorted((root / package).rglob("*.py")):
+            value = zlib.crc32(path.read_text(encoding="utf-8").encode(), value)
+    return f"crc-{value:08x}"
 
 
 def _cpu() -> str:

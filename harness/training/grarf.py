@@ -46,6 +46,10 @@ class GRARFTrainer(Trainer):
         if group is not None:
             raise UserError("--model grarf trains in one process; run it without torchrun")
         super().__init__(dataset, settings)
+        if self.task.hides_edges:
+            raise UserError(
+                f"--model grarf cannot hide edges from its fields, as --task {settings.task} needs; use gcn"
+            )
         if self.x.device != self.device:
             raise UserError("--model grarf needs all features on its device; drop --host-features or use --device cpu")
         self.prepared = Inputs(self.x, self.graph, settings.backend)
@@ -140,6 +144,12 @@ class GRARFTrainer(Trainer):
 
     def logits(self) -> Tensor:
         return self.exact_logits(torch.arange(self.graph.num_nodes))
+
+    def hidden_and_logits(self) -> tuple[Tensor, Tensor]:
+        hidden: list[Tensor] = []
+        with self.model.evaluator.second.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0])):
+            logits = self.logits()
+        return torch.cat(hidden), logits
 
     def exact_logits(self, nodes: Tensor) -> Tensor:
         return self.model.logits(self.prepared, nodes)

@@ -1,6 +1,5 @@
 """The epoch loop: train, score by exact inference, and keep the best validation epoch."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,7 +10,9 @@ from torch import Tensor
 
 from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.training.tasks.task import ERRORS, Task
 from thanos_gnn.harness.training.trainer import Trainer
+from thanos_gnn.sampler.sharding import from_all
 
 
 @dataclass
@@ -20,9 +21,9 @@ class History:
 
     epochs: list[dict[str, Any]] = field(default_factory=list)
     """Each epoch's `epoch` (from 1), `loss`, `seconds` of training and mean `feature_nodes` a step, and
-    where it was scored its `val_score` and `test_score`."""
+    where it was scored its `val_score` and `test_score`, and `val_criterion` if another metric chooses the best."""
     best: dict[str, Any] = field(default_factory=dict)
-    """The first of them with the highest `val_score`."""
+    """The first of them with the best `val_criterion`, or else `val_score`."""
     best_model: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -31,10 +32,12 @@ def run_epochs(
 ) -> Iterator[dict[str, Any]]:
     """Train on from the end of `history`, adding each epoch's record to it and then yielding that record.
 
-    `after_step` is called with each step's loss.
+    It ends early when the settings' `patience` runs out. `after_step` is called with each step's loss.
     """
     task, last = trainer.task, trainer.settings.epochs
     for epoch in range(len(history.epochs) + 1, last + 1):
+        if _out_of_patience(trainer, history):
+            return
         start, read = time.perf_counter(), int(trainer.feature_nodes)
         batches = trainer.start_epoch(epoch)
         total = torch.zeros((), device=trainer.device)
@@ -51,14 +54,37 @@ def run_epochs(
         if not total.isfinite():
             raise UserError(f"the loss became {float(total)} in epoch {epoch}; lower --lr or scale the features")
         if epoch % score_every == 0 or epoch == last:
-            seeds = [task.seeds(task.val), task.seeds(task.test)]
-            val, test = trainer.exact_logits(torch.cat(seeds)).split([*map(len, seeds)])
+            val, test = held_out_logits(trainer)
+            if not (val.isfinite().all() and test.isfinite().all()):
+                raise UserError(f"the model's outputs became NaN in epoch {epoch}; lower --lr or scale the features")
             record |= {"val_score": task.score(val, task.val), "test_score": task.score(test, task.test)}
-            if record["val_score"] > history.best.get("val_score", -math.inf):
+            if task.criterion:
+                record["val_criterion"] = task.score(val, task.val, task.criterion)
+            if not history.best or _merit(task, record) > _merit(task, history.best):
                 history.best = record
                 history.best_model = {k: v.to("cpu", copy=True) for k, v in trainer.model.state_dict().items()}
         history.epochs.append(record)
         yield record
+
+
+def held_out_logits(trainer: Trainer) -> tuple[Tensor, ...]:
+    """Those of the validation and of the test examples, by exact inference."""
+    seeds = [trainer.task.seeds(examples) for examples in (trainer.task.val, trainer.task.test)]
+    return trainer.exact_logits(torch.cat(seeds)).split([*map(len, seeds)])
+
+
+def _merit(task: Task, record: dict[str, Any]) -> float:
+    value = record.get("val_criterion", record["val_score"])
+    return -value if (task.criterion or task.metric) in ERRORS else value
+
+
+def _out_of_patience(trainer: Trainer, history: History) -> bool:
+    if not (trainer.settings.patience and history.best):
+        return False
+    scored = max(record["epoch"] for record in history.epochs if "val_score" in record)
+    stop = scored - history.best["epoch"] >= trainer.settings.patience
+    # Scores on two GPUs can differ in the last bit, and a rank that went on alone would hang.
+    return stop if trainer.group is None else from_all(stop, trainer.group)[0]
 
 
 def fit(trainer: Trainer, score_every: int = 1) -> History:

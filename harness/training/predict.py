@@ -1,29 +1,101 @@
 """Using the best epoch of a finished run."""
 
-import csv
+import inspect
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from thanos_gnn.harness.reporting.files import replacing
+from torch import Tensor
+
+from thanos_gnn.harness.datasets.dataset import checksum
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.reporting.files import set_aside
 from thanos_gnn.harness.training.checkpoint import Checkpoint
 from thanos_gnn.harness.training.presets import dataset_of
 from thanos_gnn.harness.training.registry import build_trainer
+from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.harness.training.trainer import Trainer
+
+OWN = "the run's graph"
+_ASKS = ("probabilities", "pairs", "top")
 
 
 def load_run(run: Path, **moved: Any) -> Trainer:
     """A trainer that holds the best model of `run`. `moved` may name another `dataset`, `device` and so on."""
-    saved = Checkpoint.load(run)
-    settings = replace(replace(saved.settings, device="auto", backend="auto"), **moved)
+    return _load(Checkpoint.load(run), moved)
+
+
+def _load(saved: Checkpoint, moved: dict[str, Any]) -> Trainer:
+    # Nothing is scored, so the metric need not apply to this graph.
+    settings = replace(saved.settings, device="auto", backend="auto", metric="").moved(moved)
     trainer = build_trainer(dataset_of(settings, saved.schema), settings)
     trainer.model.load_state_dict(saved.history.best_model)
     return trainer
 
 
-def predict(run: Path, out: Path, **moved: Any) -> None:
-    trainer = load_run(run, **moved)
-    columns = trainer.task.predictions(trainer.logits().float().cpu())
-    with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(chain([columns], zip(*columns.values(), strict=True)))
+def predict(run: Path, out: Path | None = None, **options: Any) -> Path:
+    """Write the CSV file `out`, by default in `run`, and a Parquet file beside it.
+
+    `options` are the task's `probabilities`, `pairs` or `top`, and what `load_run` takes.
+    """
+    from thanos_gnn.harness.reporting import outputs
+
+    asked = {name: value for name in _ASKS if (value := options.pop(name, None))}
+    trainer, subject = _open(run, options)
+    for name in asked.keys() - inspect.signature(trainer.task.predictions).parameters:
+        raise UserError(f"{flag(name)} does not apply to a run with --task {trainer.settings.task}; leave it out")
+    path = out or run / "predictions.csv"
+    files = [path, path.with_suffix(".parquet")]
+    columns = trainer.task.predictions(_finite(trainer.logits()), **asked)
+    if "pairs" in asked:
+        subject += f", pairs {checksum(repr([list(columns[end]) for end in ('source', 'target')]))}"
+    _make_room(files, subject, in_run=out is None)
+    outputs.write_parquet(columns, files[1], subject)
+    outputs.write_for_spreadsheets(columns, path)
+    return path
+
+
+def embed(run: Path, out: Path | None = None, **moved: Any) -> Path:
+    """Write each node's last hidden layer to the Parquet file `out`, by default in `run`."""
+    from thanos_gnn.harness.reporting import outputs
+
+    trainer, subject = _open(run, moved)
+    vectors = _finite(trainer.task.embeddings(*trainer.hidden_and_logits())).numpy()
+    _make_room([path := out or run / "embeddings.parquet"], subject, in_run=out is None)
+    columns = {"id": trainer.task.ids} | {f"dim_{place}": own for place, own in enumerate(vectors.T)}
+    outputs.write_parquet(columns, path, subject)
+    return path
+
+
+def _open(run: Path, moved: dict[str, Any]) -> tuple[Trainer, str]:
+    """The trainer, and what tells its graph from others."""
+    trainer = _load(saved := Checkpoint.load(run), moved)
+    for note in trainer.dataset.notes:
+        say(note)
+    if moved.keys().isdisjoint(("dataset", "nodes", "edges")):
+        return trainer, OWN
+    found = {part: trainer.dataset.checksums[part] for part in ("edges", "features")}
+    is_own = all(saved.checksums.get(part, value) == value for part, value in found.items())
+    return trainer, OWN if is_own else " ".join(found.values())
+
+
+def _finite(values: Tensor) -> Tensor:
+    values = values.float().cpu()
+    if count := int((~values.isfinite().all(1)).sum()):
+        raise UserError(
+            f"the model gives NaN or infinity for {count:,} nodes, so nothing was written; "
+            "look for features far larger than those of training, or train again with a lower --lr"
+        )
+    return values
+
+
+def _make_room(files: list[Path], subject: str, in_run: bool) -> None:
+    """Only the answer to the same question is overwritten. The last of `files` says what they are about."""
+    from thanos_gnn.harness.reporting.outputs import subject_of
+
+    if not any(path.exists() for path in files) or (earlier := subject_of(files[-1]) or OWN) == subject:
+        return
+    if in_run and earlier.startswith(OWN) and not subject.startswith(OWN):
+        raise UserError(f"{files[0]} is for the run's own graph; give --out a folder for this one")
+    say(f"{files[0]} was for another graph or other pairs, and is now in {set_aside(files)}")

@@ -34,16 +34,28 @@ _TRAINING: dict[str, dict[str, Any]] = {
     "ogbn-products": {"epochs": 10},
 }
 
+# Chosen on the validation links of Cora, with and without its features.
+_LINKS: dict[str, Any] = {"hidden": 128, "epochs": 30}
+
 # Nothing is known of a user's feature scale, which the paper's reward depends on.
 _OWN_GRAPH = {"reward": "normalized", "eta": 0.1}
 
 
 def resolve(**given: Any) -> Settings:
     """The `given` settings, over the model's defaults, over the data set's."""
+    if "dataset" not in given and (table := given.get("edges") or given.get("nodes")):
+        given["dataset"] = str(Path(table).expanduser().absolute().parent)
+        given |= {
+            stem: str(Path(given[stem]).expanduser().absolute()) for stem in ("nodes", "edges") if given.get(stem)
+        }
     asked = Settings(**given)
     sampler_builder(asked.sampler), task_class(asked.task)  # a wrong name is refused before any data loads
     name = _LIKE.get(asked.dataset, asked.dataset)
     preset = dict(_TRAINING.get(name, {}))
+    if asked.task == "links":
+        preset = dict(_LINKS)
+    elif asked.task == "classes" and name == "tolokers":
+        preset["metric"] = "roc_auc"
     if name in _PAPER:
         gcn, gat, parts = _PAPER[name]
         preset["partitions"] = math.ceil(parts * asked.scale) if 0 < asked.scale < 1 else parts
@@ -57,8 +69,8 @@ def resolve(**given: Any) -> Settings:
     return Settings(**preset | trainer_class(asked.model).defaults(asked.dataset) | given)
 
 
-def dataset_of(settings: Settings, schema: dict[str, Any] | None = None) -> Dataset:
-    """The data set that `settings` name. With a trained model's `schema`, it is read as in training."""
+def dataset_of(settings: Settings, schema: dict[str, Any] | None = None, refit: bool = False) -> Dataset:
+    """The data set that `settings` name, as `load_dataset` reads it. Its `notes` are left for the caller to show."""
     return load_dataset(
         settings.dataset,
         Path(settings.data_root),
@@ -66,4 +78,9 @@ def dataset_of(settings: Settings, schema: dict[str, Any] | None = None) -> Data
         seed=settings.seed,
         directed=settings.directed,
         schema=schema,
+        task=task_class(settings.task).reads,
+        split=settings.split,
+        layout=settings.layout,
+        refit=refit,
+        quiet=True,
     )

@@ -5,29 +5,30 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from thanos_gnn.harness.datasets import DATASETS
+from thanos_gnn.harness.datasets import DATASETS, Dataset
+from thanos_gnn.harness.datasets.summary import summary
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import say
-from thanos_gnn.harness.reporting.files import claiming
+from thanos_gnn.harness.reporting.files import claiming, set_aside
 from thanos_gnn.harness.reporting.results import write_json
 from thanos_gnn.harness.training.checkpoint import NAME, Checkpoint
-from thanos_gnn.harness.training.loop import History, run_epochs
+from thanos_gnn.harness.training.loop import History, held_out_logits, run_epochs
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import Settings, flag
 from thanos_gnn.harness.training.trainer import Trainer
 from thanos_gnn.sampler import StepSizeWarning
 
-MOVABLE = {"epochs", "dataset", "data_root", "device", "backend", "host_features"}
-"""Settings that may differ from a checkpoint's. A moved data set is recognised by its graph."""
+MOVABLE = {"epochs", "patience", "dataset", "nodes", "edges", "data_root", "device", "backend", "host_features"}
+"""Settings that may differ from a checkpoint's. A moved data set is recognised by its checksums."""
+OUTPUTS = (NAME, "metrics.json", "predictions.csv", "predictions.parquet", "embeddings.parquet")
 
 
 def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, Any] | None:
@@ -36,15 +37,16 @@ def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, A
         # Claim it before its checkpoint is read, but make no new folder for a run that is refused.
         if claimed := out.is_dir() and os.environ.get("RANK", "0") == "0":
             stack.enter_context(claiming(out))
-        saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or "dataset" not in given) else None
+        names_data = not given.keys().isdisjoint(("dataset", "nodes", "edges"))
+        saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or not names_data) else None
         settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
         group = stack.enter_context(_process_group(settings))
-        dataset = dataset_of(settings)
+        dataset = dataset_of(settings, saved.schema if saved else None, refit=True)
+        if saved is not None:
+            _check_same_data(saved, dataset, out)
         trainer = build_trainer(dataset, settings, group)
         history = History() if saved is None else saved.history
         if saved is not None:
-            if saved.schema != dataset.schema:
-                raise UserError(f"{dataset.label} has other features or classes than the run in {out} began with")
             with blaming_options():
                 trainer.load_state_dict(saved.trainer)
         if trainer.rank > 0:
@@ -53,22 +55,48 @@ def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, A
             return None
         if not claimed:
             stack.enter_context(claiming(out))
+        say(summary(dataset) + "\n")
         _announce(out, resume, len(history.epochs))
         for record in run_epochs(trainer, history):
             record |= trainer.sampler.stats()
-            Checkpoint(settings, dataset.schema, history, trainer.state_dict()).save(out)
-            say(_describe(record, settings.epochs))
+            Checkpoint(settings, dataset.schema, history, trainer.state_dict(), dataset.checksums).save(out)
+            say(_describe(record, settings.epochs, trainer.task.criterion))
+        if len(history.epochs) < settings.epochs:
+            say(f"stopped, as no epoch since epoch {history.best['epoch']} was better")
         write_json(metrics := _metrics(trainer, history), out / "metrics.json")
     return metrics
 
 
+def _check_same_data(saved: Checkpoint, dataset: Dataset, out: Path) -> None:
+    changed = {part for part, value in saved.checksums.items() if dataset.checksums[part] != value}
+    if any(saved.schema[key] != dataset.schema[key] for key in ("classes", "multilabel")):
+        changed.add("labels")
+    if "split" in changed and dataset.schema["mean"] is not None:  # they are standardised on the training nodes
+        changed.discard("features")
+    elif any(saved.schema[key] != dataset.schema[key] for key in ("num_features", "features", "kinds", "mean", "std")):
+        changed.add("features")
+    if changed:
+        parts = " and ".join(part for part in dataset.checksums if part in changed)
+        raise UserError(
+            f"the {parts} of {dataset.label} changed since the run in {out} began"
+            + (", so it is another graph" if "edges" in changed else "")
+            + "; restore the files, or start a new run without --resume"
+        )
+
+
 def _metrics(trainer: Trainer, history: History) -> dict[str, Any]:
+    """Leaves the best epoch's weights in the model."""
+    task = trainer.task
+    trainer.model.load_state_dict(history.best_model)
+    val, test = held_out_logits(trainer)
     return {
         "dataset": trainer.dataset.label,
-        "metric": trainer.task.metric,
+        "metric": task.metric,
         "test_score": history.best["test_score"],
         "val_score": history.best["val_score"],
         "best_epoch": history.best["epoch"],
+        "criterion": task.criterion or task.metric,
+        "scores": {"val": task.scores(val, task.val), "test": task.scores(test, task.test)},
         "backend": trainer.sampler.backend,
         "device": str(trainer.device),
         "settings": trainer.settings.as_dict(),
@@ -80,37 +108,37 @@ def anchored(settings: Settings) -> Settings:
     """With absolute paths, so that a checkpoint finds its data from any working folder."""
     is_path = settings.dataset not in DATASETS and Path(settings.dataset).exists()
     dataset = str(Path(settings.dataset).absolute()) if is_path else settings.dataset
-    return replace(settings, dataset=dataset, data_root=str(Path(settings.data_root).absolute()))
+    files = {stem: settings.layout.file(Path(dataset), stem) for stem in ("nodes", "edges")}
+    tables: dict[str, Any] = {stem: str(path.absolute()) for stem, path in files.items() if path}
+    return replace(settings, dataset=dataset, data_root=str(Path(settings.data_root).absolute()), **tables)
 
 
 def _continued(saved: Settings, given: dict[str, Any]) -> Settings:
+    settings = saved.moved(given)
     for name in sorted(given.keys() - MOVABLE):
-        if given[name] != getattr(saved, name):
+        if getattr(settings, name) != (began := getattr(saved, name)):
             raise UserError(
-                f"the run began with {flag(name)} {getattr(saved, name)}, not {given[name]}; "
+                f"the run began with {flag(name)} {began if began != '' else 'unset'}, not {given[name]}; "
                 "leave that option out, or start a new run without --resume"
             )
-    return replace(saved, **given)
+    return settings
 
 
 def _announce(out: Path, resume: bool, done: int) -> None:
     if resume:
         say(f"resuming after epoch {done}" if done else f"{out} holds no checkpoint, so the run starts afresh")
     elif (out / NAME).exists():
-        kept = next(folder for n in count(1) if not (folder := out / f"previous-{n}").exists())
-        kept.mkdir()
-        for name in (NAME, "metrics.json", "predictions.csv"):
-            if (out / name).exists():
-                (out / name).rename(kept / name)
+        kept = set_aside([out / name for name in OUTPUTS])
         say(f"{out} held an earlier run, which is now in {kept}; --resume continues a run")
 
 
-def _describe(record: dict[str, Any], epochs: int) -> str:
-    line = "epoch {epoch}/{0}  loss {loss:.4f}  val {val_score:.4f}  {seconds:.2f} s"
+def _describe(record: dict[str, Any], epochs: int, criterion: str | None) -> str:
+    line = "epoch {epoch}/{0}  loss {loss:.4f}  val {val_score:.4f}"
+    line += ("  val {1} {val_criterion:.4f}" if criterion else "") + "  {seconds:.2f} s"
     if "entropy_ratio" in record:
         line += "  entropy {entropy_ratio:.4f}  capped {capped_share:.2%}"
         line += "  reward mean {reward_mean:.3g} max {reward_max:.3g}"
-    return line.format(epochs, **record)
+    return line.format(epochs, criterion, **record)
 
 
 @contextmanager

@@ -1,21 +1,26 @@
 """Everything that defines a run. Each field is also a command-line option of the same name."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.datasets import Layout
+from thanos_gnn.harness.errors import UserError, look_up
+
+LAYOUT = tuple(Layout.__dataclass_fields__)
 
 
-def _option(default: Any, help: str, least: float | None = None) -> Any:
-    return field(default=default, metadata={"help": help, "least": least})
+def _option(default: Any, help: str, least: float | None = None, unset: str = "none") -> Any:
+    """`unset` is what `--help` shows for an empty default."""
+    return field(default=default, metadata={"help": help, "least": least, "unset": unset})
 
 
 @dataclass(frozen=True)
 class Settings:
     """The defaults are the Thanos authors'. `presets.resolve` adds those of a data set and a model."""
 
-    dataset: str = _option("products-shaped", "A data set's name, a folder of CSV files, or an .npz file.")
+    dataset: str = _option("products-shaped", "A data set's name, a folder of tables, or an .npz file.")
     data_root: str = _option("data", "Where named data sets are kept.")
     scale: float = _option(1.0, "The size of a generated graph, as a share of its full size.")
     directed: bool = _option(False, "Keep the edges' directions instead of mirroring them.")
@@ -51,7 +56,24 @@ class Settings:
     backend: str = _option("auto", "auto, triton, numba or torch.")
     host_features: bool = _option(False, "Keep features in host memory even if they fit on the GPU.")
     lookahead: int = _option(0, "Batches drawn at once, unless steps are captured; 0 chooses from their size.", least=0)
-    task: str = _option("classes", "What to learn: classes, with one label a node or several.")
+
+    task: str = _option("classes", "What to learn: classes (one a node, or several), regression or links.")
+    metric: str = _option("", "What chooses the best epoch and is reported, such as roc_auc.", unset="the task's")
+    class_weights: str = _option("none", "balanced makes rare classes count as much as common ones in the loss.")
+    patience: int = _option(0, "Stop after so many epochs with no better validation score; 0 never does.", least=0)
+    split: int = _option(0, "Which split to take from a file that has several, counted from 0.", least=0)
+
+    nodes: str = _option("", "The table of nodes.", unset="nodes.* in --dataset")
+    edges: str = _option("", "The table of edges.", unset="edges.* in --dataset")
+    id_column: str = _option("", "The nodes' ids.", unset="id")
+    label_column: str = _option("", "What to predict.", unset="label")
+    edge_columns: str = _option("", "The two ends of an edge: SOURCE,TARGET.", unset="source,target and the like")
+    time_column: str = _option("", "Links: hold out the latest edges by this column, and not random ones.")
+    features: str = _option("", "The only columns to use as features, with commas between.", unset="all others")
+    categories: str = _option("", "Columns to read as categories, even if they look like numbers or names.")
+    ignore: str = _option("", "Columns to leave out.")
+    date_format: str = _option("", "As for strptime, such as %d/%m/%Y.", unset="the only one that fits")
+    literal_labels: bool = _option(False, "Keep labels such as NULL and NA as classes.")
 
     def __post_init__(self) -> None:
         for name, spec in self.__dataclass_fields__.items():
@@ -62,7 +84,25 @@ class Settings:
             raise UserError(f"--seed must be below 2^32; got {self.seed}")
         if self.exact_first_layer and (self.model != "gcn" or len(self.fanouts) < 2):
             raise UserError("--exact-first-layer needs --model gcn and at least two --fanouts")
+        if self.exact_first_layer and self.task == "links":
+            raise UserError("--exact-first-layer would sum the very links that are predicted; leave it out")
+        look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
+        if self.class_weights != "none" and self.task != "classes":
+            raise UserError(f"--class-weights does not apply to --task {self.task}; leave it out")
         object.__setattr__(self, "fanouts", tuple(self.fanouts))
+        object.__setattr__(self, "metric", self.metric.lower().replace("-", "_"))
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(**{name: getattr(self, name) for name in LAYOUT})
+
+    def moved(self, given: dict[str, Any]) -> "Settings":
+        """With `given` changes. In another `dataset` folder, tables are looked for under the names that they had."""
+        followed: dict[str, Any] = {}
+        for stem in ("nodes", "edges") if "dataset" in given else ():
+            same_name = Path(given["dataset"], Path(getattr(self, stem)).name)
+            followed[stem] = str(same_name.absolute()) if getattr(self, stem) and same_name.exists() else ""
+        return replace(self, **followed | given)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, for JSON and checkpoints."""

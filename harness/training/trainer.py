@@ -51,6 +51,7 @@ class Trainer:
         self.graph = dataset.graph.to(self.device)
         self.x = place_features(dataset.x, self.device, settings.host_features)
         self.task = task_class(settings.task)(dataset, settings, self.device)
+        self.task.choose_metric(settings.metric)
         torch.manual_seed(settings.seed)
         with blaming_options():
             self.model: Any = self.build_model().to(self.device)
@@ -98,7 +99,7 @@ class Trainer:
     def _capture(self) -> CapturedStep | None:
         on_gpu = self.device.type == "cuda" and self.inputs.device == self.device
         alone = self.group is None and self._ops.CAPTURABLE
-        if not (on_gpu and alone and self.capturable and self.sampler.supports_static):
+        if not (on_gpu and alone and self.capturable and self.sampler.supports_static) or self.task.hides_edges:
             return None
         size = min(self.settings.batch_size, len(self.task.train))
         nodes = size * self.task.seeds_each * sum(accumulate(self.sampler.fanouts, mul, initial=1))
@@ -114,8 +115,10 @@ class Trainer:
         self.model.train()
         key = fold(self.settings.seed, epoch)
         torch.manual_seed(fold(key, self.rank))
+        self.task.start_epoch(key)
         train = self.task.train
-        batches = self.sampler.split(train, self.settings.batch_size, torch.Generator().manual_seed(key))
+        places = {} if self.task.seeds_each == 1 else {"at": self.task.seeds(train)[: len(train)]}
+        batches = self.sampler.split(train, self.settings.batch_size, torch.Generator().manual_seed(key), **places)
         batches += [train[:0]] * (-len(batches) % self.world_size)
         return batches[self.rank :: self.world_size]
 
@@ -141,10 +144,12 @@ class Trainer:
             return
         for first in range(0, len(batches), ahead):
             group = batches[first : first + ahead]
-            yield from map(self._learn_from, group, self.sampler.sample_many([*map(self.task.seeds, group)]))
+            limits = {"excluded": [*map(self.task.excluded, group)]} if self.task.hides_edges else {}
+            yield from map(self._learn_from, group, self.sampler.sample_many([*map(self.task.seeds, group)], **limits))
 
     def learn(self, seeds: Tensor, static: bool = False) -> Tensor:
-        return self._learn_from(seeds, self.sampler.sample(self.task.seeds(seeds), static))
+        limits = {"excluded": self.task.excluded(seeds)} if self.task.hides_edges else {}
+        return self._learn_from(seeds, self.sampler.sample(self.task.seeds(seeds), static, **limits))
 
     def _learn_from(self, examples: Tensor, batch: Batch) -> Tensor:
         self.batch, static = batch, batch.static
@@ -178,6 +183,10 @@ class Trainer:
     def logits(self) -> Tensor:
         """Every node's logits by exact inference."""
         return self.model.inference(self.x, self.graph, self.settings.backend)
+
+    def hidden_and_logits(self) -> tuple[Tensor, Tensor]:
+        """Every node's last hidden layer and logits, by exact inference."""
+        return self.model.inference(self.x, self.graph, self.settings.backend, return_hidden=True)
 
     def exact_logits(self, nodes: Tensor) -> Tensor:
         """Those of `nodes` alone, which some models find much faster."""

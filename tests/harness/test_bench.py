@@ -90,3 +90,14 @@ def warn(watch):
 
 def test_a_rows_warnings_reach_the_user(capfd):
     assert measure_alone(warn) == {"status": "ok"} and "a slower back end" in capfd.readouterr().err
+
+
+def test_bench_loading_times_each_kind_of_file_at_two_sizes(command, tmp_path, monkeypatch):
+    def here(measure, folder):  # the workers have their own tests, and six of them would take half a minute
+        return measure(folder, lambda _: None) | {"status": "ok", "rss_peak_gb": 99}
+
+    monkeypatch.setattr("thanos_gnn.harness.benchmarks.loading.measure_alone", here)
+    status, printed, _ = command("bench-loading", "--edges", 10_000, "--repeats", 1, "--out", tmp_path)
+    rows = read_csv(tmp_path / "loading.csv")
+    assert status == 0 and "synthetic" in printed and (rows.seconds > 0).all()
+    assert rows.groupby("edges").file.agg(" ".join).to_dict() == dict.fromkeys((2500, 10_000), "csv csv.gz parquet")

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -65,6 +66,7 @@ main()
     killed = subprocess.run([sys.executable, "-c", program, *map(str, options), "--out", tmp_path / "killed"])
     assert killed.returncode == -signal.SIGKILL
     assert "resuming after epoch 2" in command("train", "--resume", "--out", tmp_path / "killed")[2]
+    assert not list(tmp_path.glob("killed/.*.pt"))
     command(*options, "--out", tmp_path / "whole")
     resumed, whole = (Checkpoint.load(tmp_path / name) for name in ("killed", "whole"))
     for state in (resumed.trainer, whole.trainer):
@@ -96,7 +98,7 @@ def test_a_new_run_sets_the_old_one_aside(command, small_graph, tmp_path):
 @pytest.mark.parametrize("labels", [["cat", "dog, big", "=1+1"], ["a|b", "b|c", "c"]], ids=["single", "several"])
 def test_predictions_use_the_users_own_ids_and_labels(labels, command, tmp_path):
     graph = planted()
-    ids = ["007", "NA", 'say "é", twice', *(f"n{i}" for i in range(3, 300))]
+    ids = ["007", "NA", 'say "é", twice', "@x", "-5", *(f"n{i}" for i in range(5, 300))]
     truth = [labels[y] for y in graph["y"]]
     nodes = [[ids[i], "" if i < 10 else truth[i], *graph["x"][i]] for i in range(300)]
     files = {
@@ -108,8 +110,12 @@ def test_predictions_use_the_users_own_ids_and_labels(labels, command, tmp_path)
             csv.writer(file).writerows(rows)
     command("train", "--dataset", tmp_path, "--out", tmp_path / "run", "--epochs", 15, *QUICK)
     assert command("predict", "--run", tmp_path / "run")[0] == 0
-    rows = predictions(tmp_path / "run")
+    rows = pd.read_parquet(tmp_path / "run" / "predictions.parquet").to_dict("records")
     assert [row["id"] for row in rows] == ids
+    shown = {"=1+1": "'=1+1", "@x": "'@x"}
+    assert [[row["id"], row["prediction"]] for row in predictions(tmp_path / "run")] == [
+        [shown.get(cell, cell) for cell in (row["id"], row["prediction"])] for row in rows
+    ]
     assert np.mean([row["prediction"] == label for row, label in zip(rows, truth, strict=True)]) > 0.9
     assert all(1 / 3 <= float(row["confidence"]) <= 1 for row in rows)
 
@@ -130,6 +136,11 @@ def test_predictions_use_the_users_own_ids_and_labels(labels, command, tmp_path)
         (["--model", "gat", "--heads", 3], "heads"),
         (["--model", "gat", "--exact-first-layer"], "--model gcn"),
         (["--lr", 1e30], "--lr"),
+        (["--metric", "rmse"], "macro_f1"),
+        (["--class-weights", "even"], "balanced"),
+        (["--task", "links", "--class-weights", "balanced"], "--class-weights"),
+        (["--time-column", "day"], "--task links"),
+        (["--split", 1], "--split"),
         (["--colour"], "--colour"),
     ],
 )

@@ -128,6 +128,7 @@ def main(folder):
         "shards": record_shards(group),
         "ddp": record_ddp(group),
         "training": {model: record_training(group, folder, model=model) for model in ("gcn", "gat")},
+        "tasks": {task: record_training(group, folder, task=task, patience=1) for task in ("regression", "links")},
     }
     (folder / f"rank-{group.rank()}").write_bytes(pickle.dumps(record))
     dist.destroy_process_group()
@@ -217,6 +218,14 @@ def test_a_stock_model_under_ddp_steps_through_empty_batches(ranks):
 def test_the_trainer_keeps_ranks_alike_on_unequal_numbers_of_batches(ranks, model):
     (state_0, seeds_0, train), (state_1, seeds_1, _) = (training[model] for training in ranks["training"])
     assert [len(seeds) for seeds in seeds_0 + seeds_1] == [10, 10, 10, 0]
+    assert sorted(seed for seeds in seeds_0 + seeds_1 for seed in seeds) == train
+    assert_same(learned(state_0), learned(state_1))
+    assert state_0["sampler"]["policy"]["log_weights"].any()
+
+
+@pytest.mark.parametrize("task", ["regression", "links"])
+def test_every_task_keeps_ranks_alike(ranks, task):
+    (state_0, seeds_0, train), (state_1, seeds_1, _) = (tasks[task] for tasks in ranks["tasks"])
     assert sorted(seed for seeds in seeds_0 + seeds_1 for seed in seeds) == train
     assert_same(learned(state_0), learned(state_1))
     assert state_0["sampler"]["policy"]["log_weights"].any()

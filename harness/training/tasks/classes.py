@@ -1,48 +1,73 @@
 """Classifying nodes, with one label a node or several."""
 
-from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.datasets import DATASETS, Dataset
 from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.harness.training.tasks.task import Task
+from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+
+_YES = {"1", "1.0", "+1", "true", "yes"}
 
 
 class Classes(Task):
     def __init__(self, dataset: Dataset, settings: Settings, device: torch.device) -> None:
         super().__init__(dataset, settings, device)
         self.metric, self.out_channels = metric(self.y), dataset.num_classes
+        self.weights = (
+            _balanced(self.y[self.train], self.out_channels) if settings.class_weights == "balanced" else None
+        )
+        self.positive = _positive(dataset) if dataset.num_classes == 2 and not dataset.multilabel else None
+        """With two classes, the one that average precision looks for."""
+        is_own = dataset.name not in DATASETS and not dataset.synthetic
+        if is_own and self.positive is not None and len(self.y[self.val].unique()) == 2:
+            self.criterion = "roc_auc"  # the most accurate epoch may be one that calls every node the same
 
     def losses(self, logits: Tensor, examples: Tensor) -> Tensor:
-        return losses(logits, self.y[examples])
+        return losses(logits, self.y[examples], self.weights)
 
-    def score(self, logits: Tensor, examples: Tensor) -> float:
-        return score(logits, self.y[examples])
+    def measures(self, logits: Tensor, examples: Tensor) -> Measures:
+        return measures(logits, self.y[examples], self.positive)
 
-    def predictions(self, logits: Tensor) -> dict[str, Sequence[Any]]:
+    def predictions(self, logits: Tensor, probabilities: bool = False) -> Columns:
         """Several labels are joined by |, and their confidence is that of the least certain yes or no."""
-        ids, classes = self.dataset.ids, self.dataset.classes
+        classes = self.dataset.classes
         if self.dataset.multilabel:
             rows, confidences = (logits > 0).tolist(), logits.abs().amin(1).sigmoid()
             names = ["|".join(name for name, on in zip(classes, row, strict=True) if on) for row in rows]
         else:
             confidences, numbers = logits.softmax(1).max(1)
             names = [classes[number] for number in numbers.tolist()]
-        return {
-            "id": range(len(names)) if ids is None else ids,
-            "prediction": names,
-            "confidence": [f"{confidence:.6f}" for confidence in confidences.tolist()],
-        }
+        columns: dict[str, Any] = {"id": self.ids, "prediction": names, "confidence": confidences.numpy()}
+        if probabilities:  # in float64, so that the surest nodes do not all tie at 1
+            each = logits.double().sigmoid() if self.dataset.multilabel else logits.double().softmax(1)
+            columns |= {f"probability_{name}": own.numpy() for name, own in zip(classes, each.T, strict=True)}
+        return columns
 
 
-def losses(logits: Tensor, y: Tensor) -> Tensor:
+def _positive(dataset: Dataset) -> int:
+    """The class whose name means yes, or else the rarer one."""
+    named = [name.lower() in _YES for name in dataset.classes]
+    if sum(named) == 1 and "2" not in dataset.classes:
+        return named.index(True)
+    return int(2 * dataset.y[dataset.train].sum() <= len(dataset.train))
+
+
+def _balanced(y: Tensor, num_classes: int) -> Tensor:
+    """Weights under which the classes count alike: [C], or for several labels [2, C], for each one's no and yes."""
+    counts = y.bincount(minlength=num_classes) if y.dim() == 1 else torch.stack([len(y) - y.sum(0), y.sum(0)])
+    return len(y) / ((counts > 0).sum(0).clamp(min=1) * counts.clamp(min=1))
+
+
+def losses(logits: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
     """The cross-entropy of each node."""
     if y.dim() == 1:
-        return nn.functional.cross_entropy(logits, y, reduction="none", ignore_index=-1)
-    return nn.functional.binary_cross_entropy_with_logits(logits, y, reduction="none").mean(1)
+        return nn.functional.cross_entropy(logits, y, weights, reduction="none", ignore_index=-1)
+    weights = None if weights is None else torch.lerp(weights[0], weights[1], y)
+    return nn.functional.binary_cross_entropy_with_logits(logits, y, weights, reduction="none").mean(1)
 
 
 def metric(y: Tensor) -> str:
@@ -51,8 +76,32 @@ def metric(y: Tensor) -> str:
 
 def score(logits: Tensor, y: Tensor) -> float:
     """Micro-F1, which with one label a node is accuracy."""
-    y = y.to(logits.device)
-    if y.dim() == 1:
-        return int((logits.argmax(1) == y).sum()) / len(y)
-    said, true = logits > 0, y > 0
-    return 2 * int((said & true).sum()) / max(int(torch.count_nonzero(said) + true.sum()), 1)
+    return float(measures(logits, y)["micro_f1"]())
+
+
+def measures(logits: Tensor, y: Tensor, positive: int | None = None) -> Measures:
+    """The rankings are of the `positive` class, or a mean over the classes that some nodes have and some lack."""
+    from sklearn import metrics
+
+    outputs, true = logits.detach().float().cpu(), y.cpu().numpy()
+    said = (outputs.argmax(1) if true.ndim == 1 else outputs > 0).numpy()
+    counts = np.bincount(true, minlength=outputs.shape[1]) if true.ndim == 1 else true.sum(0)
+    ranked = [own for own in np.flatnonzero((counts > 0) & (counts < len(true))) if positive in (None, own)]
+    # With a single label, scikit-learn would count its noes as a class too.
+    counted = [1] if true.ndim == 2 and true.shape[1] == 1 else None
+
+    def f1(average: str) -> float:
+        return metrics.f1_score(true, said, labels=counted, average=average, zero_division=0)
+
+    def ranking(measure: Any) -> float:
+        odds = (outputs.double().log_softmax(1) if true.ndim == 1 else outputs).numpy()
+        if positive is not None:
+            odds = (outputs - outputs.flip(1)).numpy()
+        return np.mean([measure(true == own if true.ndim == 1 else true[:, own], odds[:, own]) for own in ranked])
+
+    found: Measures = {"accuracy": lambda: metrics.accuracy_score(true, said)} if true.ndim == 1 else {}
+    found |= {"macro_f1": lambda: f1("macro"), "micro_f1": lambda: f1("micro")}
+    if ranked:
+        found["roc_auc"] = lambda: ranking(metrics.roc_auc_score)
+        found["average_precision"] = lambda: ranking(metrics.average_precision_score)
+    return found

@@ -1,26 +1,39 @@
 """All that the loop and the trainers know of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training.settings import Settings
+
+ERRORS = ("rmse", "mae")
+"""The metrics of which less is better."""
+
+Measures = dict[str, Callable[[], float]]
+Columns = dict[str, Any]
 
 
 class Task(ABC):
-    """Owns the seeds, the loss, the metric and the predictions. *Examples* are numbered, and by default are nodes.
+    """Owns the seeds, the loss, the metrics and the predictions. *Examples* are numbered, and by default are nodes.
 
     `logits` are always the model's outputs for the `seeds` of the examples beside them.
     """
 
+    reads = "classes"
+    """The `task` that its data set is loaded for."""
     seeds_each = 1
     """How many seeds an example has."""
+    hides_edges = False
+    """Whether batches must leave out `excluded` edges."""
     metric: str
     """The name of `score`."""
+    criterion: str | None = None
+    """The metric that chooses the best epoch, where that is not `metric`."""
     out_channels: int
     """The width of the model's output."""
 
@@ -28,18 +41,55 @@ class Task(ABC):
         self.dataset, self.y = dataset, dataset.y.to(device)
         self.train, self.val, self.test = (ids.to(device) for ids in (dataset.train, dataset.val, dataset.test))
 
+    def start_epoch(self, key: int) -> None:  # noqa: B027
+        """Draw what is random about the training examples, from `key` alone."""
+
     def seeds(self, examples: Tensor) -> Tensor:
-        """The nodes whose outputs these examples need. An example of -1 is padding, as are its seeds."""
+        """The nodes whose outputs these examples need: each one's first, then each one's second, and so on.
+
+        An example of -1 is padding, as are its seeds.
+        """
         return examples
+
+    def excluded(self, examples: Tensor) -> Tensor:
+        """The edges that would give these examples away."""
+        return examples[:0]
 
     @abstractmethod
     def losses(self, logits: Tensor, examples: Tensor) -> Tensor:
         """One an example, and finite for padding. This must not wait for the device."""
 
-    @abstractmethod
-    def score(self, logits: Tensor, examples: Tensor) -> float:
-        """The higher, the better."""
+    def measures(self, logits: Tensor, examples: Tensor) -> Measures:
+        """A way to compute each metric that applies to these examples. A task with one may override `score` instead."""
+        return {self.metric: lambda: self.score(logits, examples)}
+
+    def score(self, logits: Tensor, examples: Tensor, metric: str | None = None) -> float:
+        """By default in `metric`. The higher, the better, except for `ERRORS`."""
+        measures, name = self.measures(logits, examples), (metric or self.metric).replace("-", "_")
+        if name not in measures:
+            raise UserError(f"{name} does not apply to these examples; give another --metric: {', '.join(measures)}")
+        return float(measures[name]())
+
+    def scores(self, logits: Tensor, examples: Tensor) -> dict[str, float]:
+        return {name: float(measure()) for name, measure in self.measures(logits, examples).items()}
+
+    def choose_metric(self, asked: str) -> None:
+        """Report `asked`, if there is one, and choose by it. One that cannot be computed is refused now."""
+        for examples in (self.val, self.test) if asked else ():
+            nothing = torch.zeros(1, self.out_channels).expand(len(examples) * self.seeds_each, -1)
+            if len(examples) and asked not in (names := self.measures(nothing, examples)):
+                raise UserError(f"--metric {asked} does not apply to {self.dataset.label}; choose {', '.join(names)}")
+            self.metric, self.criterion = self.metric if asked == self.metric.replace("-", "_") else asked, None
 
     @abstractmethod
-    def predictions(self, logits: Tensor) -> dict[str, Sequence[Any]]:
-        """The columns of `predictions.csv`, from the outputs of all nodes."""
+    def predictions(self, logits: Tensor) -> Columns:
+        """The columns of `predictions.csv`, from the outputs of all nodes. A task's own options are keywords."""
+
+    def embeddings(self, hidden: Tensor, logits: Tensor) -> Tensor:
+        """Each node's vector, from its last hidden layer and its output."""
+        return hidden
+
+    @property
+    def ids(self) -> Sequence[Any]:
+        """The user's own, or else the nodes' numbers."""
+        return range(len(self.y)) if self.dataset.ids is None else self.dataset.ids

@@ -39,3 +39,10 @@ def refusal(name, root="unused", **options):
         load_dataset(str(name), root, **options)
     assert "\n" not in str(caught.value)
     return str(caught.value)
+
+
+def written(folder, **tables):
+    """The folder, with each table as a CSV file."""
+    for stem, text in tables.items():
+        (folder / f"{stem}.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return str(folder)

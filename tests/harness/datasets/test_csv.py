@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.harness.datasets.helpers import assert_same, assert_well_formed, pairs, refusal, sizes
-from thanos_gnn.harness.datasets import csv_table, load_dataset
+from tests.harness.datasets.helpers import assert_same, assert_well_formed, pairs, refusal, sizes, written
+from thanos_gnn.harness.datasets import load_dataset
 
 NODES = """\
 id,label,split,age,score
@@ -28,17 +28,7 @@ a b,7
 
 @pytest.fixture
 def folder(tmp_path):
-    def write(nodes=NODES, edges=EDGES):
-        for name, text in [("nodes.csv", nodes), ("edges.csv", edges)]:
-            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return str(tmp_path)
-
-    return write
-
-
-@pytest.fixture(autouse=True, params=[1, csv_table.BLOCK_CELLS], ids=["row by row", "one block"])
-def block_size(request, monkeypatch):
-    monkeypatch.setattr(csv_table, "BLOCK_CELLS", request.param)
+    return lambda nodes=NODES, edges=EDGES: written(tmp_path, nodes=nodes, edges=edges)
 
 
 @pytest.fixture
@@ -87,6 +77,10 @@ SAVED = {
     "spare delimiters": each_line(lambda line: line + ",,"),
     "spare delimiters below the header": lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1),
     "title": lambda text: "My graph\n# id,label,source,target\n\n" + text,
+    "comments below": lambda text: text.replace("\n", "\n# a remark\n"),
+    "two exports joined": lambda text: text.replace("\nNA", "\n" + text.split("\n")[0] + "\nNA"),
+    "currency": lambda text: text.replace("1200.5", '"$1,200.5"').replace("-2.5", "-$2.5").replace("0.5\n", "$0.5\n"),
+    "other digits": lambda text: text.replace("50", "\uff15\uff10"),
     "sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
     "split names": lambda text: text.replace(",val,", ",Validation,").replace("train", "TRAIN"),
     "column order": each_line(lambda line: ",".join([*line.split(",")[1:], line.split(",")[0]])),
@@ -99,9 +93,9 @@ def test_files_as_people_save_them(load, change):
 
 
 BAD_NODES = [
-    ("50,1.25", "50,", "line 3: the feature 'score' is empty"),
     ("50,1.25", "old,1.25", "line 3: the feature 'age' holds 'old'"),
-    ("1.25", "NaN", "line 3: the feature 'score' holds 'NaN'"),
+    ("1.25", "inf", "line 3: the feature 'score' holds 'inf'"),
+    ("1.25", "#DIV/0!", "line 3: the feature 'score' holds '#DIV/0!'"),
     ("1.25", "1e99", "line 3: the feature 'score' holds '1e99'"),
     ("1.25", "2024_01", "line 3: the feature 'score' holds '2024_01'"),
     ("1.25", "1.2.2024", "line 3: the feature 'score' holds '1.2.2024'"),
@@ -115,6 +109,8 @@ BAD_NODES = [
     ("Zoë", "\n\n007", "line 6: the id '007' is also on line 2"),
     ("Zoë", "", "line 4: the id is empty"),
     ("Zoë", '"Zoë', "line 4: cannot split this row"),
+    ("1.25\nZoë,retired,val,60,-2.5", '"1.25\nZoë,retired,val,60,"-2.5', "line 3: cannot split this row"),
+    ("retired,train,50,1.25\nZoë,retired,val", '"a\nb",train,50,1.25\n,\n,,,,\nZoë,retired,x', "line 7: the split is"),
     ("retired,val", '"two\nlines",dev', "line 4: the split is 'dev'"),
     ("val", "train", "no labelled node in its val split"),
     ("retired", "café owner", "the same label"),
@@ -122,8 +118,9 @@ BAD_NODES = [
     ("age", "Score", "line 1: two columns are called 'score'"),
     ("age", "", "line 2: column 4 holds '30' but has no name"),
     ("age", "Unnamed: 0", "line 2: column 4 holds '30' but has no name"),
-    ("label", "class", "line 1: found 'id,class,split,age,score'; start the file with a header"),
-    (",age,score", "", "line 1: there are no features"),
+    ("label", "class", "line 1: there is no column 'label', only 'id', 'class', 'split', 'age', 'score'; name"),
+    ("id,", "key,", "line 1: found 'key', 'label', 'split', 'age', 'score', but no column 'id'"),
+    (",age,score", "", "line 2: the header has 3 cells and this row has 5"),
     ("id,", "1,x,train,2,3\nid,", "line 1: this row stands above the header"),
     ("1200.5\n", "1200.5\nTotal,,,205,1200.9\n", "line 7: 'Total' looks like a row of totals"),
     (NODES, "id,label,age\n", "line 1: no row follows the header"),
@@ -146,8 +143,9 @@ def test_bad_nodes_are_named(folder, old, new, message):
         ("NA,Zoë", "\n,Zoë", "line 5: the source is empty"),
         ("7,7", "7", "line 5: the header has 2 cells and this row has 1"),
         ("7,7", "7,7,0.5", "line 5: the header has 2 cells and this row has 3"),
-        ("target", "target,weight", "line 1: the column 'weight' would not be used"),
-        ("source,target\n", "", "line 1: found '007,NA'; start the file with a header"),
+        ("target", "target,weight", "line 2: the header has 3 cells and this row has 2"),
+        ("source,target\n007", "08", "line 1: the source '08' is not an id in nodes.csv"),
+        (EDGES, "payer,payee,sum\n007,NA,3\n", "line 1: found 'payer', 'payee', 'sum'; name the two ends with"),
     ],
 )
 def test_bad_edges_are_named(folder, old, new, message):
@@ -182,7 +180,7 @@ def test_a_huge_file_is_refused_unread(folder, tmp_path, name):
 @pytest.mark.parametrize(
     ("label", "note"),
     [
-        ("N/A", "line 5: 'N/A' is read as a class"),
+        ("None", "line 5: 'None' is read as a class"),
         ("-1.0", "leave the cell empty"),
         ("Retired", "spell it 'Retired'"),
         ("retired.", "spell it 'retired'"),

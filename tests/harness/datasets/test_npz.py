@@ -2,9 +2,10 @@ import zipfile
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from tests.harness.datasets.helpers import assert_same, assert_well_formed, pairs, refusal, sizes
-from thanos_gnn.harness.datasets import load_dataset
+from thanos_gnn.harness.datasets import Layout, load_dataset
 
 X, Y = np.arange(12.0).reshape(6, 2), np.array([0, 1, 0, 1, -1, 1])
 EDGES = np.array([[0, 0, 2, 4], [1, 1, 2, 3]])
@@ -115,3 +116,48 @@ def test_a_huge_header_is_refused_with_the_estimate(tmp_path):
     with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive, archive.open("x.npy", "w") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**9, 10**4)})
     assert "needs about 90,000.0 GB" in refusal(tmp_path / "huge.npz")
+
+
+def test_the_form_with_several_splits(save):
+    masks = {f"{name}s": np.stack([mask, np.roll(mask, 2)]) for name, mask in MASKS.items()}
+    clean = load(save(**MASKS))
+    path = save(x=None, y=None, edge_index=None, node_features=X, node_labels=Y, edges=EDGES.T, **masks)
+    assert_same(load(path), clean)
+    assert (load(path, split=1).train.tolist(), load(path, split=1).test.tolist()) == ([2, 3], [0, 1])
+    assert "has no --split 2; give one from 0 to 1" in refusal(path, split=2)
+    assert load(save(**{name[:-1]: mask.T for name, mask in masks.items()}), split=1).val.tolist() == [5]
+
+
+def as_parts(prefix, matrix):
+    return {f"{prefix}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr", "shape")}
+
+
+def test_the_form_with_sparse_matrices(save):
+    clean = load(save(), directed=True)
+    parts = as_parts("attr", csr_array(X)) | as_parts("adj", csr_array((np.ones(4), EDGES), (6, 6)))
+    others = {"x": None, "y": None, "edge_index": None, "labels": Y, "names": np.array([{}], object)}
+    assert_same(load(save(**others, **parts), directed=True), clean)
+    assert "cannot read" in refusal(save(**others, **parts | {"attr_indices": parts["attr_indices"] + 10**6}))
+    assert "has adj_data but no adj_indptr" in refusal(save(**others, **parts | {"adj_indptr": None}))
+
+
+def test_our_own_names_win_over_the_others(save):
+    assert_same(load(save(labels=1 - Y, train_masks=np.ones((2, 6)))), load(save()))
+
+
+def test_each_task_takes_the_arrays_that_it_needs(save):
+    assert "--task regression" in refusal(save(y=Y / 4))
+    y = np.array([-1, 0.25, np.nan, 1e9 + 0.5, 3, 4])
+    np.testing.assert_array_equal(load(save(y=y), task="regression").y, y)
+    assert load(save(x=None)).x.shape == (6, 129)
+    assert sizes(load(save(x=None, y=None, edge_index=[[0, 1, 2], [1, 2, 7]]), task="links")) == (1, 1, 1)
+    assert "--label-column does not apply" in refusal(save(), layout=Layout(label_column="y"))
+
+
+def test_published_files_load_as_their_named_data_sets_do(data_root):
+    files = {
+        "tolokers": "heterophilous/tolokers/raw/tolokers.npz",
+        "amazon-computers": "amazon/Computers/raw/amazon_electronics_computers.npz",
+    }
+    for name, file in files.items():
+        assert_same(load(data_root / file), load_dataset(name, data_root))

@@ -22,6 +22,7 @@ REAL = {  # nodes, undirected edges, features, classes, split
     "squirrel-filtered": (2223, 46_998, 2089, 5, (1335, 444, 444)),
     "amazon-computers": (13_752, 245_861, 767, 10, (8252, 2750, 2750)),
     "github": (37_700, 289_003, 4005, 2, (22_620, 7540, 7540)),
+    "tolokers": (11_758, 519_000, 10, 2, (5879, 2939, 2940)),
     "humloc": (3106, 15_978, 32, 14, (1675, 187, 1244)),
 }
 OGB = {"arxiv": "time", "products": "sales_ranking"}

@@ -1,0 +1,13 @@
+"""`thanos-gnn embed`."""
+
+from typing import Any
+
+from thanos_gnn.harness.commands.options import Run, RunOrOut, with_moved_settings
+
+
+@with_moved_settings
+def embed(given: dict[str, Any], run: Run, out: RunOrOut = None) -> None:
+    """Write each node's last hidden layer to embeddings.parquet."""
+    from thanos_gnn.harness.training.predict import embed
+
+    print(f"saved {embed(run, out and out / 'embeddings.parquet', **given)}")

@@ -1,0 +1,16 @@
+"""`thanos-gnn inspect`."""
+
+from typing import Any
+
+from thanos_gnn.harness.commands.options import require_data, with_settings
+from thanos_gnn.harness.training.settings import LAYOUT
+
+
+@with_settings(only=("dataset", "data_root", "scale", "directed", "task", "seed", "split", *LAYOUT), dataset="none")
+def inspect(given: dict[str, Any]) -> None:
+    """Print what `train` would read: sizes, each column's role, the classes, the split, and what is left out."""
+    from thanos_gnn.harness.datasets.summary import summary
+    from thanos_gnn.harness.training import dataset_of, resolve
+
+    require_data(given)
+    print(summary(dataset_of(resolve(**given))))

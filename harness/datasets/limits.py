@@ -1,0 +1,8 @@
+"""What a user's own files may hold. docs/data.md states the same."""
+
+MOST_COLUMNS = 50_000
+MOST_CATEGORIES = 1_000
+"""In one column. Each becomes a feature."""
+MOST_CLASSES = 10_000
+MOST_UNPACKED_BYTES = 2 * 10**9
+"""Of one gzip file."""

@@ -1,0 +1,63 @@
+"""What was read, for the user to check before trusting a score."""
+
+from itertools import groupby
+
+import numpy as np
+from tabulate import tabulate
+
+from thanos_gnn.harness.datasets.dataset import Column, Dataset
+
+_MOST_LINES = 60
+"""Of columns, and of classes."""
+
+
+def summary(dataset: Dataset) -> str:
+    graph, links = dataset.graph, dataset.links
+    edges = f"{graph.num_edges:,} edges" if dataset.directed else f"{graph.num_edges // 2:,} undirected edges"
+    if links is not None:
+        edges = f"{links.shape[1]:,} {'' if dataset.directed else 'undirected '}edges"
+    sizes = len(dataset.train), len(dataset.val), len(dataset.test)
+    split = "split: {:,} train, {:,} validation, {:,} test".format(*sizes)
+    if links is not None:
+        split += " links; only the training links carry messages"
+    elif others := graph.num_nodes - sum(sizes):
+        split += f"; {others:,} nodes have no label or are in no part"
+    head = f"{_shown(dataset.label)}: {graph.num_nodes:,} nodes, {edges}, {dataset.x.shape[1]:,} features"
+    notes = "\n".join(f"note: {note}" for note in dataset.notes)
+    return "\n\n".join(filter(None, [head, _columns(dataset.columns), _labels(dataset), f"{split}\n{notes}".strip()]))
+
+
+def _columns(columns: list[Column]) -> str:
+    """In a wide table, a run of features of one type takes one line."""
+    rows: list[tuple[str, ...]] = []
+    for (file, role, kind), run in groupby(columns, lambda own: (own.file, own.role, own.kind)):
+        names = [_shown(own.name) for own in run]
+        if len(columns) > _MOST_LINES and len(names) > 2 and role == "feature":
+            names = [f"{names[0]} to {names[-1]} ({len(names):,})"]
+        rows += [(_shown(file), name, role, kind) for name in names]
+    return _table(rows, ["file", "column", "role", "type"]) if rows else ""
+
+
+def _labels(dataset: Dataset) -> str:
+    if dataset.links is not None:
+        return ""
+    y = dataset.y.numpy()
+    parts = [y[ids.numpy()] for ids in (dataset.train, dataset.val, dataset.test)]
+    if dataset.schema["task"] == "regression":
+        y = np.concatenate(parts)
+        return f"label: from {y.min():.6g} to {y.max():.6g}, mean {y.mean():.6g}, standard deviation {y.std():.6g}"
+    counts = np.stack([own.sum(0) if y.ndim == 2 else np.bincount(own, minlength=dataset.num_classes) for own in parts])
+    counts = np.vstack([counts.sum(0), counts]).T.astype(np.int64)
+    largest = np.sort(np.argsort(-counts[:, 0], kind="stable")[:_MOST_LINES])
+    rows = [(_shown(dataset.classes[own]), *(f"{count:,}" for count in counts[own])) for own in largest]
+    table = _table(rows, [f"{dataset.num_classes:,} classes", "nodes", "train", "validation", "test"])
+    return table + f"\nand {len(counts) - len(rows):,} smaller ones" * (len(counts) > len(rows))
+
+
+def _table(rows: list[tuple[str, ...]], header: list[str]) -> str:
+    return tabulate(rows, header, "plain", disable_numparse=True)
+
+
+def _shown(text: str) -> str:
+    """A line break or a terminal's control code in a user's text is spelled out."""
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,97 @@
+"""What kind of feature each column of a nodes table is, and its values as one column of numbers."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thanos_gnn.harness.datasets.labels import mostly_alone
+from thanos_gnn.harness.datasets.limits import MOST_CATEGORIES, MOST_COLUMNS
+from thanos_gnn.harness.datasets.tables.dates import read_days
+from thanos_gnn.harness.datasets.tables.numbers import Numbers
+from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical
+
+Kind = dict[str, Any]
+"""An entry of a schema's `kinds`."""
+
+_VECTOR = re.compile(r"\[[-+.\deE,\s]+\]|[-+.\deE]+(?:, ?[-+.\deE]+){7,}")
+
+
+def read_feature(
+    numbers: Numbers, name: str, known: Kind | None, date_format: str, wanted: bool
+) -> tuple[np.ndarray, Kind] | None:
+    """Numbers, days or each category's number, with NaN for gaps. A `known` kind is not guessed again.
+
+    None for a column that is left out, which a `wanted` one never is.
+    """
+    table, asked = numbers.table, known["type"] if known else None
+    cure = "correct it" if known else "correct it, or name the column in --categories or --ignore"
+    values, kind = None, Kind()
+    if asked in (None, "date") and not (asked is None and _is_numeric(table, name)):
+        preferred = date_format or (known or {}).get("format", "")
+        if dated := read_days(table, name, preferred, f"give its --date-format, {cure}", sure=bool(asked)):
+            values, kind = dated[0], {"type": "date", "format": dated[1]}
+    if values is None and asked in (None, "number"):
+        values, kind = numbers.read(name, "feature", cure, sure=bool(asked)), {"type": "number"}
+    if values is None:
+        return _read_categories(table, name, known, wanted or bool(known))
+    if not known and np.isnan(values).all():
+        table.leave_out([name], "it is empty")
+        return None
+    return values, kind
+
+
+def _is_numeric(table: Table, name: str) -> bool:
+    """By a glance at the first cells, which spares most columns of numbers the search for dates."""
+    try:
+        table.columns[name][:100].cast(pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return False
+    return table.columns[name][:100].null_count == 0
+
+
+def _read_categories(table: Table, name: str, known: Kind | None, wanted: bool) -> tuple[np.ndarray, Kind] | None:
+    texts, codes = table.distinct(name)
+    texts = beyond_ascii(texts, canonical)
+    trained = known.get("categories") if known else None
+    names = texts.filter(pc.not_equal(texts, "")).unique().sort()
+    numbers = pc.index_in(texts, names).fill_null(-1).to_numpy()[codes]
+    if not wanted and mostly_alone(np.bincount(numbers + 1)[1:]):
+        table.leave_out([name], "its text is another for nearly every node, like a name; --categories keeps it")
+        return None
+    if trained is not None:  # a category that training never saw is no gap, and is none of the others
+        numbers = np.where(
+            numbers < 0, -1, pc.index_in(texts, pa.array(trained, texts.type)).fill_null(-2).to_numpy()[codes]
+        )
+        return np.where(numbers == -1, np.nan, numbers), {"type": "category", "categories": trained}
+    if len(names) > MOST_CATEGORIES:
+        raise table.error(
+            -1,
+            f"the column {name!r} has {len(names):,} categories, past the limit of {MOST_CATEGORIES:,}; "
+            "group them, or leave it out with --ignore",
+        )
+    return np.where(numbers < 0, np.nan, numbers), {"type": "category", "categories": names.to_pylist()}
+
+
+def spread_vector(table: Table, name: str) -> list[str]:
+    """Replace a column whose cells are lists of numbers by one column for each place. Returns the names left."""
+    column = table.columns[name]
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        if not _VECTOR.fullmatch(table.cell(0, name)):
+            return [name]
+        column = pc.split_pattern_regex(pc.utf8_trim(column, "[] \n"), r"[,\s]+")
+    elif not hasattr(column.type, "value_type"):
+        return [name]
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    if (uneven := lengths != lengths[0]).any() or not 0 < lengths[0] <= MOST_COLUMNS - len(table.columns):
+        raise table.error(
+            int(uneven.argmax()),
+            f"the lists in {name!r} must be equally long, with at most {MOST_COLUMNS:,} columns in all; "
+            "correct them, or leave the column out with --ignore",
+        )
+    places = {f"{name}[{place}]": pc.list_element(column, place) for place in range(lengths[0])}
+    del table.columns[name]
+    table.columns |= places
+    return list(places)

@@ -1,0 +1,65 @@
+"""A graph from a table of nodes and a table of edges."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from thanos_gnn.harness.datasets.dataset import Layout, Nodes, Source
+from thanos_gnn.harness.datasets.tables.edges import read_edges, read_times
+from thanos_gnn.harness.datasets.tables.files import SUFFIXES, find_table
+from thanos_gnn.harness.datasets.tables.nodes import read_nodes
+from thanos_gnn.harness.datasets.tables.table import Table, plain_name
+from thanos_gnn.harness.errors import UserError
+
+WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average"}
+
+
+def read_tables(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None) -> Source:
+    source = _read(folder, layout, task, schema)
+    pa.default_memory_pool().release_unused()
+    return source
+
+
+def _read(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None) -> Source:
+    nodes_path, edges_path = (layout.file(folder, stem) or find_table(folder, stem) for stem in ("nodes", "edges"))
+    needs_nodes = schema["num_features"] if schema else task != "links"
+    if edges_path is None or (nodes_path is None and needs_nodes):
+        stem = "nodes" if edges_path else "edges"
+        raise UserError(
+            f"{folder} has no {stem}.csv, nor {stem} with any of {', '.join(SUFFIXES[1:])}; name the file with --{stem}"
+            + (", or use --task links, which needs only edges" if edges_path and not schema else "")
+        )
+    tables, nodes, ids = [], None, None
+    if nodes_path:
+        table, nodes = read_nodes(nodes_path, layout, task, schema)
+        tables, ids = [table], nodes.ids
+    elif schema is None:
+        layout.refuse("there is no nodes table", but=("edges", "edge_columns", "time_column", "date_format"))
+    owner = nodes_path.name if nodes_path else ""
+    edges, ends, ids = read_edges(edges_path, layout.edge_columns, ids, owner, insist=schema is None)
+    times, time = None, plain_name(layout.time_column)
+    if time and (schema is None or time in edges.columns):
+        times = read_times(edges, time, layout.date_format)
+    edges.leave_out(edges.unused(), "edges carry no weights or features")
+    if not ends.size:
+        edges.notes.append(f"{edges_path} lists no edges, so each node is judged by its own features")
+    if nodes is None:
+        nodes = Nodes(np.empty((len(ids), 0)), np.full(len(ids), -1), classes=[], ids=ids)
+    else:
+        _check_last_row(tables[0], nodes, ends)
+    tables.append(edges)
+    columns = [table.uses[name] for table in tables for name in table.columns]
+    return Source(ends, nodes, times=times, columns=columns, notes=[note for table in tables for note in table.notes])
+
+
+def _check_last_row(table: Table, nodes: Nodes, ends: np.ndarray) -> None:
+    """Reports end with totals, or with a line about themselves."""
+    row, last = len(table) - 1, (nodes.ids or [""])[-1]
+    if row in ends:
+        return
+    if last.lower().rstrip(":") in WORDS_FOR_TOTAL:
+        raise table.error(row, f"{last!r} looks like a row of totals; delete it, or move it up if it is a node")
+    if nodes.x.size and np.isnan(nodes.x[row]).all():
+        table.note(f"{last!r:.60} has no features and no edges; delete the row if it is no node", row)

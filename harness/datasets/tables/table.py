@@ -1,0 +1,135 @@
+"""A table in memory, which can name the line of a row and keeps a record of how its columns were used."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thanos_gnn.harness.datasets.dataset import Column
+from thanos_gnn.harness.datasets.limits import MOST_COLUMNS
+from thanos_gnn.harness.errors import UserError
+
+Headers = Sequence[tuple[str, ...]]
+"""Sets of names, any one of which shows that a line is the header. Earlier ones are preferred."""
+
+
+@dataclass
+class Table:
+    path: Path
+    columns: dict[str, pa.ChunkedArray]
+    """By their `plain_name`. One that has none is "column N"."""
+    where: Callable[[int], str]
+    """The place in the file of a row, or with -1 of the header."""
+    has_header: bool = True
+    delimiter: str = ""
+    notes: list[str] = field(default_factory=list)
+    uses: dict[str, Column] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def error(self, row: int, message: str) -> UserError:
+        return UserError(f"{self.path}, {self.where(row)}: {message}")
+
+    def note(self, message: str, row: int | None = None) -> None:
+        self.notes.append(f"{self.path}: {message}" if row is None else f"{self.path}, {self.where(row)}: {message}")
+
+    def use(self, name: str, role: str, kind: str = "") -> None:
+        self.uses[name] = Column(self.path.name, name, role, kind)
+
+    def leave_out(self, names: Iterable[str], reason: str) -> None:
+        for name in (names := list(names)):
+            self.use(name, "left out")
+        if names:
+            self.note(f"left out {listing(names)}: {reason}")
+
+    def unused(self) -> list[str]:
+        return [name for name in self.columns if name not in self.uses]
+
+    def require(self, name: str, option: str) -> str:
+        if name not in self.columns:
+            found = listing(self.columns)
+            raise self.error(-1, f"there is no column {name!r:.60}, only {found}; name the right one with {option}")
+        return name
+
+    def distinct(self, name: str) -> tuple[pa.Array, np.ndarray]:
+        """The column's values as trimmed text, and each row's number among them. Trimming may leave repeats."""
+        column = self.columns[name]
+        try:
+            if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+                column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
+            encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
+            values = encoded.dictionary
+            if pa.types.is_floating(values.type):  # whole numbers become floats in a column that has gaps
+                values = pa.array([_float_text(value) for value in values.to_pylist()], pa.string())
+            return pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null("")), encoded.indices.to_numpy()
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise self.error(
+                -1, f"the column {name!r} holds {column.type!s:.60}; convert it, or leave it out with --ignore"
+            ) from None
+
+    def cell(self, row: int, name: str) -> str:
+        return str(self.columns[name][row].as_py()).strip()
+
+
+def _float_text(value: float | None) -> str:
+    return "" if value is None or value != value else repr(value).removesuffix(".0")
+
+
+def first_row(marked: np.ndarray, codes: np.ndarray) -> int:
+    """The first row whose distinct value is `marked`."""
+    return int(marked[codes].argmax())
+
+
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
+
+
+def beyond_ascii(texts: pa.Array, change: Callable[[str], str]) -> pa.Array:
+    """With `change` made to those that are not ASCII."""
+    odd = pc.invert(pc.string_is_ascii(texts))
+    return pc.replace_with_mask(texts, odd, pa.array(map(change, texts.filter(odd).to_pylist()), texts.type))
+
+
+def canonical(text: str) -> str:
+    """One form for texts that look the same: composed accents, and plain spaces for no-break ones."""
+    return text if text.isascii() else re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", text))
+
+
+def plain_name(cell: str) -> str:
+    """A column's name in lower case, or "" for the names that pandas gives to a column without one."""
+    name = " ".join(canonical(cell).lower().split())
+    return "" if name.startswith(("unnamed: ", "__index_level_")) else name
+
+
+def plain_names(line: str, delimiter: str = ",") -> list[str]:
+    try:
+        return list(map(plain_name, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))))
+    except csv.Error:  # under the wrong delimiter, a wide header is one cell that is too long
+        return []
+
+
+def numbered(header: Sequence[str]) -> list[str]:
+    return [name or f"column {place}" for place, name in enumerate(header, 1)]
+
+
+def check_header(header: Sequence[str], where: str) -> None:
+    if len(header) > MOST_COLUMNS:
+        raise UserError(f"{where}: {len(header):,} columns are past the limit of {MOST_COLUMNS:,}; use an .npz")
+    seen: set[str] = set()
+    for name in numbered(header):
+        if name in seen:
+            raise UserError(f"{where}: two columns are called {name!r:.60}; rename or delete one")
+        seen.add(name)
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    shown = ", ".join(f"{name!r:.40}" for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

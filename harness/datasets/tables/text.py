@@ -1,0 +1,243 @@
+"""Delimited text as people save it: find the header and the delimiter, and let pyarrow split the rest."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import islice, product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from thanos_gnn.harness.datasets.limits import MOST_UNPACKED_BYTES
+from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.tables.table import Headers, Table, check_header, numbered, plain_names
+from thanos_gnn.harness.errors import UserError
+
+DELIMITERS = ",;\t| "
+HEADER_WITHIN_LINES = 50
+COMMENTS = ("#", "%")
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
+_QUOTED = '"[^"]*(?:""[^"]*)*"'
+
+
+class Line(NamedTuple):
+    text: str
+    start: int
+    end: int
+
+
+def read_text(path: Path, headers: Headers) -> Table:
+    """If none of `headers` is found, the table has no header and begins at its first line that is no comment."""
+    data = _contents(path)
+    head = list(islice((line for line in _lines(data) if not line.text.startswith("#")), HEADER_WITHIN_LINES))
+    if not head:
+        raise UserError(f"{path} is empty; start the file with a header that names {_both(headers[0])}")
+    top, delimiter, has_header = _find_header(head, headers)
+    top_line, header = _line_at(data, top.start), plain_names(top.text, delimiter)
+    header = header if has_header else [""] * len(header)
+    check_header(header, f"{path}, line {top_line}")
+    for line in head[: head.index(top)] if has_header else ():  # a title may stand there, but no data
+        if sum(map(bool, plain_names(line.text, delimiter))) >= max(sum(map(bool, header)), 2):
+            where = f"{path}, line {_line_at(data, line.start)}"
+            raise UserError(f"{where}: this row stands above the header; move it below, or delete it")
+    data = data[top.end if has_header else top.start :]
+    rows = _Rows(path, delimiter, header, top_line, top_line + has_header)
+    columns = rows.split(data)
+    table = Table(path, {}, rows.where, has_header, delimiter)
+    names = numbered(header + [""] * (len(columns) - len(header)))
+    for place, (name, column) in enumerate(zip(names, columns, strict=False)):
+        if place < len(header) and header[place]:
+            table.columns[name] = column
+        elif (row := pc.index(_blank(column), False).as_py()) >= 0:
+            if place >= len(header):
+                raise table.error(row, rows.ragged(len(columns)))
+            table.columns[name] = column
+    return table
+
+
+def _contents(path: Path) -> bytes:
+    """Unpacked and checked as UTF-8. It ends with a blank line, so that even a header alone has a row below it."""
+    try:
+        require_memory(3 * _unpacked_size(path), path)
+        with pa.input_stream(path) as stream:
+            data = stream.read().removeprefix(codecs.BOM_UTF8) + b"\n\n\n"
+        if not data.isascii():
+            data.decode()
+    except UnicodeDecodeError as error:
+        where = f"{path}, line {_line_at(data, error.start)}"
+        raise UserError(f"{where}: this is not UTF-8 text; save the file as CSV in UTF-8") from None
+    except OSError as error:
+        raise UserError(f"cannot read {path} ({error}); check that it is whole and can be opened") from None
+    return data
+
+
+def _unpacked_size(path: Path) -> int:
+    with pa.input_stream(path) as stream:
+        if stream.seekable():
+            return stream.size()
+        size, buffer = 0, bytearray(2**20)
+        while read := stream.readinto(buffer):
+            if (size := size + read) > MOST_UNPACKED_BYTES:
+                limit = f"{MOST_UNPACKED_BYTES / 1e9:g} GB"
+                raise UserError(f"{path} unpacks to more than the limit of {limit}; unpack it, or save it as Parquet")
+        return size
+
+
+def _lines(data: bytes) -> Iterator[Line]:
+    """Those that are not blank."""
+    return (Line(text, *found.span()) for found in _LINE.finditer(data) if (text := found[1].decode()).strip())
+
+
+def _line_at(data: bytes, offset: int) -> int:
+    return 1 + data.count(b"\n", 0, offset) + data.count(b"\r", 0, offset) - data.count(b"\r\n", 0, offset)
+
+
+def _find_header(head: list[Line], headers: Headers) -> tuple[Line, str, bool]:
+    """Spaces are tried last, because a title has them between its words."""
+    for delimiters in (DELIMITERS[:-1], DELIMITERS[-1]):
+        found = []
+        for line, delimiter in product(head, delimiters):
+            names = set(numbered(plain_names(line.text, delimiter)))
+            if names >= set(headers[0]):
+                return line, delimiter, True
+            found += [(rank, line.start, line, delimiter) for rank, own in enumerate(headers) if names >= set(own)]
+        if found:
+            return *min(found, key=lambda own: own[:2])[2:], True
+    first = next((line for line in head if not line.text.startswith(COMMENTS)), head[0])
+    return first, next((mark for mark in "\t;,| " if len(plain_names(first.text, mark)) > 1), ","), False
+
+
+def _both(names: tuple[str, ...]) -> str:
+    return " and ".join(map(repr, names))
+
+
+def _blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.or_(pc.equal(column, ""), pc.utf8_is_space(column))
+
+
+class _Rows:
+    """Splits what lies below the header, and remembers enough to find a row's line again."""
+
+    def __init__(self, path: Path, delimiter: str, header: list[str], header_line: int, first_line: int) -> None:
+        self.path, self.delimiter, self.header = path, delimiter, header
+        self.header_line, self.first_line = header_line, first_line
+        self.skipped: list[int] = []
+        self.misfit: Any = None
+
+    def split(self, data: bytes) -> list[pa.ChunkedArray]:
+        """The columns as text, without blank rows, comments and repeats of the header."""
+        data = self._unpadded(data)
+        self._check_quotes(data)
+        first = self._first_row(data)
+        width = len(self.header) if first is None else len(plain_names(first.text, self.delimiter))
+        if first is not None and any(self.header[width:]):
+            raise self._error(data, first.start, self.ragged(width))
+        names = list(map(str, range(width)))
+        try:
+            self.cells = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(use_threads=False, block_size=2**24, column_names=names),  # threads lose row numbers
+                csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=self._skip,
+                ),
+                csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowInvalid as error:
+            if self.misfit is None or first is None:
+                raise UserError(f"cannot read {self.path} ({error!s:.100}); a row may be at most 16 MB") from None
+            # Rows may all end in spare delimiters. If only some do, cells may have shifted.
+            if self.misfit.actual_columns == len(self.header):
+                raise self._error(data, first.start, self.ragged(width)) from None
+            found = re.search(rb"(?<=[\r\n])%b[\r\n]" % re.escape(self.misfit.text.encode()), data)
+            raise self._error(data, found.start() if found else 0, self.ragged(self.misfit.actual_columns)) from None
+        self.dropped = self._without_data()
+        return [_without(column, self.dropped) for column in self.cells.columns]
+
+    def where(self, row: int) -> str:
+        if row < 0:
+            return f"line {self.header_line}"
+        parsed = _before_dropping(row, self.dropped)
+        breaks = sum(pc.sum(pc.count_substring(own[:parsed], "\n"), min_count=0).as_py() for own in self.cells.columns)
+        return f"line {self.first_line + _before_dropping(parsed, np.array(self.skipped, int)) + breaks}"
+
+    def ragged(self, width: int) -> str:
+        return (
+            f"the {'header' if any(self.header) else 'first row'} has {len(self.header)} cells and this row has "
+            f"{width}; give it one cell a column, with quotes around any that holds {self.delimiter!r}"
+        )
+
+    def _error(self, data: bytes, offset: int, message: str) -> UserError:
+        return UserError(f"{self.path}, line {self.first_line - 1 + _line_at(data, offset)}: {message}")
+
+    def _unpadded(self, data: bytes) -> bytes:
+        """pyarrow sees a quote only at the very start of a cell, and takes each space for a delimiter."""
+        padding = (b"  ", b"\n ", b"\r ") if self.delimiter == " " else (b' "',) if b'"' in data else ()
+        if not (any(own in data for own in padding) or data.startswith(b" ")):
+            return data
+        return re.sub(f"(?<![^{self.delimiter}\r\n])(?: *({_QUOTED})| +)".encode(), rb"\1", data)
+
+    def _check_quotes(self, data: bytes) -> None:
+        """pyarrow would let a stray quote swallow the rows below it."""
+        if b'"' in data:
+            ends = f"{self.delimiter}\r\n"
+            cells = f'^(?:(?:{_QUOTED} *|[^"{ends}][^{ends}]*)?[{ends}])*'
+            if rest := pc.replace_substring_regex(pa.scalar(data, pa.large_binary()), cells, "").as_py():
+                cure = "close each quote, and double any inside a cell"
+                raise self._error(data, len(data) - len(rest), f"cannot split this row; {cure}")
+
+    def _first_row(self, data: bytes) -> Line | None:
+        cell = f"(?:{_QUOTED})?[^{self.delimiter}\r\n]*"
+        for found in re.finditer(f"(?=[^\r\n]){cell}(?:[{self.delimiter}]{cell})*".encode(), data):
+            if not self._is_filler(text := found[0].decode()):
+                return Line(text, *found.span())
+        return None
+
+    def _is_filler(self, text: str) -> bool:
+        """A blank row or a comment. Below a header, a row with several cells is data even if its id is "#7"."""
+        is_comment = text.startswith(COMMENTS) and not (any(self.header) and self.delimiter in text)
+        return is_comment or not text.replace(self.delimiter, "").replace('"', "").strip()
+
+    def _skip(self, row: Any) -> str:
+        if self._is_filler(row.text):
+            self.skipped.append(row.number - 1)
+            return "skip"
+        self.misfit = row
+        return "error"
+
+    def _without_data(self) -> np.ndarray:
+        """The parsed rows that are blank, repeat the header or, where there is no header, are comments."""
+        first = self.cells.column(0)
+        if not any(self.header):
+            doubtful = pc.or_(*(pc.starts_with(first, mark) for mark in COMMENTS))
+        else:
+            doubtful = pc.equal(pc.ascii_lower(first), self.header[0])
+        rows = pc.indices_nonzero(pc.or_(doubtful, _blank(first))).to_numpy().astype(np.int64)
+        if not len(rows):
+            return rows
+        some = self.cells.take(rows)
+        blank, repeated = np.ones(len(rows), bool), np.ones(len(rows), bool)
+        for name, column in zip(self.header + [""] * some.num_columns, some.columns, strict=False):
+            blank &= _blank(column).to_numpy()
+            repeated &= pc.equal(pc.utf8_lower(pc.utf8_trim_whitespace(column)), name).to_numpy()
+        return rows[blank | (repeated if any(self.header) else doubtful.take(rows).to_numpy())]
+
+
+def _without(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    """Blank rows are mostly the last ones, which can go without a copy."""
+    if not len(rows) or rows[0] == len(column) - len(rows):
+        return column[: len(column) - len(rows)]
+    keep = np.ones(len(column), bool)
+    keep[rows] = False
+    return column.filter(keep)
+
+
+def _before_dropping(row: int, dropped: np.ndarray) -> int:
+    """The number that `row` had before the sorted rows `dropped` were taken out."""
+    return row + int(np.searchsorted(dropped - np.arange(len(dropped)), row, "right"))

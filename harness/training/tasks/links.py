@@ -1,0 +1,164 @@
+"""Predicting links. An example is a link, with one end as its anchor, and a stranger: a node with no link to that."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.training.settings import Settings
+from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+from thanos_gnn.kernels.rng import fold
+
+RIVALS = 100
+"""The strangers that MRR ranks each link against."""
+DEFAULT_TOP = 10
+_TRIES = 32
+_SCORES_AT_ONCE = 2**24
+
+
+class Links(Task):
+    """A link's logit is the product of its source's output with its target's `partner`."""
+
+    reads, metric, seeds_each, hides_edges = "links", "roc_auc", 3, True
+
+    def __init__(self, dataset: Dataset, settings: Settings, device: torch.device) -> None:
+        super().__init__(dataset, settings, device)
+        assert dataset.links is not None
+        self.links, self.count, self.edge_columns = dataset.links, dataset.graph.num_nodes, settings.edge_columns
+        self.out_channels = settings.hidden + settings.hidden % 2
+        sources, targets = self.links if dataset.directed else torch.cat([self.links, self.links.flip(0)], 1)
+        self.known = self._keys(sources, targets).sort().values
+        """All links, as `_keys`."""
+        self.messages = self._keys(*dataset.graph.edge_index().flip(0))
+        """The training graph's edges from target to source, in the order of their numbers."""
+        self.triples = torch.zeros(3, self.links.shape[1], dtype=torch.int64, device=device)
+        self.usable = torch.zeros(self.links.shape[1], dtype=torch.bool, device=device)
+        """False where no stranger was found, as for a node that is linked to all others."""
+        for part, examples in enumerate((dataset.val, dataset.test)):
+            self._draw(examples, fold(settings.seed, -1 - part), lambda a, b: _among(self._keys(a, b), self.known))
+            if len(examples) and not self.usable[examples].any():
+                raise UserError(f"nearly all nodes of {dataset.label} are linked, so there is nothing to predict")
+
+    def _keys(self, first: Tensor, second: Tensor) -> Tensor:
+        return first * self.count + second
+
+    def start_epoch(self, key: int) -> None:
+        """Training knows only its own links, so a held-out one may be drawn as a stranger."""
+        self._draw(self.dataset.train, key, lambda a, b: _among(self._keys(b, a), self.messages))
+
+    def _draw(self, examples: Tensor, key: int, are_linked: Any) -> None:
+        generator, ends = torch.Generator().manual_seed(fold(key, 0)), self.links[:, examples]
+        if not self.dataset.directed:
+            ends = torch.where(torch.rand(len(examples), generator=generator) < 0.5, ends, ends.flip(0))
+        strangers, left = torch.empty_like(examples), torch.arange(len(examples))
+        for _ in range(_TRIES):
+            strangers[left] = drawn = torch.randint(self.count, left.shape, generator=generator)
+            left = left[(ends[0, left] == drawn) | are_linked(ends[0, left], drawn)]
+        device = self.triples.device
+        self.triples[:, examples] = torch.cat([ends, strangers[None]]).to(device)
+        self.usable[examples] = torch.ones_like(examples, dtype=torch.bool).index_fill_(0, left, False).to(device)
+
+    def seeds(self, examples: Tensor) -> Tensor:
+        return self.triples[:, examples].flatten()
+
+    def excluded(self, examples: Tensor) -> Tensor:
+        """The links themselves, in both directions."""
+        ends = self.links[:, examples.cpu()]
+        keys = torch.cat([self._keys(*ends), self._keys(*ends.flip(0))])
+        return torch.searchsorted(self.messages, keys[_among(keys, self.messages)])
+
+    def partner(self, outputs: Tensor) -> Tensor:
+        """A plain product could only link like with like. A quarter of the values count against, so that buyers can
+        link to sellers; with directions, half of a node's values are for each end."""
+        if self.dataset.directed:
+            return outputs.roll(self.out_channels // 2, -1)
+        alike = self.out_channels - self.out_channels // 4
+        return torch.cat([outputs[..., :alike], -outputs[..., alike:]], -1)
+
+    def _logits(self, outputs: Tensor) -> Tensor:
+        """[2, examples]: those of the links, and those with the strangers."""
+        outputs = outputs.view(3, -1, self.out_channels)
+        return (self.partner(outputs[0]) * outputs[1:]).sum(2)
+
+    def losses(self, logits: Tensor, examples: Tensor) -> Tensor:
+        link, stranger = self._logits(logits)
+        return (nn.functional.softplus(-link) + nn.functional.softplus(stranger) * self.usable[examples]) / 2
+
+    def measures(self, logits: Tensor, examples: Tensor) -> Measures:
+        from sklearn import metrics
+
+        def ranking(measure: Any) -> float:
+            link, stranger = self._logits(logits.detach().float()).cpu()
+            stranger = stranger[self.usable[examples].cpu()]
+            return measure(np.arange(len(link) + len(stranger)) < len(link), torch.cat([link, stranger]).numpy())
+
+        return {
+            "roc_auc": lambda: ranking(metrics.roc_auc_score),
+            "average_precision": lambda: ranking(metrics.average_precision_score),
+            "mrr": lambda: self._mrr(logits.detach().float().cpu(), self.triples[:, examples].cpu()),
+        }
+
+    def _mrr(self, outputs: Tensor, triples: Tensor) -> float:
+        """The rivals are the first examples' strangers, less any that are linked to the anchor. A tie counts half."""
+        anchors, ends, strangers = outputs.view(3, -1, self.out_channels)
+        total = 0.0
+        for rows in torch.arange(len(anchors)).split(_SCORES_AT_ONCE // RIVALS // self.out_channels + 1):
+            nodes, rivals, own = triples[0, rows, None], triples[2, :RIVALS], self.partner(anchors[rows])
+            margins = (own[:, None] * (strangers[:RIVALS] - ends[rows, None])).sum(2)
+            fair = (nodes != rivals) & ~_among(self._keys(nodes, rivals), self.known)
+            total += float((1 + ((margins.sign() + 1) / 2 * fair).sum(1)).reciprocal().sum())
+        return total / len(anchors)
+
+    def predictions(self, logits: Tensor, pairs: Path | None = None, top: int | None = None) -> Columns:
+        """The chance of each of the `pairs` in a file, or of each node's `top` new links, against even odds."""
+        if pairs is not None and top is not None:
+            raise UserError("give --pairs or --top, not both")
+        if pairs is None:
+            sources, targets, scores, ranks = self._likeliest(logits, top or DEFAULT_TOP)
+        else:
+            (sources, targets), ranks = self._read_pairs(pairs), None
+            chunks = zip(*(own.split(_SCORES_AT_ONCE // self.out_channels) for own in (sources, targets)), strict=True)
+            scores = torch.cat([(self.partner(logits[one]) * logits[other]).sum(1) for one, other in chunks])
+        ids = np.arange(self.count) if self.dataset.ids is None else np.array(self.dataset.ids, object)
+        columns: dict[str, Any] = {"source": ids[sources.numpy()], "target": ids[targets.numpy()]}
+        columns["score"] = scores.double().sigmoid().numpy()
+        return columns if ranks is None else columns | {"rank": ranks.numpy()}
+
+    def _read_pairs(self, path: Path) -> Tensor:
+        from thanos_gnn.harness.datasets.tables.edges import read_edges
+
+        table, ends, _ = read_edges(path, self.edge_columns, [*map(str, self.ids)], "the graph", insist=False)
+        for note in table.notes:
+            say(note)
+        return torch.from_numpy(ends).long()
+
+    def _likeliest(self, outputs: Tensor, top: int) -> tuple[Tensor, ...]:
+        """Sources, targets, logits and ranks. A few rows at a time meet all nodes, on the model's device."""
+        top, device = min(top, self.count - 1), self.triples.device
+        require_memory(100 * top * self.count, f"--top {top}", "ask for fewer")
+        outputs, step, found = outputs.to(device), max(_SCORES_AT_ONCE // self.count, 1), []
+        for first in range(0, self.count, step):
+            scores = self.partner(outputs[first : first + step]) @ outputs.T
+            start, stop = torch.searchsorted(self.known, torch.tensor([first, first + step]) * self.count)
+            scores.view(-1)[self.known[start:stop] - first * self.count] = -torch.inf
+            scores.diagonal(first).fill_(-torch.inf)
+            found.append([own.cpu() for own in scores.topk(top)])
+        scores, targets = map(torch.cat, zip(*found, strict=True))
+        sources, places = scores.isfinite().nonzero().T
+        return sources, targets[sources, places], scores[sources, places], places + 1
+
+    def embeddings(self, hidden: Tensor, logits: Tensor) -> Tensor:
+        """The network's output is the last layer before a link's score."""
+        return logits
+
+
+def _among(keys: Tensor, ordered: Tensor) -> Tensor:
+    if not len(ordered):
+        return torch.zeros_like(keys, dtype=torch.bool)
+    return ordered[torch.searchsorted(ordered, keys).clamp_(max=len(ordered) - 1)] == keys

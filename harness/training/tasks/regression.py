@@ -1,0 +1,37 @@
+"""Predicting a number for each node. The model sees it standardised, and the user sees it in their own units."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.training.settings import Settings
+from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+
+
+class Regression(Task):
+    reads, metric, out_channels = "regression", "rmse", 1
+
+    def __init__(self, dataset: Dataset, settings: Settings, device: torch.device) -> None:
+        super().__init__(dataset, settings, device)
+        self.mean, self.std = dataset.schema["target"]
+        self.y = ((dataset.y - self.mean) / self.std).nan_to_num().float().to(device)
+
+    def losses(self, logits: Tensor, examples: Tensor) -> Tensor:
+        return (logits[:, 0] - self.y[examples]).square()
+
+    def measures(self, logits: Tensor, examples: Tensor) -> Measures:
+        from sklearn import metrics
+
+        pair = self.dataset.y[examples.cpu()].numpy(), self._in_units(logits)
+        found: Measures = {
+            "rmse": lambda: metrics.root_mean_squared_error(*pair),
+            "mae": lambda: metrics.mean_absolute_error(*pair),
+        }
+        return found | {"r2": lambda: metrics.r2_score(*pair)} if len(examples) > 1 else found
+
+    def predictions(self, logits: Tensor) -> Columns:
+        return {"id": self.ids, "prediction": self._in_units(logits).tolist()}
+
+    def _in_units(self, logits: Tensor) -> np.ndarray:
+        return logits[:, 0].detach().cpu().double().numpy() * self.std + self.mean

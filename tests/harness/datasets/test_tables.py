@@ -1,0 +1,328 @@
+"""Tables with the user's own names, kinds of column and kinds of file."""
+
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from tests.harness.datasets.helpers import assert_same, pairs, refusal, sizes, written
+from thanos_gnn.harness.datasets import Layout, load_dataset
+from thanos_gnn.harness.datasets.summary import summary
+from thanos_gnn.harness.datasets.tables import text
+
+COUNT = 40
+NODES = pd.DataFrame({"id": range(100, 100 + COUNT), "label": ["a", "b"] * 20, "age": np.arange(COUNT) * 7 % 13})
+EDGES = pd.DataFrame({"source": NODES.id, "target": np.roll(NODES.id, 3)})
+
+
+@pytest.fixture
+def folder(tmp_path_factory):
+    def write(nodes=NODES, edges=EDGES):
+        tables = {stem: own for stem, own in (("nodes", nodes), ("edges", edges)) if own is not None}
+        texts = {stem: own if isinstance(own, str) else own.to_csv(index=False) for stem, own in tables.items()}
+        return written(tmp_path_factory.mktemp("graph"), **texts)
+
+    return write
+
+
+def read(path, schema=None, task="classes", directed=False, **layout):
+    return load_dataset(str(path), "unused", schema=schema, task=task, directed=directed, layout=Layout(**layout))
+
+
+@pytest.fixture
+def load(folder):
+    return lambda nodes=NODES, edges=EDGES, **options: read(folder(nodes, edges), **options)
+
+
+def with_column(cells, name="c"):
+    return NODES.assign(**{name: np.resize(np.array(cells, object), COUNT)})
+
+
+def values(dataset, place=1):
+    """A standardised feature in the user's units again."""
+    return dataset.x[:, place].double().numpy() * dataset.schema["std"][place] + dataset.schema["mean"][place]
+
+
+def notes(dataset):
+    return "\n".join(dataset.notes)
+
+
+MIXED = NODES.assign(
+    joined=pd.date_range("2024-01-30", periods=COUNT),
+    city=pd.Categorical(["Oslo", "Lima", None, "Oslo"] * 10),
+    income=[1.5, np.nan, 2.25, -4] * 10,
+    active=[True, False, False, False] * 10,
+)
+
+
+@pytest.mark.parametrize("suffix", [".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet"])
+def test_every_kind_of_file_gives_the_same(load, tmp_path, suffix):
+    for stem, table in (("nodes", MIXED), ("edges", EDGES)):
+        if suffix == ".parquet":
+            table.set_axis(table.index * 3 % 41).to_parquet(tmp_path / f"{stem}{suffix}")  # stores its index
+        else:
+            table.to_csv(tmp_path / f"{stem}{suffix}", sep={"c": ",", "t": "\t"}[suffix[1]], index=False)
+    assert_same(read(tmp_path), load(MIXED))
+
+
+def test_parquet_with_floats_for_ids_lists_for_labels_and_vectors(load, tmp_path):
+    vectors = np.arange(COUNT * 2.0).reshape(COUNT, 2) % 7
+    nodes = {"id": NODES.id * 1.0, "label": [["a", "b"], ["b"], None, ["c"]] * 10, "v": list(vectors)}
+    parquet.write_table(pa.table(nodes), tmp_path / "nodes.parquet")
+    (tmp_path / "edges.parquet").mkdir()
+    for part, rows in enumerate((EDGES[:9], EDGES[9:])):
+        rows.to_parquet(tmp_path / "edges.parquet" / f"part-{part}.parquet", index=False)
+    flat = NODES[["id"]].assign(label=["a|b", "b", "", "c"] * 10, **{"v[0]": vectors[:, 0], "v[1]": vectors[:, 1]})
+    assert_same(read(tmp_path), load(flat))
+    assert_same(load(flat[["id", "label"]].assign(v=[str(own.tolist()) for own in vectors])), load(flat))
+    parquet.write_table(pa.table(nodes | {"v": [{"deep": 1}] * COUNT}), tmp_path / "nodes.parquet")
+    assert "the column 'v' holds struct" in refusal(tmp_path) and read(tmp_path, ignore="v").multilabel
+
+
+def test_the_users_own_names(load, tmp_path):
+    names = {"id": "Account No", "label": "Is Fraud", "source": "Payer", "target": "Paid, to"}
+    NODES.rename(columns=names).assign(secret=1.5, id=3).to_csv(tmp_path / "accounts.csv", index=False)
+    EDGES.rename(columns=names).iloc[:, ::-1].to_csv(tmp_path / "payments.csv", index=False)
+    layout = {"nodes": "accounts.csv", "edges": str(tmp_path / "payments.csv"), "edge_columns": 'payer,"Paid, to"'}
+    layout |= {"id_column": "Account No", "label_column": "is fraud"}
+    for choice in ({"features": "Age"}, {"ignore": "secret,id"}):
+        assert_same(read(tmp_path, directed=True, **layout, **choice), load(directed=True))
+    for option in ("features", "ignore", "categories", "label_column"):
+        message = refusal(tmp_path, layout=Layout(**layout | {option: "agge"}))
+        assert "no column 'agge', only 'account no'" in message and f"--{option.replace('_', '-')}" in message
+    assert "cannot be a feature too" in refusal(tmp_path, layout=Layout(**layout, features="is fraud"))
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "index", "level_0", "X", "...1"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_row_numbers_are_left_out_with_a_note(load, name, first):
+    numbered = (own.set_axis(own.index + first).to_csv(index_label=name) for own in (NODES, EDGES))
+    dataset = load(*numbered)
+    assert_same(dataset, load())
+    assert "it holds row numbers" in notes(dataset)
+
+
+def test_a_measurement_called_x_stays_and_an_unnamed_index_of_ids_is_read(load):
+    measured = NODES.assign(x=np.arange(COUNT) * 37 % 101)[["x", "id", "label"]]
+    assert load(measured).schema["features"] == ["x"]
+    assert_same(load(NODES.set_index("id").rename_axis(None).to_csv()), load())
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        *(EDGES.set_axis(names.split(), axis=1) for names in ("from to", "id_1 id_2", "src dst", "payer payee")),
+        EDGES.assign(weight=0.5, amount="$3", time="2024-01-01"),
+        EDGES * 1.0,
+        "# Directed graph\n" * 60 + "# FromNodeId\tToNodeId\n" + EDGES.to_csv(sep="\t", header=False, index=False),
+        "% asym\n"
+        + EDGES.assign(weight=1).to_csv(sep=" ", header=False, index=False).replace(" ", "  ")
+        + "# the end\n",
+        "node_id\tnode_id\n" + EDGES.to_csv(sep="\t", header=False, index=False),
+    ],
+    ids=range(9),
+)
+def test_edge_lists_as_they_are_published(load, edges):
+    assert_same(load(edges=edges, directed=True), load(directed=True))
+    assert_same(*(load(None, own, task="links", directed=True) for own in (edges, EDGES)))
+
+
+def test_what_edges_carry_is_left_out_with_a_note(load):
+    assert "left out 'weight', 'time'" in notes(load(edges=EDGES.assign(weight=1, time=2)))
+
+
+def test_a_first_line_that_may_be_a_header_or_an_edge_is_refused(folder, load):
+    edges = "ann,bo\ncy,di\ndi,ed\ned,cy\n"
+    assert "--edge-columns" in refusal(folder(None, edges), task="links")
+    assert load(None, edges, task="links", edge_columns="ann,bo").ids == ["cy", "di", "ed"]
+    assert load(None, edges, task="links", edge_columns="column 1,column 2").ids == ["bo", "cy", "di", "ed", "ann"]
+
+
+def test_masks_are_the_split_and_no_features(load):
+    rows = np.arange(COUNT)
+    masks = {"train_mask": rows < 20, "val_mask": (rows >= 20) & (rows < 25), "test_mask": (rows >= 30) * 1}
+    dataset = load(NODES.assign(**masks))
+    assert (dataset.schema["features"], sizes(dataset), dataset.val[0]) == (["age"], (20, 5, 10), 20)
+    alone = load(NODES.assign(train_mask=rows < 20))
+    assert (alone.train.tolist(), sizes(alone)) == (list(range(20)), (20, 10, 10))
+    both = load(NODES.assign(train_mask=rows < 30, test_mask=rows >= 30))
+    assert (sizes(both), both.test[0]) == ((24, 6, 10), 30)
+
+
+def test_masks_that_overlap_or_hold_other_things_are_refused(folder):
+    assert "line 2: the node is in test_mask and in another" in refusal(folder(NODES.assign(train_mask=1, test_mask=1)))
+    assert "line 2: the train_mask is '7'" in refusal(folder(NODES.assign(train_mask=7)))
+
+
+@pytest.mark.parametrize("word", ["\\N", "<NA>", "NULL", ".", "N/A", "nan"])
+def test_words_for_no_label_are_no_class(load, word):
+    nodes = with_column(["a", "b", word, "a"], "label")
+    dataset = load(nodes)
+    assert_same(dataset, load(with_column(["a", "b", "", "a"], "label")))
+    assert "unlabelled" in notes(dataset) and "--literal-labels" in notes(dataset)
+    kept = load(nodes, literal_labels=True)
+    assert word in kept.classes and torch.equal(load(nodes, schema=kept.schema).y, kept.y)
+    assert word in load(with_column(["a", word], "label")).classes  # nothing else could be the second class
+
+
+def test_names_and_quantities_are_no_classes(folder, load):
+    gephi = NODES.rename(columns={"id": "Id"}).assign(Label=[f"book {i}" for i in range(COUNT)]).drop(columns="label")
+    assert "--label-column" in refusal(folder(gephi))
+    assert load(gephi, label_column="age").num_classes == 13
+    amounts = with_column(np.arange(COUNT) % 25 * 0.37, "label")
+    assert "--task regression" in refusal(folder(amounts))
+    assert "--task regression" in refusal(folder(with_column(np.arange(COUNT) * 1000, "label")))
+    assert load(amounts, task="regression").y.tolist() == amounts.label.tolist()
+    stars = load(with_column([0.5, 1, 1.5], "label"))
+    assert stars.num_classes == 3 and "--task regression" in notes(stars)
+    assert "line 2: the label 'label' holds 'a'" in refusal(folder(), task="regression")
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant"),
+    [
+        (["1.108", "1.234.567", "12"], [1108, 1234567, 12]),
+        (["1,108", "12,34,567", "1,234.5"], [1108, 1234567, 1234.5]),
+        (["1.108", "1.234,5"], [1108, 1234.5]),
+        (["1.108", "2.5"], [1.108, 2.5]),
+        (["12 %", "7,5%"], [12, 7.5]),
+        (["1'234.5", "+3", "1E3", ".5"], [1234.5, 3, 1000, 0.5]),
+    ],
+)
+def test_numbers_as_people_write_them(load, cells, meant):
+    assert values(load(with_column(cells)))[: len(meant)] == pytest.approx(meant, abs=2e-7 * max(meant))  # float32
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        (with_column(["1.108", "1.234.567", "2.5"]), "line 2: '1.108' in the feature 'c' may be"),
+        (with_column(["1.234.567"]).assign(d="1.108"), "line 2: '1.108' in the feature 'd' may be"),
+        (with_column(["$5", "€6"]), "line 2: the feature 'c' holds '$5'"),
+        (with_column(["(5)", "(6)", "(7)", "8"]), "line 2: the feature 'c' holds '(5)'"),
+        (with_column(["1", "2", "3+"]), "line 4: the feature 'c' holds '3+', which is not a finite float32 number; "),
+        (with_column(["01/02/2024", "03/04/2024"]), "line 2: '01/02/2024' in the column 'c' may have the day or the"),
+        (with_column(["2024-01-02", "2024-02-30", "2024-03-01"]), "line 3: the column 'c' holds '2024-02-30'"),
+        (with_column(["13/01/2024", "01/13/2024"]), "line 3: the column 'c' holds '01/13/2024'"),
+    ],
+    ids=range(8),
+)
+def test_what_could_mean_two_things_is_refused(folder, nodes, message):
+    assert message in refusal(folder(nodes))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1970-01-02", "1970-01-31T12:00:00", "1970-01-04 02:00:00+02:00"],
+        ["2/1/1970 0:00", "31/1/1970 12:00", "4/1/1970 0:00"],
+        ["01/02/70 12:00 AM", "01/31/70 12:00 PM", "01/04/70 12:00 AM"],
+        ["02.01.1970 00:00:00", "31.01.1970 12:00:00", "04.01.1970 00:00:00"],
+        ["2 Jan 1970 00:00", "31 Jan 1970 12:00", "4 Jan 1970 00:00"],
+    ],
+    ids=range(5),
+)
+def test_a_date_is_a_number_of_days(load, cells):
+    assert values(load(with_column(cells)))[:3] == pytest.approx([1, 30.5, 3], abs=1e-4)
+
+
+def test_an_option_or_the_schema_settles_whether_the_day_comes_first(load):
+    doubtful = with_column(["01/02/1970", "01/03/1970"])
+    assert values(load(doubtful, date_format="%m/%d/%Y"))[:2] == pytest.approx([1, 2])
+    schema = load(with_column(["13/01/1970", "01/03/1970"])).schema
+    assert values(load(doubtful, schema=schema))[:2] == pytest.approx([31, 59], abs=1e-4)
+
+
+def test_gaps_get_the_training_mean_and_a_flag_and_text_gets_a_column_each(load):
+    nodes = pd.DataFrame(
+        {"id": range(100, 106), "label": list("ababab"), "split": ["train"] * 3 + ["val", "test", "test"]}
+    ).assign(city=["Oslo", "Lima", "", "Oslo", "NA", "Lima"], size=["", 1, 3, "NULL", 6, "-"], void="")
+    dataset = load(nodes, EDGES[3:6])
+    size, no_city, no_size, lima, na, oslo = dataset.x.T.tolist()
+    assert (size, no_size) == ([0, -1, 1, 0, 4, 0], [1, 0, 0, 1, 0, 1])
+    assert (no_city, lima, na, oslo) == ([0, 0, 1, 0, 0, 0], [0, 1, 0, 0, 0, 1], [0, 0, 0, 0, 1, 0], [1, 0, 0, 1, 0, 0])
+    assert "left out 'void': it is empty" in notes(dataset)
+    later = "id,size,city\n1,,Rome\n2,3,7\n3,,Oslo\n"
+    other = load(later, "source,target\n1,2\n", schema=json.loads(json.dumps(dataset.schema)))
+    assert other.x.tolist() == [[0, 0, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0], [0, 0, 1, 0, 0, 1]]
+
+
+def test_codes_are_categories_on_request_and_stay_so(load):
+    dataset = load(with_column(["01", "02", "3+"]), categories="c")
+    assert dataset.x[:3, 1:].tolist() == np.eye(3).tolist()
+    assert load(with_column(["02"]), schema=dataset.schema).x[0, 1:].tolist() == [0, 1, 0]
+
+
+def test_names_and_giveaways_are_named(load):
+    rows = np.arange(400)
+    y = np.random.default_rng(0).integers(2, size=400)
+    nodes = pd.DataFrame({"id": rows + 100, "label": y, "order": rows, "noise": rows * 7 % 13, "same": 1})
+    nodes = nodes.assign(name=[f"n{i}" for i in rows], closed=np.where(y ^ (rows < 8), "yes", "no"), sum=y + rows / 999)
+    found = notes(dataset := load(nodes.sort_values("label").assign(order=rows[::-1] % 2)))
+    assert [name for name in nodes if f"{name!r} nearly equals the label" in found] == ["closed", "sum"]
+    assert "left out 'name': its text" in found and "name" not in dataset.schema["features"]
+    found = notes(load(nodes.assign(label=rows * 1.5 + rows % 5), task="regression"))
+    assert [name for name in nodes if f"{name!r} nearly equals the label" in found] == ["order", "sum"]
+
+
+def test_the_summary_says_what_was_read(load):
+    dataset = load(
+        MIXED.assign(name=[f"n\x1b{i}" for i in range(COUNT)], label=["a\nb", "c"] * 20), EDGES.assign(fee=1)
+    )
+    lines = [" ".join(line.split()) for line in summary(dataset).splitlines()]
+    assert lines[0].endswith(": 40 nodes, 40 undirected edges, 8 features")
+    wanted = ["id id text", "label label classes", "joined feature date", "city feature 2 categories, 10 missing"]
+    assert {f"nodes.csv {line}" for line in [*wanted, "name left out"]} | {"edges.csv fee left out"} <= set(lines)
+    train = int((dataset.y[dataset.train] == 0).sum())
+    assert any(line.startswith(f"'a\\nb' 20 {train} ") for line in lines)
+    assert any(line.startswith("split: 24 train, 8 validation, 8 test") for line in lines)
+
+
+def test_nodes_without_features_get_some_that_follow_their_ids(load):
+    dataset, reordered = load(NODES[["id", "label"]]), load(NODES[["id", "label"]][::-1])
+    torch.testing.assert_close(reordered.x.flip(0), dataset.x)
+    near, far = (float((dataset.x * dataset.x.roll(shift, 0)).mean()) for shift in (3, 20))
+    assert near > 0.5 + far and "made from the graph" in notes(dataset)
+    assert torch.equal(load(NODES[["id"]], schema=dataset.schema).x, dataset.x)
+
+
+def test_limits_are_stated_and_held(folder, tmp_path, monkeypatch):
+    many = pd.DataFrame({"id": range(20_004), "label": np.arange(20_004) // 2})
+    assert "10,002 classes, past the limit of 10,000" in refusal(folder(many))
+    assert "past the limit of 10,000" in refusal(folder(many.assign(label=many.label.astype(str) + "|x")))
+    categories = many.assign(label=many.id % 2, shop="s" + (many.id % 1001).astype(str))
+    assert "'shop' has 1,001 categories, past the limit of 1,000" in refusal(folder(categories))
+    assert "past the limit of 50,000" in refusal(folder("id,label," + ",".join(f"f{i}" for i in range(50_000))))
+    monkeypatch.setattr(text, "MOST_UNPACKED_BYTES", 10**7)
+    (tmp_path / "edges.txt.gz").write_bytes(gzip.compress(b"1 2\n" * 10**6) * 1000)
+    assert "unpacks to more than the limit of 0.01 GB" in refusal(tmp_path, task="links")
+
+
+def test_damaged_and_doubled_files_are_refused(tmp_path):
+    for name, whole in (
+        ("edges.csv.gz", gzip.compress(EDGES.to_csv().encode())),
+        ("edges.parquet", EDGES.to_parquet()),
+    ):
+        (tmp_path / name).write_bytes(whole[:-30])
+        assert f"cannot read {tmp_path / name}" in refusal(tmp_path / name, task="links")
+    assert "name the right one with --edges" in refusal(tmp_path, task="links")
+
+
+CELLS = st.text(st.sampled_from('ab1 ,;"\n#é'), min_size=1, max_size=5).filter(lambda cell: cell == cell.strip())
+
+
+@settings(max_examples=40)
+@given(st.lists(CELLS, min_size=6, max_size=6, unique=True), st.sampled_from(",;\t| "), st.sampled_from([0, 1]))
+def test_any_ids_that_a_csv_writer_wrote_come_back(tmp_path_factory, ids, delimiter, quoting):
+    nodes = pd.DataFrame({"label": list("ababab"), "id": ids, "age": range(6)})
+    edges = pd.DataFrame({"weight": 1, "source": ids[1:], "target": ids[:-1]})
+    nodes, edges = (own.to_csv(index=False, sep=delimiter, quoting=quoting) for own in (nodes, edges))
+    dataset = read(written(tmp_path_factory.mktemp("graph"), nodes=nodes, edges=edges), directed=True)
+    assert (dataset.ids, pairs(dataset)) == (ids, [(i + 1, i) for i in range(5)])

@@ -1,0 +1,190 @@
+"""A run's files: nothing is lost, and nothing wrong goes unnoticed."""
+
+import errno
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from tests.graphs import planted, planted_tables
+from thanos_gnn.harness.datasets import memory
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.experiments import runner
+from thanos_gnn.harness.reporting.files import replacing
+from thanos_gnn.harness.reporting.results import as_text, read_csv, write_csv
+from thanos_gnn.harness.training import Checkpoint
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def graph(tmp_path):
+    return planted_tables(tmp_path / "graph", 60, split=["train", "train", "val", "test"] * 15)
+
+
+@pytest.fixture
+def run(command, graph, tmp_path):
+    assert command("train", "--dataset", graph, "--hidden", 4, "--epochs", 1, "--out", tmp_path / "run")[0] == 0
+    return tmp_path / "run"
+
+
+def edit(path, change):
+    change(pd.read_csv(path)).to_csv(path, index=False)
+
+
+CHANGES = {
+    "labels": ("nodes.csv", lambda nodes: nodes.assign(label=np.roll(nodes.label, 1))),
+    "features": ("nodes.csv", lambda nodes: nodes.assign(x0=nodes.x0.mask(nodes.index == 3, 9))),
+    "split": ("nodes.csv", lambda nodes: nodes.assign(split=np.roll(nodes.split, 1))),
+    "edges": ("edges.csv", lambda edges: edges[:-20]),
+    "labels and features": ("nodes.csv", lambda nodes: nodes.assign(label=nodes.label + 1, x0=nodes.x0 * 2)),
+}
+
+
+@pytest.mark.parametrize("part", CHANGES)
+def test_resuming_on_changed_data_names_what_changed(command, graph, run, part):
+    stored = (run / "checkpoint.pt").read_bytes()
+    edit(graph / CHANGES[part][0], CHANGES[part][1])
+    status, _, errors = command("train", "--resume", "--epochs", 2, "--out", run)
+    assert status == 2 and f"error: the {part} of" in errors and (run / "checkpoint.pt").read_bytes() == stored
+
+
+def test_the_same_data_in_another_place_and_form_resumes(command, graph, run, tmp_path):
+    (tmp_path / "moved").mkdir()
+    for stem in ("nodes", "edges"):
+        table = pd.read_csv(graph / f"{stem}.csv", dtype=str)
+        table.to_parquet(tmp_path / "moved" / f"{stem}.parquet")
+    assert command("train", "--resume", "--epochs", 2, "--dataset", tmp_path / "moved", "--out", run)[0] == 0
+
+
+def test_any_flipped_bit_is_refused(run):
+    whole = (run / "checkpoint.pt").read_bytes()
+    assert torch.load(run / "checkpoint.pt", weights_only=True)["format"] == 2
+    last = range(8 * len(whole) - 8 * 40, 8 * len(whole))  # where the seal is, and what says that there is one
+    for bit in [*np.random.default_rng(0).integers(8 * len(whole), size=200), *last]:
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        (run / "checkpoint.pt").write_bytes(damaged)
+        with pytest.raises(UserError, match="damaged"):
+            Checkpoint.load(run)
+
+
+def test_a_flipped_weight_in_format_1_is_refused(tmp_path):
+    whole = bytearray((HERE / "format_1" / "checkpoint.pt").read_bytes())
+    weights = next(iter(Checkpoint.load(HERE / "format_1").history.best_model.values()))
+    whole[whole.index(weights.numpy().tobytes())] ^= 1
+    (tmp_path / "checkpoint.pt").write_bytes(whole)
+    with pytest.raises(UserError, match="damaged"):
+        Checkpoint.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["format_1/tables", "format_2"])
+def test_stored_runs_on_tables_predict_and_resume(command, tmp_path, name):
+    """Never regenerate these. Format 1's model has row numbers and a mask among its features, and a class NULL."""
+    run = shutil.copytree(HERE / name, tmp_path / "run")
+    assert command("predict", "--run", run, "--dataset", run)[0] == 0
+    pd.testing.assert_frame_equal(*(pd.read_csv(own / "predictions.csv") for own in (run, HERE / name)), atol=1e-4)
+    assert command("train", "--resume", "--out", run, "--dataset", run, "--epochs", 3)[0] == 0
+    assert len(Checkpoint.load(run).history.epochs) == 3
+
+
+@pytest.mark.parametrize(("verb", "name"), [("predict", "predictions.csv"), ("embed", "embeddings.parquet")])
+def test_another_graph_never_overwrites_an_answer(command, graph, run, tmp_path, verb, name):
+    other, third = (planted_tables(tmp_path / str(count), count) for count in (30, 45))
+    command(verb, "--run", run)
+    own = (run / name).read_bytes()
+    status, _, errors = command(verb, "--run", run, "--dataset", other)
+    assert status == 2 and "--out" in errors
+    assert command(verb, "--run", run, "--dataset", shutil.copytree(graph, tmp_path / "copy"))[0] == 0
+    for dataset in (other, other, third):
+        assert command(verb, "--run", run, "--dataset", dataset, "--out", tmp_path / "out")[0] == 0
+    kept = sorted(tmp_path.glob(f"out/**/{Path(name).stem}.parquet"))
+    assert (run / name).read_bytes() == own and sorted(len(pd.read_parquet(path)) for path in kept) == [30, 45]
+
+
+@pytest.mark.parametrize("verb", ["predict", "embed"])
+@pytest.mark.parametrize("cause", ["weights", "features"])
+def test_outputs_that_are_not_finite_are_an_error(command, graph, run, verb, cause):
+    saved = Checkpoint.load(run)
+    if cause == "weights":
+        saved.history.best_model["convs.0.bias"].fill_(torch.nan)
+    else:
+        saved.schema["std"][0] = 1e-300
+    saved.save(run)
+    status, _, errors = command(verb, "--run", run)
+    assert status == 2 and "NaN" in errors and not list(run.glob("*.parquet")) + list(run.glob("*.csv"))
+
+
+@pytest.mark.parametrize("arguments", [("train", "--resume", "--epochs", 2, "--out"), ("predict", "--run")], ids=str)
+def test_a_write_that_fails_gets_one_line_and_leaves_nothing(command, run, arguments):
+    command("predict", "--run", run)
+    before, limits = {path: path.read_bytes() for path in run.glob("[!.]*")}, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # to the writer, this is a disk that fills up
+    try:
+        status, _, errors = command(*arguments, run)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 2 and errors.splitlines()[-1].startswith(f"error: [Errno {errno.EFBIG}] cannot write {run}")
+    assert {path: path.read_bytes() for path in run.iterdir() if path.name != ".lock"} == before
+
+
+def test_what_a_killed_writer_left_is_cleared_and_nothing_else(tmp_path):
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
+        pass
+    kept = {f".{os.getppid()}.a[1].csv", f".{ended.pid}.notes.csv", ".old.a[1].csv"}
+    for name in (*kept, f".{ended.pid}.a[1].csv"):
+        (tmp_path / name).touch()
+    with replacing(tmp_path / "a[1].csv") as scratch:
+        scratch.touch()
+    assert {path.name for path in tmp_path.iterdir()} == kept | {"a[1].csv"}
+
+
+@pytest.mark.parametrize(
+    ("membership", "limit", "stat"),
+    [
+        ("0::/jobs/mine", "jobs/memory.max", "anon"),
+        ("5:cpu,memory:/jobs/mine\n0::/", "memory/jobs/mine/memory.limit_in_bytes", "total_rss"),
+        ("4:memory:/docker/abc", "memory/memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_the_limit_of_any_group_above_counts_less_what_it_holds(tmp_path, monkeypatch, membership, limit, stat):
+    monkeypatch.setattr(memory, "CONTAINER_LIMIT", tmp_path / "memory.max")
+    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "cgroup")
+    memory.MEMBERSHIP.write_text(membership)
+    (tmp_path / limit).parent.mkdir(parents=True)
+    (tmp_path / limit).write_text(f"{10**12 + 1234}\n")
+    (tmp_path / limit).with_name("memory.stat").write_text(f"file 5\n{stat} {10**12}\n")
+    assert memory.available_bytes() == 1234
+
+
+def test_rows_are_reused_only_for_the_same_code_back_end_and_files(tmp_path, monkeypatch):
+    path, ran = tmp_path / "graph.npz", []
+
+    def collect(given=None, **options):
+        request = runner.Request(tmp_path, given or {}, **options)
+        table = runner.collect(request, "rows", [{"dataset": str(path)}], lambda _: ran.append(1) or [{"n": len(ran)}])
+        return table.n.tolist()
+
+    np.savez(path, **planted())
+    assert collect() == collect() == [1]
+    np.savez(path, **planted(seed=1))
+    assert collect() == [2]
+    assert collect({"backend": "torch"}) == [3]
+    monkeypatch.setattr(runner, "code_checksum", lambda: "newer")
+    assert collect({"backend": "torch"}, redraw=True) == [3]
+    assert collect({"backend": "torch"}) == [4]
+    assert [read_csv(tmp_path / f"previous-{n}" / "rows.csv").n.tolist() for n in (1, 2)] == [[1, 2], [3]]
+
+
+def test_text_is_never_a_formula_and_numbers_stay(tmp_path):
+    formulas, plain = ["=1+1", "@x", "+a", "-a", "-1+2", "\t=1"], ["-1", "+2.5", "-1e-3", "a=b", "'x", ""]
+    assert [*map(as_text, formulas + plain)] == [f"'{cell}" for cell in formulas] + plain
+    write_csv([{"dataset": "=cmd"}], tmp_path / "rows.csv")
+    assert "\n'=cmd," in (tmp_path / "rows.csv").read_text() and read_csv(tmp_path / "rows.csv").dataset[0] == "=cmd"
