@@ -1,10 +1,11 @@
 """Triton's interpreter, less work that changes no result and takes most of its time."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 
 def speed_up():
-    from triton.language import core
+    from triton.language import core, semantic
     from triton.runtime import interpreter
 
     # It works out whether each integer operation overflows, and then only asserts on that in debug mode.
@@ -44,3 +45,49 @@ def speed_up():
         return core.constexpr(own.values == other) if plain else equal(own, other)
 
     core.tuple.__eq__ = equal_in_place
+
+    # It builds a table of all types to look one up, and wraps each tensor's shape anew.
+    numpy_type, numpy_types = interpreter._get_np_dtype, {}
+    make, made = core.tensor.__init__, {}
+
+    def look_up_once(kind):
+        if kind.name not in numpy_types:
+            numpy_types[kind.name] = numpy_type(kind)
+        return numpy_types[kind.name]
+
+    def make_from_the_first(tensor, handle, type):
+        if type.name not in made:
+            make(tensor, None, type)
+            made[type.name] = vars(tensor)
+        tensor.__dict__ = {**made[type.name], "handle": handle}
+
+    interpreter._get_np_dtype, core.tensor.__init__ = look_up_once, make_from_the_first
+
+    # It checks two operands and finds their common type and shape, which depend on their types and constants alone.
+    def convert(rules, operand, kind, block):
+        if not isinstance(operand, core.tensor):
+            operand = rules.scalar_constant(operand, kind.scalar)
+        elif operand.dtype.name != kind.scalar.name:
+            operand = rules.cast(operand, kind.scalar)
+        if operand.type.name == kind.name:
+            return operand
+        if operand.type.is_block():
+            return core.tensor(builder.create_broadcast(operand.handle, block.shape), kind)
+        return core.tensor(builder.create_splat(block, operand.handle), kind)
+
+    def once_for_each_pair(match):
+        matched = {}
+
+        def match_once(rules, lhs, rhs, *flags, **options):
+            left = lhs.type.name if isinstance(lhs, core.tensor) else repr(lhs)
+            right = rhs.type.name if isinstance(rhs, core.tensor) else repr(rhs)
+            if plan := matched.get(key := (left, right, *flags, *options.items())):
+                return convert(rules, lhs, plan[0], plan[2]), convert(rules, rhs, plan[1], plan[2])
+            lhs, rhs = match(rules, lhs, rhs, *flags, **options)
+            matched[key] = lhs.type, rhs.type, SimpleNamespace(shape=tuple(map(int, lhs.shape)))
+            return lhs, rhs
+
+        return match_once
+
+    for name in ("binary_op_type_checking_impl", "broadcast_impl_value"):
+        setattr(semantic.TritonSemantic, name, once_for_each_pair(getattr(semantic.TritonSemantic, name)))
