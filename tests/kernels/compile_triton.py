@@ -1,6 +1,6 @@
 """Compile what the Triton launchers launch, for a GPU that need not be there.
 
-    python -m tests.kernels.compile_triton sm_90
+    python -m tests.kernels.compile_triton sm_90 sm_80
 
 prints one JSON line for each binary. The launchers run as usual, on CPU tensors, and Triton binds and
 specialises their arguments as usual; only the launch itself is left out. TRITON_INTERPRET must not be set.
@@ -12,14 +12,19 @@ import subprocess
 import sys
 import tempfile
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 import triton
+from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.compiler.compiler import parse
 from triton.runtime.jit import JITFunction
 
 from thanos_gnn.kernels import triton_ops as ops
 from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Request, Routes, Weights
+from thanos_gnn.kernels.triton_ops.launch import registers
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -79,32 +84,65 @@ def resources(cubin):
         file.write(cubin)
         file.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
-    registers, stack, local = map(int, re.search(r"REG:(\d+) STACK:(\d+) .*LOCAL:(\d+)", usage).groups())
-    return {"registers": registers, "spilled_bytes": stack + local}
+    used, stack, local = map(int, re.search(r"REG:(\d+) STACK:(\d+) .*LOCAL:(\d+)", usage).groups())
+    return {"registers": used, "spilled_bytes": stack + local}
 
 
-def main(target):
-    triton.runtime.driver.set_active(
-        SimpleNamespace(get_current_target=lambda: target, get_current_device=lambda: 0, get_current_stream=lambda _: 0)
-    )
+def coalesce_once():
+    """Choosing the layouts of loads and stores is nearly half of the work, and is the same on sm_80 as on sm_90.
+
+    The first of them to meet a kernel runs Triton's passes as they are. The second takes over their state after that
+    choice, and runs the rest.
+    """
+    lower, convert, coalesce = CUDABackend.make_ttgir, passes.ttir.add_convert_to_ttgpuir, passes.ttgpuir.add_coalesce
+    coalesced = {}
+
+    def make_ttgir(module, metadata, options, capability):
+        context, key, target = module.context, (str(module), options.num_warps), f"cuda:{capability}"
+        if key in coalesced:
+            with tempfile.NamedTemporaryFile("w", suffix=".ttgir") as file:
+                file.write(re.sub(r"cuda:\d+", target, coalesced[key]))
+                file.flush()
+                module = parse(file.name, "ttgir", context)
+        else:
+            manager = ir.pass_manager(context)
+            convert(manager, target, options.num_warps, 32, options.num_ctas)
+            coalesce(manager)
+            manager.run(module, "coalesce")
+            coalesced[key] = str(module)
+        with patch.object(passes.ttir, "add_convert_to_ttgpuir"), patch.object(passes.ttgpuir, "add_coalesce"):
+            return lower(module, metadata, options, capability)
+
+    CUDABackend.make_ttgir = staticmethod(make_ttgir)
+
+
+def main(gpus):
     run, seen = JITFunction.run, set()
 
     def compile_only(function, *args, grid, warmup, **constants):
         binary = run(function, *args, grid=grid, warmup=True, **constants)
         if binary.hash not in seen:
             seen.add(binary.hash)
-            report = {"kernel": binary.name, "batch": batch, "constants": constants}
+            report = {"gpu": gpu, "kernel": binary.name, "batch": batch, "constants": constants}
             report |= {"bytes": len(binary.kernel), "shared_bytes": binary.metadata.shared}
             print(
-                json.dumps(report | (resources(binary.kernel) if target.backend == "cuda" else {})),
+                json.dumps(report | (resources(binary.kernel) if TARGETS[gpu].backend == "cuda" else {})),
                 flush=True,
             )
 
     JITFunction.run = compile_only
     torch.Tensor.new_empty = torch.Tensor.new_zeros  # no kernel runs to write the counts that `expand` reads
-    for batch, (size, offset) in enumerate([(37, 0), (1, 1), (16, 3), (8192, 0)]):  # noqa: B007
-        call_every_launcher(size, offset)
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_target=lambda: TARGETS[gpu], get_current_device=lambda: gpu, get_current_stream=lambda _: 0
+        )
+    )
+    coalesce_once()
+    for gpu in gpus:  # noqa: B007
+        registers.cache_clear()
+        for batch, (size, offset) in enumerate([(37, 0), (1, 1), (16, 3), (8192, 0)]):  # noqa: B007
+            call_every_launcher(size, offset)
 
 
 if __name__ == "__main__":
-    main(TARGETS[sys.argv[1]])
+    main(sys.argv[1:])

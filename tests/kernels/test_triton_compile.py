@@ -22,17 +22,22 @@ pytest.importorskip("triton")
 from thanos_gnn.kernels import triton_ops
 from thanos_gnn.kernels.triton_ops import launch
 
-every_target = pytest.mark.parametrize("gpu", ["sm_80", "sm_90", "gfx942"])
+GPUS = ["sm_90", "sm_80", "gfx942"]
+every_target = pytest.mark.parametrize("gpu", GPUS)
 
 
 @cache
+def compile_for_every_target():
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.kernels.compile_triton", *GPUS]
+    return subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
 def binaries(gpu):
     """One record for each binary that the launchers ask for."""
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.kernels.compile_triton", gpu]
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = compile_for_every_target()
     assert done.returncode == 0, done.stderr
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    return [binary for binary in map(json.loads, done.stdout.splitlines()) if binary["gpu"] == gpu]
 
 
 def declared_kernels():
