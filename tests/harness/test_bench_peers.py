@@ -17,13 +17,14 @@ from thanos_gnn.harness.benchmarks.workloads import MODES
 ROOT = Path(__file__).parents[2]
 PEERS = [ROOT / os.environ.get("THANOS_TEST_PEERS", ".peers"), ROOT / "build"]
 NODES, DEGREE, SEEDS, CLASSES = 2000, 12, 32, 4
+LOADER_MODES = ["nodes", *MODES]
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 
 
-@pytest.fixture
-def folder(tmp_path):
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
     """A regular graph, in which every other edge is very light and a node's class is that of its neighbours."""
-    rng = np.random.default_rng(0)
+    rng, path = np.random.default_rng(0), tmp_path_factory.mktemp("graph")
     y = np.arange(NODES) % CLASSES
     arrays = {
         "indptr": DEGREE * np.arange(NODES + 1),
@@ -34,8 +35,8 @@ def folder(tmp_path):
         "paper": rng.permutation(NODES)[: 20 * SEEDS].reshape(-1, SEEDS),
     }
     for name, array in arrays.items():
-        np.save(tmp_path / name, array)
-    return tmp_path
+        np.save(path / name, array)
+    return path
 
 
 def theirs(device, peers, folder):
@@ -64,13 +65,21 @@ def test_every_form_gives_a_true_batch(home, device, folder, monkeypatch):
         assert batches == 2 and 10 < nodes / (2 * SEEDS) <= 16 and 10 < edges / (2 * SEEDS) <= 15
 
 
-@pytest.mark.parametrize("mode", ["nodes", *MODES])
-def test_pygs_loader_does_the_same_job_as_ours(mode, folder):
+@pytest.fixture(scope="module")
+def loaders(folder):
+    """Each mode's contenders after a turn. Workers are slow to start, so all modes share them."""
     if not (peers := next((peers for peers in PEERS if (peers / "pyg").is_dir()), None)):
         pytest.skip("no PyG with pyg-lib; `make peers` builds its environment")
-    contenders = [c for c in Lineup({}, CPU, peers, folder).modes(mode) if c.labels["task"] == "loader, small"]
-    with lined_up(contenders) as field:
+    lineup = Lineup({}, CPU, peers, folder)
+    loaders = {mode: [c for c in lineup.modes(mode) if c.labels["task"] == "loader, small"] for mode in LOADER_MODES}
+    with lined_up([c for contenders in loaders.values() for c in contenders]) as field:
         field.round(4)
+    return loaders
+
+
+@pytest.mark.parametrize("mode", LOADER_MODES)
+def test_pygs_loader_does_the_same_job_as_ours(mode, loaders):
+    contenders = loaders[mode]
     assert [c.status for c in contenders] == ["ok"] * 4
     sizes = np.array([np.divide(c.turns[0][2:], c.turns[0].batches) for c in contenders])
     np.testing.assert_allclose(sizes / sizes[0], 1, rtol=0.1)
