@@ -15,7 +15,7 @@ HARNESS := $(LINKED) -m thanos_gnn.harness
 TWO_WORKERS := -n 2 --dist loadfile --no-loadscope-reorder
 NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
 
-# pip leaves each module to be compiled when it is first imported, and the tests start Python dozens of times.
+# Installing leaves each module to be compiled when it is first imported, and the tests start Python dozens of times.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench test test-sparse test-floors lint docs peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency
@@ -96,9 +96,11 @@ gpu-peers: gpu-present
 gpu-efficiency: gpu-present
 	$(HARNESS) bench $(GRAPH) --device $(DEVICE) --budget 20 --out "$(RESULTS)/gpu/efficiency"
 
+# uv installs several times faster, but only pip's configuration may say which build of torch to take.
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q --no-compile --no-deps -c constraints.txt torch uv
+	$(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt -e '.[dev]'
 	touch $@
 
 $(LINKS):
