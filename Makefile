@@ -34,7 +34,8 @@ test-sparse: $(LINKS)
 	test -x build/pyg/bin/pytest || micromamba create -q -y -p "$(CURDIR)/build/pyg" -c conda-forge python=3.11 \
 		'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_geometric pytest hypothesis pip
 	build/pyg/bin/python -m pip install -q "$$(grep ^numba constraints.txt)"
-	PYTHONPATH="$(CURDIR)/$(LINKS)" build/pyg/bin/pytest -q tests/sampler/test_sparse.py tests/sampler/test_against_pyg.py \
+	PYTHONPATH="$(CURDIR)/$(LINKS)$${PYTHONPATH:+:$$PYTHONPATH}" build/pyg/bin/pytest -q \
+		tests/sampler/test_sparse.py tests/sampler/test_against_pyg.py \
 		tests/test_examples.py::test_link_prediction_on_cora_is_as_good_as_on_pygs_loader
 
 # With the oldest release of everything that pyproject.toml allows, Triton included.
