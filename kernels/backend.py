@@ -351,6 +351,12 @@ class Backend(Protocol):
     def aggregate_grad_weight(self, grad: Tensor, rowptr: Tensor, sources: Tensor, x: Tensor) -> Tensor:
         """[E, H]: the gradient of `aggregate` in weight; 0 for padding."""
 
+    def sum_rows(self, values: Tensor, indptr: Tensor, indices: Tensor, rows: Tensor, weight: Tensor | None) -> Tensor:
+        """[R, F]: each of `rows`' sum of weight[arm] * values[indices[arm]] over all its arms, in a fixed order.
+
+        `values` is bfloat16 [N, F], and the sums are float32. Row -1 gives 0. Without `weight`, each arm counts once.
+        """
+
 
 def get_backend(name: str, device: torch.device) -> Backend:
     """The back end `name` for tensors on `device`. Only "auto" chooses; a named one runs or raises."""

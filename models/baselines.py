@@ -14,7 +14,7 @@ from thanos_gnn.models.block import Block
 from thanos_gnn.models.dropout import dropout
 from thanos_gnn.models.gcn import coefficients, smooth
 from thanos_gnn.models.network import Layer, Network
-from thanos_gnn.sampler import Batch, Graph
+from thanos_gnn.sampler import Batch
 
 __all__ = ["GIN", "GraphSAGE", "MixHop"]
 
@@ -52,6 +52,20 @@ class SAGELayer(ProjectingLayer):
     def propagate(self, projected: Tensor, block: Block) -> Tensor:
         return _summed(*self.messages(projected, block), 0.0, block) + projected[block.own, 1] + self.bias
 
+    def sent(self, projected: Tensor, degrees: Tensor) -> Tensor:
+        return projected[:, 0]
+
+    def received(self, sums: Tensor, degrees: Tensor) -> Tensor:
+        return sums / degrees.clamp(min=1).unsqueeze(1)
+
+    def aggregated(self, x: Tensor, block: Block) -> Tensor:
+        """The neighbours' mean, and after it the node's own features."""
+        return torch.cat([_summed(*self.messages(x.unsqueeze(1), block), 0.0, block), x[block.own]], dim=1)
+
+    def from_aggregated(self, rows: Tensor, block: Any) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        out = nn.functional.linear(rows, torch.cat(self.lin.weight.chunk(2), dim=1), self.bias)
+        return out, lambda: self.messages(self.project(rows.chunk(2, dim=1)[1]), block)
+
 
 class GINLayer(ProjectingLayer):
     """GIN-0: a two-layer MLP of the sum over a node and its neighbours.
@@ -72,6 +86,9 @@ class GINLayer(ProjectingLayer):
 
     def propagate(self, projected: Tensor, block: Block) -> Tensor:
         return self.rest(_summed(*self.messages(projected, block), 1.0, block))
+
+    def sent(self, projected: Tensor, degrees: Tensor) -> Tensor:
+        return projected
 
 
 class MixHopLayer(ProjectingLayer):
@@ -113,9 +130,16 @@ class GraphSAGE(Network):
         out_channels: int,
         dropout: float = 0.0,
         input_dropout: float = 0.0,
+        exact_first_layer: bool = False,
     ) -> None:
         sizes = (in_channels, hidden_channels, num_layers, out_channels)
-        super().__init__(lambda inputs, outputs, _: SAGELayer(inputs, outputs), *sizes, dropout, input_dropout)
+        super().__init__(
+            lambda inputs, outputs, _: SAGELayer(inputs, outputs), *sizes, dropout, input_dropout, exact_first_layer
+        )
+
+    @property
+    def _width(self) -> int:
+        return self.in_channels * (1 + self.exact_first_layer)
 
 
 class GIN(Network):
@@ -169,9 +193,8 @@ class MixHop(Network):
             out = layer.finish(out, block.first_hops(batch, left - 1))
         return self._readout(out[: batch.num_sampled_nodes[0]])
 
-    def _exact_layer(self, layer: Any, x: Tensor, graph: Graph, backend: str) -> Tensor:
-        halfway = super()._exact_layer(layer, x, graph, backend)
-        return self._everywhere(lambda rows: rows, layer.finish, halfway, graph, backend)
+    def _exact_layer(self, layer: Any, x: Tensor, everywhere: Callable[..., Tensor]) -> Tensor:
+        return everywhere(lambda rows: rows, layer.finish, super()._exact_layer(layer, x, everywhere))
 
     def _readout(self, out: Tensor) -> Tensor:
         return self.mixture.softmax(0).to(out) @ out.view(-1, 3, self.out_channels)

@@ -9,7 +9,7 @@ from torch import Tensor
 from thanos_gnn.kernels.aggregate import aggregate, traceable
 from thanos_gnn.kernels.backend import Backend, get_backend
 from thanos_gnn.sampler import Batch, Graph
-from thanos_gnn.sampler.batch import check_hops
+from thanos_gnn.sampler.batch import Attention, check_hops
 
 
 def check_plain(graph: Graph) -> None:
@@ -51,6 +51,8 @@ class Block:
     ops: Backend
     whole: "Block | None" = None
     """A block that this one is the beginning of, and whose derived values it borrows."""
+    missed: Tensor | None = None
+    """What `estimate` adds for each target, from a `History`."""
     # `torch.compile` cannot trace the lock that `cached_property` takes in Python 3.11.
     _targets: Tensor | None = field(default=None, init=False)
     _normalization: tuple[Tensor, Tensor] | None = field(default=None, init=False)
@@ -85,7 +87,7 @@ class Block:
         return Block(slice(0, None), *head, self.degrees, self.ops, self)
 
     @classmethod
-    def covering(cls, graph: Graph, budget: int, backend: str) -> Iterator["Block"]:
+    def covering(cls, graph: Graph, budget: int, backend: str, attention: Attention | None = None) -> Iterator["Block"]:
         """All rows in order, in blocks of at most `budget` edges and rows beyond their last row."""
         check_plain(graph)
         graph.check_unchanged()
@@ -95,8 +97,11 @@ class Block:
         while first < graph.num_nodes:
             last = min(int(torch.searchsorted(work, work[first] + budget)), graph.num_nodes)
             rowptr = graph.offsets[first : last + 1]
-            sources = graph.indices[int(rowptr[0]) : int(rowptr[-1])].long()
-            scale = torch.ones(len(sources), device=graph.device)
+            sources = graph.indices[arms := slice(int(rowptr[0]), int(rowptr[-1]))].long()
+            if attention is None:
+                scale = torch.ones(len(sources), device=graph.device)
+            else:
+                scale = attention.rows[first:last].repeat_interleave(rowptr.diff()) * attention.arms[arms]
             yield cls(slice(first, last), rowptr - rowptr[0], sources, scale, graph.degrees, ops)
             first = last
 
@@ -139,7 +144,8 @@ class Block:
 
     def estimate(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor) -> Tensor:
         """`combine` for x [N, F] and one weight an edge, which the estimator's `scale` multiplies."""
-        return self.combine(x.unsqueeze(1), (edge_weight * self.scale).unsqueeze(1), own_weight.unsqueeze(1)).squeeze(1)
+        out = self.combine(x.unsqueeze(1), (edge_weight * self.scale).unsqueeze(1), own_weight.unsqueeze(1)).squeeze(1)
+        return out if self.missed is None else out + self.missed.to(out.dtype)
 
     def combine(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor) -> Tensor:
         """For x [N, H, F]: each target's own row times `own_weight` [R, H], plus its edges' by [E, H]."""

@@ -1,13 +1,13 @@
 """GCN (Kipf and Welling, 2017), normalised by degrees in the whole graph."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from thanos_gnn.models.block import Block
 from thanos_gnn.models.network import Layer, Network
-from thanos_gnn.sampler import Graph
 
 _GATHER_COST = 16
 """Gathering one value takes about as long as this many multiplications in a matrix product."""
@@ -41,6 +41,19 @@ class GCNLayer(Layer):
         h = self.lin(x)
         return smooth(h, block) + self.bias, lambda: (h.detach(), edge_weight)
 
+    def sent(self, projected: Tensor, degrees: Tensor) -> Tensor:
+        return projected * (degrees + 1.0).rsqrt_().unsqueeze(1)
+
+    def received(self, sums: Tensor, degrees: Tensor) -> Tensor:
+        return self.sent(sums, degrees)
+
+    def aggregated(self, x: Tensor, block: Block) -> Tensor:
+        return smooth(x, block)
+
+    def from_aggregated(self, rows: Tensor, block: Any) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        h = self.lin(rows)
+        return h + self.bias, lambda: (h.detach(), coefficients(block))
+
     def stand_in(self, x: Tensor) -> Tensor:
         """Rows with the inner products of xW. On a CPU, a square root of W Wᵀ is cheaper than a wide W."""
         outputs, inputs = self.lin.weight.shape
@@ -63,11 +76,7 @@ def smooth(x: Tensor, block: Block) -> Tensor:
 
 
 class GCN(Network):
-    """Its parameters have the names and shapes of `torch_geometric.nn.GCN`'s.
-
-    With `exact_first_layer`, `forward` takes rows of `precompute(x, graph)` in place of `x`, and a batch
-    needs one hop less. `inference` takes `x` either way.
-    """
+    """Its parameters have the names and shapes of `torch_geometric.nn.GCN`'s."""
 
     def __init__(
         self,
@@ -80,20 +89,6 @@ class GCN(Network):
         exact_first_layer: bool = False,
     ) -> None:
         sizes = (in_channels, hidden_channels, num_layers, out_channels)
-        super().__init__(lambda inputs, outputs, _: GCNLayer(inputs, outputs), *sizes, dropout, input_dropout)
-        self.exact_first_layer = exact_first_layer
-        self.num_hops -= exact_first_layer
-
-    @torch.no_grad()
-    def precompute(self, x: Tensor, graph: Graph, backend: str = "auto") -> Tensor:
-        """Âx for the whole graph, on the device of `x`."""
-        self._check_inputs(x, graph, graph.num_nodes, "graph")
-        return self._everywhere(lambda rows: rows, smooth, x, graph, backend)
-
-    def _first_layer(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
-        if not self.exact_first_layer:
-            return super()._first_layer(x, block)
-        layer = self.layers[0]
-        assert isinstance(layer, GCNLayer)
-        h = layer.lin(x)
-        return h + layer.bias, lambda: (h.detach(), coefficients(block))
+        super().__init__(
+            lambda inputs, outputs, _: GCNLayer(inputs, outputs), *sizes, dropout, input_dropout, exact_first_layer
+        )

@@ -1,6 +1,7 @@
 """A stack of layers: the sampled forward pass, and exact inference over a whole graph."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any, cast
 
@@ -10,9 +11,13 @@ from torch import Tensor, nn
 from thanos_gnn.kernels import checks
 from thanos_gnn.models.block import Block, check_plain
 from thanos_gnn.models.dropout import dropout, relu_dropout
+from thanos_gnn.models.history import History
 from thanos_gnn.sampler import Batch, Graph
+from thanos_gnn.sampler.batch import Attention
 
 _VALUES_AT_ONCE = 2**24
+_ROWS_AT_ONCE = 2**11
+"""Few enough that their hidden layer stays in a CPU's cache."""
 
 
 class Layer(nn.Module):
@@ -28,9 +33,29 @@ class Layer(nn.Module):
         """The targets' output, and a function that gives the messages (h, edge_weight) if they are wanted."""
         raise NotImplementedError
 
+    def sent(self, projected: Tensor, degrees: Tensor) -> Tensor:
+        """For a `History`: what each node adds to its neighbours' sums. Only a layer that is linear in those has it."""
+        raise ValueError(f"history cannot go with a {type(self).__name__}, whose output is not linear in one sum")
+
+    def received(self, sums: Tensor, degrees: Tensor) -> Tensor:
+        """Sums of `sent`, with the targets' own part of each edge's coefficient."""
+        return sums
+
+    def aggregated(self, x: Tensor, block: Block) -> Tensor:
+        """For an exact first layer: all that it needs of the targets' neighbourhoods."""
+        raise ValueError(f"a {type(self).__name__} cannot be an exact first layer")
+
+    def from_aggregated(self, rows: Tensor, block: Block | None) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        """As `forward`, from rows of `aggregated`. The `block` is needed only for the messages."""
+        raise NotImplementedError
+
 
 class Network(nn.Module):
-    """Layers with ReLU and dropout between them. `layer(inputs, outputs, is_last)` builds each."""
+    """Layers with ReLU and dropout between them. `layer(inputs, outputs, is_last)` builds each.
+
+    With `exact_first_layer`, `forward` takes rows of `precompute(x, graph)` in place of `x`, and a batch needs one
+    hop less. `inference` takes `x` either way.
+    """
 
     def __init__(
         self,
@@ -41,12 +66,14 @@ class Network(nn.Module):
         out_channels: int,
         dropout: float,
         input_dropout: float,
+        exact_first_layer: bool = False,
     ) -> None:
         super().__init__()
         self.in_channels = checks.whole_number("in_channels", in_channels, 1)
         self.hidden_channels = checks.whole_number("hidden_channels", hidden_channels, 1)
         self.num_layers = checks.whole_number("num_layers", num_layers, 1)
-        self.num_hops = num_layers
+        self.exact_first_layer = exact_first_layer
+        self.num_hops = num_layers - exact_first_layer
         self.out_channels = checks.whole_number("out_channels", out_channels, 1)
         self.dropout = checks.rate("dropout", dropout)
         self.input_dropout = checks.rate("input_dropout", input_dropout)
@@ -57,28 +84,62 @@ class Network(nn.Module):
     def layers(self) -> list[Layer]:
         return cast("list[Layer]", list(self.convs))
 
-    def forward(self, x: Tensor, batch: Batch, return_messages: bool = False) -> Any:
+    def forward(self, x: Tensor, batch: Batch, return_messages: bool = False, history: History | None = None) -> Any:
         """A row of logits for each seed, from a row of `x` for each of `batch.nodes`.
 
-        With `return_messages`, also the (h, edge_weight) that the sampler's `update` takes.
+        With `return_messages`, also the (h, edge_weight) that the sampler's `update` takes. With a `history`,
+        each layer samples only the change since its stored messages, which a step in training mode then renews.
         """
-        self._check_inputs(x, batch.graph, batch.nodes.shape[0], "batch")
+        self._check_inputs(x, batch.graph, batch.nodes.shape[0], "batch", self._width)
         batch = batch.to(x.device)
         hops = len(batch.num_sampled_edges)
         if self.num_hops > hops and batch.num_sampled_nodes[-1]:
             raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")
         # The first layer takes every hop, even one too many, so that every edge has a message.
-        block = Block.of_batch(batch)
+        block = Block.of_batch(batch) if history is None else history.block_of(batch)
         dropped = dropout(x, self.input_dropout, self.training)
-        out, messages = self._first_layer(dropped, block)
-        logits = self._upper_layers(out, block, batch)
+        if history is None:
+            out, messages = self._first_layer(dropped, block)
+            logits = self._upper_layers(out, block, batch)
+        else:
+            logits, messages = self._with_history(dropped, x, block, batch, history), None
         if not return_messages:
             return logits
         with torch.no_grad():
-            return logits, (messages if dropped is x else self._first_layer(x, block)[1])()
+            return logits, (messages if messages and dropped is x else self._first_layer(x, block)[1])()
 
     def _first_layer(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
-        return self.layers[0](x, block)
+        return self.layers[0].from_aggregated(x, block) if self.exact_first_layer else self.layers[0](x, block)
+
+    @property
+    def _width(self) -> int:
+        """Of the rows that `forward` takes."""
+        return self.in_channels
+
+    def _with_history(self, x: Tensor, calm: Tensor, block: Block, batch: Batch, history: History) -> Tensor:
+        """`calm` is `x` without dropout. It goes through the layers beside `x`, since its messages are stored."""
+
+        def both(step: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+            out = step(x)
+            with torch.no_grad():
+                return out, out if calm is x else step(calm)
+
+        for depth, layer in enumerate(self.layers):
+            if depth:
+                was_calm, x = calm is x, relu_dropout(x, self.dropout, self.training)
+                calm = x if was_calm and not (self.training and self.dropout) else calm.detach().relu()
+            if self.exact_first_layer and not depth:
+                x, calm = both(lambda rows: self._first_layer(rows, block)[0])
+                continue
+            part = block.first_hops(batch, self.num_layers - depth)
+            x, calm = both(layer.project)
+            sent = layer.sent(calm.detach(), part.degrees[: calm.shape[0]])
+            part.missed = layer.received(
+                history.missed(depth, sent, part, batch, self.training), part.degrees[part.own]
+            )
+            calm = x if depth == self.num_layers - 1 else calm
+            x, calm = both(partial(layer.propagate, block=part))
+        return x[: batch.num_sampled_nodes[0]]
 
     def _upper_layers(self, out: Tensor, block: Block, batch: Batch) -> Tensor:
         """The seeds' logits from the first layer's output. `block` is that of the whole `batch`."""
@@ -88,25 +149,72 @@ class Network(nn.Module):
         return out[: batch.num_sampled_nodes[0]]
 
     @torch.no_grad()
-    def inference(self, x: Tensor, graph: Graph, backend: str = "auto", return_hidden: bool = False) -> Any:
+    def inference(
+        self,
+        x: Tensor,
+        graph: Graph,
+        backend: str = "auto",
+        return_hidden: bool = False,
+        attention: Attention | None = None,
+    ) -> Any:
         """Every node's exact logits, layer by layer and without dropout, on the device of `x`.
 
         With `return_hidden`, the last hidden layer comes before them; a network of one layer has only its logits.
-        Beyond a few [N, hidden] tensors on that device, memory is bounded whatever the number of edges.
+        `attention` is the sampler's. Beyond a few [N, hidden] tensors on that device, memory is bounded whatever the
+        number of edges.
         """
-        self._check_inputs(x, graph, graph.num_nodes, "graph")
+        self._check_inputs(x, graph, graph.num_nodes, "graph", self.in_channels)
+        everywhere = partial(self._everywhere, graph=graph, backend=backend, attention=attention)
         was_training = self.training
         self.eval()
         try:
             for layer in self.layers[:-1]:
-                x = self._exact_layer(layer, x, graph, backend).relu_()
-            logits = self._readout(self._exact_layer(self.layers[-1], x, graph, backend))
+                x = self._exact_layer(layer, x, everywhere).relu_()
+            logits = self._readout(self._exact_layer(self.layers[-1], x, everywhere))
         finally:
             self.train(was_training)
         return (x if self.num_layers > 1 else logits, logits) if return_hidden else logits
 
-    def _exact_layer(self, layer: Any, x: Tensor, graph: Graph, backend: str) -> Tensor:
-        return self._everywhere(layer.project, layer.propagate, x, graph, backend)
+    @torch.no_grad()
+    def precompute(
+        self,
+        x: Tensor,
+        graph: Graph,
+        backend: str = "auto",
+        attention: Attention | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Tensor:
+        """What an exact first layer takes for the whole graph, on the device of `x`: for GCN, Âx."""
+        self._check_inputs(x, graph, graph.num_nodes, "graph", self.in_channels)
+
+        def aggregated(rows: Tensor, block: Block) -> Tensor:
+            return self.layers[0].aggregated(rows, block).to(dtype or x.dtype)
+
+        return self._everywhere(lambda rows: rows, aggregated, x, graph, backend, attention)
+
+    @torch.no_grad()
+    def remember(self, x: Tensor, history: History, backend: str = "auto", attention: Attention | None = None) -> None:
+        """Store every node's exact messages. `x` is all that `forward` takes rows of, in any floating type."""
+        graph, weight, first = history.graph, next(self.parameters()), int(self.exact_first_layer)
+        self._check_inputs(x, graph, graph.num_nodes, "graph", self._width)
+
+        def project(rows: Tensor, depth: int) -> Tensor:
+            rows = rows.to(weight)
+            if first and depth == 1:
+                rows = self.layers[0].from_aggregated(rows, None)[0].relu_()
+            return self.layers[depth].project(rows)
+
+        for depth, layer in enumerate(self.layers[first:], first):
+            for start in range(0, len(x), _ROWS_AT_ONCE):
+                nodes = slice(start, start + _ROWS_AT_ONCE)
+                history.store(layer.sent(project(x[nodes], depth), graph.degrees[nodes]), depth, nodes)
+            if depth < self.num_layers - 1:
+                x = self._everywhere(
+                    partial(project, depth=depth), layer.propagate, x, graph, backend, attention
+                ).relu_()
+
+    def _exact_layer(self, layer: Any, x: Tensor, everywhere: Callable[..., Tensor]) -> Tensor:
+        return everywhere(layer.project, layer.propagate, x)
 
     def _readout(self, out: Tensor) -> Tensor:
         """Logits from the last layer's output."""
@@ -119,6 +227,7 @@ class Network(nn.Module):
         x: Tensor,
         graph: Graph,
         backend: str,
+        attention: Attention | None = None,
     ) -> Tensor:
         device = next(self.parameters()).device
         budget = max(_VALUES_AT_ONCE // max(self.hidden_channels, self.out_channels), 1)
@@ -127,7 +236,7 @@ class Network(nn.Module):
         else:
             projected = torch.cat([project(rows.to(device)).to(x.device) for rows in x.split(budget)])
         out = x.new_empty(0, self.out_channels)
-        for block in Block.covering(graph, budget, backend):
+        for block in Block.covering(graph, budget, backend, attention):
             if x.device == device == graph.device:
                 rows = propagate(projected, block)
             else:
@@ -138,10 +247,9 @@ class Network(nn.Module):
             out[block.own] = rows
         return out
 
-    def _check_inputs(self, x: Tensor, graph: Graph, rows: int, owner: str) -> None:
+    def _check_inputs(self, x: Tensor, graph: Graph, rows: int, owner: str, width: int) -> None:
         check_plain(graph)
-        if x.shape != (rows, self.in_channels):
+        if x.shape != (rows, width):
             raise ValueError(
-                f"x must have shape [{rows}, {self.in_channels}], a row for each node of the {owner}; "
-                f"got {list(x.shape)}"
+                f"x must have shape [{rows}, {width}], a row for each node of the {owner}; got {list(x.shape)}"
             )

@@ -1,5 +1,6 @@
 """Neighbour samplers. The PyG loaders are in `thanos_gnn.sampler.loader`, so that this import needs no PyG."""
 
+from thanos_gnn.sampler.agreement import AgreementSampler
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.cluster import ClusterSampler
@@ -10,6 +11,7 @@ from thanos_gnn.sampler.stats import StepSizeWarning
 from thanos_gnn.sampler.theory import theorem_schedule
 
 __all__ = [
+    "AgreementSampler",
     "BanditSampler",
     "Batch",
     "ClusterSampler",

@@ -14,7 +14,7 @@ from thanos_gnn.kernels.backend import MAX_BATCHES, Adjacency, Drawn, Expansion,
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.kernels.room import AFFORDABLE, most_edges
 from thanos_gnn.kernels.torch_ops.expand import expand_with
-from thanos_gnn.sampler.batch import Batch
+from thanos_gnn.sampler.batch import Attention, Batch
 from thanos_gnn.sampler.fanouts import Fanouts, Plan, as_fanouts, at_least_once, draws_of, largest, plan
 from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.graph import Graph
@@ -292,7 +292,11 @@ class Sampler:
                 )
             else:
                 found = expand_with(self._draw, self._adjacency, request, stream.counters)
-        return [self._batch(expansion, request.static) for expansion in found]
+        batches = [self._batch(expansion, request.static) for expansion in found]
+        if request.excluded is not None or request.until is not None:
+            for batch in batches:
+                batch.from_whole_rows = False
+        return batches
 
     def _batch(self, found: Expansion, static: bool) -> Batch:
         probs, scale = found.probs, self._scale(found.probs, found.degree_over_k)
@@ -315,7 +319,8 @@ class Sampler:
             backend=self._ops.NAME,
             static=static,
             groups=found.groups,
-            teaches=self._drawable is self._graph and self.draws_freely,
+            teaches=(whole := self._drawable is self._graph and self.draws_freely),
+            from_whole_rows=whole,
         ).sealed()
 
     def _with_repeats(self, found: Expansion, scale: Tensor) -> tuple[Expansion, Tensor, Tensor]:
@@ -346,6 +351,15 @@ class Sampler:
     def update_rewards(self, batch: Batch, rewards: Tensor) -> None:
         """Learn from the caller's own reward for each edge of `batch`, if this sampler learns."""
         self._check_batch(batch)
+
+    def observe(self, logits: Tensor, nodes: Any = None) -> None:
+        """Learn from the model's logits for `nodes`, by default all, if this sampler does so."""
+        self.check_not_frozen()
+
+    @property
+    def attention(self) -> Attention | None:
+        """If the policy weighs neighbours, what exact inference must weigh them by."""
+        return None
 
     def _check_batch(self, batch: Batch) -> None:
         self.check_not_frozen()

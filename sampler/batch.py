@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,15 @@ from torch import Tensor
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.graph import Graph, offsets_from
 from thanos_gnn.sampler.memory import versions
+
+
+class Attention(NamedTuple):
+    """How many times each neighbour counts in a sum: the product of its arm's factor and its row's."""
+
+    arms: Tensor
+    """[E], in the order of the graph's rows."""
+    rows: Tensor
+    """[N + 1]; the last is for padding."""
 
 
 @dataclass(eq=False)
@@ -54,6 +63,20 @@ class Batch:
     seal: tuple[list[int], tuple[Tensor, ...]] | None = field(repr=False, default=None)
     """Tells `check` whether the fields that kernels trust are still as they were drawn. It holds those tensors, so
     that no replacement can be given one of their ids."""
+
+    from_whole_rows: bool = field(repr=False, default=True)
+    """Whether every neighbour in the graph could be drawn, and none twice."""
+    attention: Attention | None = field(repr=False, default=None)
+    """The sampler's own, if it has one. It is live, and a saved batch does not hold it."""
+
+    def unbiased_scale(self) -> Tensor:
+        """The factors under which the drawn edges estimate the sum over all: 1 / p, times any `attention`."""
+        scale = (self.arms >= 0) / self.probs
+        if self.attention is None or not self.attention.arms.shape[0]:
+            return scale
+        home = self.attention.arms.device
+        targets = self.nodes[self.edge_index[1]].to(home)
+        return scale * (self.attention.arms[self.arms.to(home)] * self.attention.rows[targets]).to(self.device)
 
     def sealed(self) -> "Batch":
         """Vouch for this batch as it now is."""
@@ -116,13 +139,15 @@ class Batch:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Batch":
         """With the same graph."""
-        return self._with(**copy.deepcopy(self.__getstate__(), memo) | {"graph": self.graph})
+        return self._with(
+            **copy.deepcopy(self.__getstate__(), memo) | {"graph": self.graph, "attention": self.attention}
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """A saved batch names its graph and does not hold it, nor the storage of batches that were drawn with it."""
         state = {name: value.clone() if _is_part(value) else value for name, value in vars(self).items()}
         graph = SimpleNamespace(fingerprint=self.graph.fingerprint, types=self.graph.types)
-        return state | {"graph": graph, "seal": None}
+        return state | {"graph": graph, "seal": None, "attention": None}
 
     def adj_t(self, values: Tensor | None = None, torch_sparse: bool = False) -> Any:
         """The square matrix with a row for each target, holding `values` (by default 1 an edge).

@@ -17,14 +17,18 @@ from thanos_gnn.sampler.graph import Graph
 class ClusterSampler(FullSampler):
     """Cuts the graph into `num_parts` with METIS, and takes every neighbour in a node's own part.
 
-    `split` makes a batch of each part's seeds, and `sample` reads as much of their part as `num_hops` reach.
+    `split` mixes the seeds of `parts_per_batch` random parts, since one part's tend to share a class. `sample` reads as
+    much of their parts as `num_hops` reach; unlike in the paper, an edge between two of them is not put back.
     ClusterGCN normalises within the part; here `scale`, a node's degree over its degree in the part, does that.
     The parts depend on the graph alone, so all ranks and a resumed run agree on them. It takes `Sampler`'s
     keyword options.
     """
 
-    def __init__(self, graph: Graph, num_parts: int, num_hops: int = 2, **options: Any) -> None:
+    def __init__(
+        self, graph: Graph, num_parts: int, num_hops: int = 2, parts_per_batch: int = 1, **options: Any
+    ) -> None:
         super().__init__(graph, num_hops, **options)
+        self.parts_per_batch = checks.whole_number("parts_per_batch", parts_per_batch, 1)
         if graph.types is not None:
             raise ValueError("a ClusterSampler cuts plain graphs only, not typed ones")
         self.num_parts = checks.whole_number("num_parts", num_parts, 1)
@@ -39,10 +43,10 @@ class ClusterSampler(FullSampler):
     def split(
         self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None, at: Tensor | None = None
     ) -> list[Tensor]:
-        """The parts in a shuffled order. One with more than `batch_size` seeds is cut into even batches."""
+        """The parts in shuffled groups. A group with more than `batch_size` seeds is cut into even batches."""
         shuffled = torch.randperm(len(seeds), generator=generator).to(seeds.device)
         seeds, at = seeds[shuffled], (seeds if at is None else at)[shuffled]
-        turns = torch.randperm(self.num_parts, generator=generator).to(seeds.device)
+        turns = torch.randperm(self.num_parts, generator=generator).to(seeds.device) // self.parts_per_batch
         turn, order = turns[self.parts.to(seeds.device)[at]].sort(stable=True)
         groups = seeds[order].split(turn.bincount(minlength=self.num_parts).tolist())
         return [batch for group in groups if len(group) for batch in group.tensor_split(-(-len(group) // batch_size))]

@@ -1,4 +1,4 @@
-"""Sharing one update's rewards among the ranks of a process group."""
+"""Sharing what each rank of a process group has learned in a step."""
 
 import torch
 import torch.distributed as dist
@@ -9,14 +9,18 @@ from thanos_gnn.kernels.backend import Feedback
 
 def gather_feedback(own: Feedback, group: dist.ProcessGroup) -> list[Feedback]:
     """Every rank's feedback, in rank order. Their sizes differ, so this waits for the device."""
-    home = own.arms.device
-    wire = torch.device("cuda") if home.type == "cpu" and not _takes_cpu_tensors(group) else home
     values = torch.stack([own.rewards, own.probs], dim=1).view(torch.int64).flatten()
-    message = torch.cat([own.rows, own.rowptr, own.arms, values]).to(wire)
-    sizes = torch.stack(_gather(message.new_tensor([len(own.rows), len(own.arms)]), group)).tolist()
-    longest = max(2 * rows + 1 + 2 * edges for rows, edges in sizes)
-    messages = _gather(torch.nn.functional.pad(message, (0, longest - len(message))), group)
-    return [_unpack(message.to(home), *size) for message, size in zip(messages, sizes, strict=True)]
+    message = torch.cat([own.rows.new_tensor([len(own.rows), len(own.arms)]), own.rows, own.rowptr, own.arms, values])
+    return [_unpack(message[2:], *message[:2].tolist()) for message in gather_rows(message, group)]
+
+
+def gather_rows(own: Tensor, group: dist.ProcessGroup) -> list[Tensor]:
+    """Every rank's tensor, in rank order. Their lengths may differ, so this waits for the device."""
+    wire = torch.device("cuda") if own.is_cpu and not _takes_cpu_tensors(group) else own.device
+    sent = own.to(wire)
+    lengths = torch.cat(_gather(sent.new_tensor([len(own)], dtype=torch.int64), group)).tolist()
+    padded = torch.cat([sent, sent.new_zeros(max(*lengths, 1) - len(own), *own.shape[1:])])
+    return [rows[:length].to(own.device) for rows, length in zip(_gather(padded, group), lengths, strict=True)]
 
 
 def _takes_cpu_tensors(group: dist.ProcessGroup) -> bool:

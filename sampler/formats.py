@@ -5,8 +5,8 @@ from typing import Any
 
 
 def _checkpoint_with_checksums(stored: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 knew only its graph, and always chose the best epoch by accuracy or micro-F1."""
-    settings = stored["settings"]
+    """Format 1 knew only its graph, took one part a batch, and chose the best epoch by accuracy or micro-F1."""
+    settings = stored["settings"] | {"parts_per_batch": 1}
     if len(stored["schema"]["classes"]) == 2 and not stored["schema"]["multilabel"]:
         settings = settings | {"metric": "accuracy"}
     return stored | {"settings": settings, "checksums": {"edges": stored["trainer"]["sampler"]["graph"]}}
@@ -23,6 +23,7 @@ MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "checkpoint": [_checkpoint_with_checksums],
     "schema": [_schema_with_task],
     "result": [],
+    "history": [],
 }
 """For each kind of data, entry i turns format i + 1 into the next. Add to the end, and keep a fixture of the old."""
 

@@ -22,7 +22,7 @@ COLUMNS = (
     *("rss_mean_gb", "rss_peak_gb", "gpu_peak_gb", "epoch_seconds", "estimated", "status"),
     *("epoch_seconds_min", "epoch_seconds_max", "timed_steps"),
     *(f"{phase}_seconds" for phase in PHASES),
-    *("learned_row_share", "cuda_graph"),
+    *("learned_row_share", "cuda_graph", "stored_rows"),
 )
 
 

@@ -21,7 +21,8 @@ def report(folder: Path) -> None:
     if len(done):
         title += f", back end {', '.join(done.backend.unique())}"
     note = "~ marks a time extrapolated from part of an epoch." if done.estimated.any() else ""
-    rows = [_cells(row, table.gpu_peak_gb.notna().any()) for row in table.itertuples()]
+    with_history = "stored_rows" in table and table.stored_rows.notna().any()
+    rows = [_cells(row, table.gpu_peak_gb.notna().any(), with_history) for row in table.itertuples()]
     publish(title, rows, folder / "efficiency.md", note)
     if not note:
         print(f"saved in {folder}")
@@ -37,12 +38,13 @@ def report(folder: Path) -> None:
             axes.margins(x=0.2)
 
 
-def _cells(row: Any, gpu: bool) -> dict[str, str]:
+def _cells(row: Any, gpu: bool, with_history: bool) -> dict[str, str]:
     time = "~" * bool(row.estimated) + f"{number(row.epoch_seconds)} s" if row.status == "ok" else row.status
     return {
         "Model": row.model,
         "Sampler": row.sampler,
         "Feature nodes": number(row.feature_nodes),
+        **({"Stored rows": number(row.stored_rows)} if with_history else {}),
         "Mean RSS, GB": number(row.rss_mean_gb),
         "Peak RSS, GB": number(row.rss_peak_gb),
         **({"Peak GPU, GB": number(row.gpu_peak_gb)} if gpu else {}),

@@ -30,6 +30,8 @@ def time_epochs(settings: Settings, budget: float, watch: Callable[[bool], None]
     list(trainer.train_on(list(islice(cycle(trainer.start_epoch(0)), warm_up))))
     synchronize(device)
     trainer.feature_nodes.zero_()
+    history = trainer.history
+    stored_rows = 0 if history is None else int(history.reads)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     phases = _time_phases(trainer) if device.type == "cpu" else {}
@@ -59,6 +61,7 @@ def time_epochs(settings: Settings, budget: float, watch: Callable[[bool], None]
         "backend": sampler.backend,
         "device": str(device),
         "feature_nodes": int(trainer.feature_nodes) / steps,
+        "stored_rows": None if history is None else (int(history.reads) - stored_rows) / steps,
         "gpu_peak_gb": torch.cuda.max_memory_reserved(device) / 1e9 if device.type == "cuda" else None,
         "epoch_seconds": median,
         "estimated": not whole,

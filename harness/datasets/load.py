@@ -50,6 +50,7 @@ DATASETS = {
     "amazon-computers": Entry(public.amazon_computers),
     "github": Entry(public.github, cache=False),
     "tolokers": Entry(public.tolokers, cache=False),
+    "cornell5": Entry(public.cornell5),
     "ppi": Entry(public.ppi),
     "humloc": Entry(public.humloc, cache=False),
     "ogbn-arxiv": Entry(partial(public.ogbn, "arxiv", "time")),

@@ -68,6 +68,12 @@ def amazon_computers(root: Path) -> Source:
         return _unsplit(dataset(str(root / "amazon"), "Computers")[0])
 
 
+def cornell5(root: Path) -> Source:
+    with _pyg("LINKXDataset") as dataset:
+        require_files(root / "linkx" / "cornell5" / "raw", {"data.mat": dataset.datasets["cornell5"]["data.mat"]})
+        return _unsplit(dataset(str(root / "linkx"), "cornell5")[0])
+
+
 def ppi(root: Path) -> Source:
     """The 24 graphs side by side, as one. No edge joins two splits."""
     from torch_geometric.data import Batch

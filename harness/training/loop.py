@@ -25,6 +25,8 @@ class History:
     best: dict[str, Any] = field(default_factory=dict)
     """The first of them with the best `val_criterion`, or else `val_score`."""
     best_model: dict[str, Tensor] = field(default_factory=dict)
+    best_sampler: dict[str, Any] | None = None
+    """That epoch's `Trainer.inference_state`."""
 
 
 def run_epochs(
@@ -63,6 +65,7 @@ def run_epochs(
             if not history.best or _merit(task, record) > _merit(task, history.best):
                 history.best = record
                 history.best_model = {k: v.to("cpu", copy=True) for k, v in trainer.model.state_dict().items()}
+                history.best_sampler = trainer.inference_state()
         history.epochs.append(record)
         yield record
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training.trainer import Trainer
@@ -15,12 +15,7 @@ class GCNTrainer(Trainer):
 
     def build_model(self) -> nn.Module:
         s = self.settings
-        return GCN(*self.sizes, s.dropout, s.input_dropout, s.exact_first_layer)
-
-    def build_inputs(self) -> Tensor:
-        if self.settings.exact_first_layer:
-            return self.model.precompute(self.x, self.graph, self.settings.backend)
-        return self.x
+        return GCN(*self.sizes, s.dropout, s.input_dropout, s.precomputes)
 
 
 class GATTrainer(Trainer):
@@ -32,8 +27,11 @@ class GATTrainer(Trainer):
 
 
 class SAGETrainer(Trainer):
+    capturable = True
+
     def build_model(self) -> nn.Module:
-        return GraphSAGE(*self.sizes, self.settings.dropout, self.settings.input_dropout)
+        s = self.settings
+        return GraphSAGE(*self.sizes, s.dropout, s.input_dropout, s.precomputes)
 
 
 class GINTrainer(Trainer):

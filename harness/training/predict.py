@@ -30,8 +30,17 @@ def _load(saved: Checkpoint, moved: dict[str, Any]) -> Trainer:
     # Nothing is scored, so the metric need not apply to this graph.
     settings = replace(saved.settings, device="auto", backend="auto", metric="").moved(moved)
     trainer = build_trainer(dataset_of(settings, saved.schema), settings)
-    trainer.model.load_state_dict(saved.history.best_model)
+    best = saved.history
+    trainer.load_for_inference(best.best_model, best.best_sampler, not best.best_sampler or _is_own(saved, trainer))
     return trainer
+
+
+def _identity(trainer: Trainer) -> dict[str, str]:
+    return {part: trainer.dataset.checksums[part] for part in ("edges", "features")}
+
+
+def _is_own(saved: Checkpoint, trainer: Trainer) -> bool:
+    return all(saved.checksums.get(part, value) == value for part, value in _identity(trainer).items())
 
 
 def predict(run: Path, out: Path | None = None, **options: Any) -> Path:
@@ -73,11 +82,8 @@ def _open(run: Path, moved: dict[str, Any]) -> tuple[Trainer, str]:
     trainer = _load(saved := Checkpoint.load(run), moved)
     for note in trainer.dataset.notes:
         say(note)
-    if moved.keys().isdisjoint(("dataset", "nodes", "edges")):
-        return trainer, OWN
-    found = {part: trainer.dataset.checksums[part] for part in ("edges", "features")}
-    is_own = all(saved.checksums.get(part, value) == value for part, value in found.items())
-    return trainer, OWN if is_own else " ".join(found.values())
+    is_own = moved.keys().isdisjoint(("dataset", "nodes", "edges")) or _is_own(saved, trainer)
+    return trainer, OWN if is_own else " ".join(_identity(trainer).values())
 
 
 def _finite(values: Tensor) -> Tensor:

@@ -64,7 +64,9 @@ def resolve(**given: Any) -> Settings:
         )
     else:
         policy = {} if name in DATASETS else dict(_OWN_GRAPH)
-    if asked.sampler != "bandit":  # the paper runs BanditSampler at the plain defaults everywhere
+    if asked.sampler == "agreement":
+        preset["gamma"] = 0.1
+    elif asked.sampler != "bandit":  # the paper runs BanditSampler at the plain defaults everywhere
         preset |= policy
     return Settings(**preset | trainer_class(asked.model).defaults(asked.dataset) | given)
 

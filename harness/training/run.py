@@ -87,7 +87,7 @@ def _check_same_data(saved: Checkpoint, dataset: Dataset, out: Path) -> None:
 def _metrics(trainer: Trainer, history: History) -> dict[str, Any]:
     """Leaves the best epoch's weights in the model."""
     task = trainer.task
-    trainer.model.load_state_dict(history.best_model)
+    trainer.load_for_inference(history.best_model, history.best_sampler)
     val, test = held_out_logits(trainer)
     return {
         "dataset": trainer.dataset.label,
@@ -137,6 +137,7 @@ def _describe(record: dict[str, Any], epochs: int, criterion: str | None) -> str
     line += ("  val {1} {val_criterion:.4f}" if criterion else "") + "  {seconds:.2f} s"
     if "entropy_ratio" in record:
         line += "  entropy {entropy_ratio:.4f}  capped {capped_share:.2%}"
+    if "reward_mean" in record:
         line += "  reward mean {reward_mean:.3g} max {reward_max:.3g}"
     return line.format(epochs, criterion, **record)
 

@@ -5,7 +5,16 @@ from typing import Any
 
 from thanos_gnn.harness.errors import look_up
 from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.sampler import BanditSampler, ClusterSampler, FullSampler, Graph, Sampler, ThanosSampler, UniformSampler
+from thanos_gnn.sampler import (
+    AgreementSampler,
+    BanditSampler,
+    ClusterSampler,
+    FullSampler,
+    Graph,
+    Sampler,
+    ThanosSampler,
+    UniformSampler,
+)
 
 
 def _thanos(graph: Graph, s: Settings, **options: Any) -> Sampler:
@@ -14,7 +23,7 @@ def _thanos(graph: Graph, s: Settings, **options: Any) -> Sampler:
 
 def _cluster(graph: Graph, s: Settings, **options: Any) -> Sampler:
     parts = s.partitions or -(-graph.num_nodes // s.batch_size)
-    return ClusterSampler(graph, min(parts, graph.num_nodes), len(s.fanouts), **options)
+    return ClusterSampler(graph, min(parts, graph.num_nodes), len(s.fanouts), s.parts_per_batch, **options)
 
 
 SAMPLERS: dict[str, Callable[..., Sampler]] = {
@@ -23,6 +32,7 @@ SAMPLERS: dict[str, Callable[..., Sampler]] = {
     "bandit": lambda graph, s, **options: BanditSampler(graph, s.fanouts, s.gamma, s.eta, **options),
     "thanos": _thanos,
     "thanos-depround": lambda graph, s, **options: _thanos(graph, s, fused=False, **options),
+    "agreement": lambda graph, s, **options: AgreementSampler(graph, s.fanouts, s.gamma, **options),
     "cluster": _cluster,
 }
 

@@ -31,14 +31,14 @@ class Settings:
     dropout: float = _option(0.1, "The dropout rate between layers.", least=0)
     input_dropout: float = _option(0.0, "The dropout rate of features.", least=0)
     attention_dropout: float = _option(0.0, "The dropout rate of GAT's attention.", least=0)
-    exact_first_layer: bool = _option(False, "GCN: aggregate the first layer once, and sample one hop less.")
+    exact_first_layer: bool = _option(False, "GCN, sage: aggregate the first layer once, and sample one hop less.")
     max_field_size: int = _option(2, "GRARF: the most nodes that a receptive field gains.", least=0)
     field: str = _option("learned", "GRARF's receptive fields: learned, random or none.")
     q_head: str = _option("linear", "GRARF's Q-functions: the paper's linear, or bilinear.")
     node_vector: str = _option("sage", "What GRARF's evaluator reads of a node: sage, an encoding, or raw features.")
     constructor_lr: float = _option(0.001, "Adam's learning rate for GRARF's constructor.", least=0)
 
-    sampler: str = _option("thanos", "vanilla, graphsage, bandit, thanos, thanos-depround or cluster.")
+    sampler: str = _option("thanos", "vanilla, graphsage, bandit, thanos, thanos-depround, agreement or cluster.")
     fanouts: tuple[int, ...] = _option((3, 3), "Neighbours a node at each hop, such as 3,3; one hop a layer.")
     gamma: float = _option(0.4, "The share of uniform exploration.")
     eta: float = _option(0.01, "The policy's step size.")
@@ -75,6 +75,9 @@ class Settings:
     date_format: str = _option("", "As for strptime, such as %d/%m/%Y.", unset="the only one that fits")
     literal_labels: bool = _option(False, "Keep labels such as NULL and NA as classes.")
 
+    history: bool = _option(False, "GCN, sage: sum stored messages over all neighbours, and sample only the change.")
+    parts_per_batch: int = _option(8, "The cluster sampler mixes the seeds of so many random parts.", least=1)
+
     def __post_init__(self) -> None:
         for name, spec in self.__dataclass_fields__.items():
             value, least = getattr(self, name), spec.metadata["least"]
@@ -82,15 +85,25 @@ class Settings:
                 raise UserError(f"{flag(name)} must be at least {least}; got {value}")
         if self.seed >= 2**32:
             raise UserError(f"--seed must be below 2^32; got {self.seed}")
-        if self.exact_first_layer and (self.model != "gcn" or len(self.fanouts) < 2):
-            raise UserError("--exact-first-layer needs --model gcn and at least two --fanouts")
-        if self.exact_first_layer and self.task == "links":
-            raise UserError("--exact-first-layer would sum the very links that are predicted; leave it out")
+        option = flag("history" if self.history else "exact_first_layer")
+        if self.precomputes and (self.model not in ("gcn", "sage") or len(self.fanouts) < 2):
+            raise UserError(f"{option} needs --model gcn or sage, and at least two --fanouts")
+        if self.precomputes and self.task == "links":
+            raise UserError(f"{option} would sum the very links that are predicted; leave it out")
+        if self.history and self.sampler == "cluster":
+            raise UserError("--history sums over the edges that --sampler cluster hides; choose another sampler")
+        if self.sampler == "agreement" and (self.task != "classes" or self.model == "grarf"):
+            raise UserError("--sampler agreement needs --task classes, and a model other than grarf")
         look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
         if self.class_weights != "none" and self.task != "classes":
             raise UserError(f"--class-weights does not apply to --task {self.task}; leave it out")
         object.__setattr__(self, "fanouts", tuple(self.fanouts))
         object.__setattr__(self, "metric", self.metric.lower().replace("-", "_"))
+
+    @property
+    def precomputes(self) -> bool:
+        """Whether the first layer is exact, as history makes it too."""
+        return self.exact_first_layer or self.history
 
     @property
     def layout(self) -> Layout:

@@ -19,6 +19,7 @@ from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import task_class
 from thanos_gnn.kernels.backend import Workspace, get_backend
 from thanos_gnn.kernels.rng import fold
+from thanos_gnn.models import History
 from thanos_gnn.sampler import Batch, Sampler
 from thanos_gnn.sampler.overrides import is_stock
 
@@ -28,6 +29,10 @@ _MOST_PADDED_VALUES = 2**28
 
 _LEAST_DRAWS = 48
 """An epoch is drawn in at least this many goes, so that no batch misses more than a small share of its updates."""
+
+WARM_UP = 20
+"""Steps before a sampler is first told the model's beliefs, at the start of an epoch."""
+_ROUNDS = 3
 
 
 class Trainer:
@@ -59,6 +64,8 @@ class Trainer:
         self._ops = get_backend(self.sampler.backend, self.device)
         self._workspace: Workspace = {}
         self.inputs = self.build_inputs()
+        self.history = History(self.graph, group) if settings.history else None
+        """The stored messages. Each epoch begins by renewing all, so no checkpoint holds them."""
         self.parallel = self.model if group is None else nn.parallel.DistributedDataParallel(self.model)
         self.captured = self._capture()
         self.optimizer = torch.optim.Adam(
@@ -88,13 +95,25 @@ class Trainer:
 
     def build_sampler(self) -> Sampler:
         s = self.settings
-        if s.exact_first_layer:
-            s = replace(s, fanouts=s.fanouts[:-1], exact_first_layer=False)
+        if s.precomputes:
+            s = replace(s, fanouts=s.fanouts[:-1], exact_first_layer=False, history=False)
         return sampler_builder(s.sampler)(self.graph, s, backend=s.backend, seed=s.seed, process_group=self.group)
 
     def build_inputs(self) -> Tensor:
-        """The features that steps gather from."""
-        return self.x
+        """The features that steps gather from. With history they are stored messages too, and so have 16 bits."""
+        if not (s := self.settings).precomputes:
+            return self.x
+        dtype = torch.bfloat16 if s.history else None
+        return self.model.precompute(self.x, self.graph, s.backend, dtype=dtype, **self._weighing)
+
+    @property
+    def _weighing(self) -> dict[str, Any]:
+        """Keywords that only a model under a sampler with attention has to take."""
+        return {} if self.sampler.attention is None else {"attention": self.sampler.attention}
+
+    @property
+    def _recalling(self) -> dict[str, Any]:
+        return {} if self.history is None else {"history": self.history}
 
     def _capture(self) -> CapturedStep | None:
         on_gpu = self.device.type == "cuda" and self.inputs.device == self.device
@@ -113,6 +132,12 @@ class Trainer:
         Every rank takes equally many steps, if need be on none, because each step is collective.
         """
         self.model.train()
+        steps = (epoch - 1) * -(-len(self.task.train) // (self.settings.batch_size * self.world_size))
+        if self._weighing and steps >= WARM_UP:
+            self.observe()
+        if self.history is not None:
+            self.model.remember(self.inputs, self.history, self.settings.backend, **self._weighing)
+            self.feature_nodes += self.graph.num_nodes
         key = fold(self.settings.seed, epoch)
         torch.manual_seed(fold(key, self.rank))
         self.task.start_epoch(key)
@@ -121,6 +146,17 @@ class Trainer:
         batches = self.sampler.split(train, self.settings.batch_size, torch.Generator().manual_seed(key), **places)
         batches += [train[:0]] * (-len(batches) % self.world_size)
         return batches[self.rank :: self.world_size]
+
+    def observe(self) -> None:
+        """Tell the sampler what the model now believes of every node."""
+        logits = self.logits()
+        self.sampler.observe(nn.functional.logsigmoid(logits) if self.dataset.multilabel else logits)
+        self.feature_nodes += self.graph.num_nodes
+        self._follow_attention()
+
+    def _follow_attention(self) -> None:
+        if self._weighing and self.settings.precomputes:
+            self.inputs.copy_(self.build_inputs())  # in place, for a captured step
 
     def step(self, seeds: Tensor) -> Tensor:
         """Train on the examples `seeds`, and return the loss, without waiting for the device where that is possible."""
@@ -158,9 +194,9 @@ class Trainer:
         x = self._features(batch.nodes.clamp(min=0) if static else batch.nodes)
         self.phase_ended("gather")
         if self.sampler.learns:
-            logits, messages = self.parallel(x, batch, return_messages=True)
+            logits, messages = self.parallel(x, batch, return_messages=True, **self._recalling)
         else:
-            logits = self.parallel(x, batch)
+            logits = self.parallel(x, batch, **self._recalling)
         each = self.task.losses(logits, examples)
         real = examples >= 0
         loss = (each * real).sum() / real.sum().clamp(min=1) if static else each.sum() / max(len(each), 1)
@@ -177,16 +213,18 @@ class Trainer:
 
     def _features(self, nodes: Tensor) -> Tensor:
         if type(self.inputs) is Tensor and self.inputs.layout == torch.strided and self.inputs.device == nodes.device:
-            return self._ops.gather(self.inputs, nodes, self._workspace)
-        return gather_features(self.inputs, nodes)
+            rows = self._ops.gather(self.inputs, nodes, self._workspace)
+        else:
+            rows = gather_features(self.inputs, nodes)
+        return rows if self.history is None else rows.float()
 
     def logits(self) -> Tensor:
         """Every node's logits by exact inference."""
-        return self.model.inference(self.x, self.graph, self.settings.backend)
+        return self.model.inference(self.x, self.graph, self.settings.backend, **self._weighing)
 
     def hidden_and_logits(self) -> tuple[Tensor, Tensor]:
         """Every node's last hidden layer and logits, by exact inference."""
-        return self.model.inference(self.x, self.graph, self.settings.backend, return_hidden=True)
+        return self.model.inference(self.x, self.graph, self.settings.backend, return_hidden=True, **self._weighing)
 
     def exact_logits(self, nodes: Tensor) -> Tensor:
         """Those of `nodes` alone, which some models find much faster."""
@@ -199,7 +237,7 @@ class Trainer:
         view = self.sampler.frozen(seed=fold(self.settings.seed + 1, seed))
         self.model.eval()
         batches = map(view.sample, nodes.split(4 * self.settings.batch_size))
-        logits = torch.cat([self.model(self._features(batch.nodes), batch) for batch in batches])
+        logits = torch.cat([self.model(self._features(batch.nodes), batch, **self._recalling) for batch in batches])
         self.model.train()
         return logits
 
@@ -210,11 +248,28 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.sampler.load_state_dict(state["sampler"])
         self.model.load_state_dict(state["model"])
+        self._follow_attention()
         # The groups stay this trainer's own: they hold options that belong to its device.
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
         if self.captured is not None:  # it would go on writing to the optimizer's old tensors
             self.captured = self._capture()
+
+    def inference_state(self) -> dict[str, Any] | None:
+        """What inference needs beside the model's weights: the sampler's state, if it has attention."""
+        return self.sampler.state_dict() if self._weighing else None
+
+    def load_for_inference(
+        self, model: dict[str, Tensor], sampler: dict[str, Any] | None, own_graph: bool = True
+    ) -> None:
+        """On another graph than its own, the model first forms its beliefs afresh."""
+        self.model.load_state_dict(model)
+        if sampler is not None and own_graph:
+            self.sampler.load_state_dict(sampler)
+            self._follow_attention()
+        elif sampler is not None and sampler["policy"]["beliefs"] is not None:
+            for _ in range(_ROUNDS):
+                self.observe()
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:

@@ -46,8 +46,11 @@ def _scatter_part(part: int, parts: int, grad: Array, rowptr: Array, sources: Ar
 @summing
 def _dots_part(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, x: Array, out: Array) -> None:
     first, last = share(part, parts, len(grad))
+    width = x.shape[1] * x.shape[2]
     for row in range(first, last):
         for edge in range(rowptr[row], rowptr[row + 1]):
+            for f in range(0, min(width + 15, 128), 16):
+                prefetch(x, sources[min(edge + 2 * _AHEAD, len(sources) - 1)] * width + f)
             for head in range(x.shape[1]):
                 dot = np.float32(0)
                 if sources[edge] >= 0:

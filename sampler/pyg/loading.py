@@ -237,6 +237,10 @@ class Loading(DataLoader):
         origin = self._receive(batch)
         self._drawing.update_rewards(origin.batch, origin.as_drawn("rewards", rewards))
 
+    def observe(self, logits: Tensor, nodes: Any = None) -> None:
+        """Tell `policy="agreement"` the model's logits for `nodes`, which are ids as in `n_id`; by default for all."""
+        self._drawing.observe(logits, nodes)
+
     def _receive(self, batch: Any) -> Origin:
         origin, source = origin_of(batch), self.dataset
         if source.update_is_futile:

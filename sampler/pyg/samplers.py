@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.sampler.agreement import AgreementSampler
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.fanouts import as_fanouts
 from thanos_gnn.sampler.fixed import UniformSampler, WeightedSampler
@@ -22,6 +23,7 @@ POLICIES: dict[str, tuple[Callable[..., Sampler], tuple[str, ...]]] = {
     ),
     "uniform": (UniformSampler, ()),
     "bandit": (BanditSampler, ("gamma", "eta", "fused")),
+    "agreement": (AgreementSampler, ("gamma",)),
 }
 """How each is made, and the options that it takes beside `backend` and `seed`."""
 

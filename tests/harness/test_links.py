@@ -64,7 +64,7 @@ def test_features_are_made_without_the_held_out_links(edges, tmp_path):
     assert data.graph.num_edges == 2 * len(data.train) < 2 * data.links.shape[1]
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("sampler", [name for name in SAMPLERS if name != "agreement"])
 @pytest.mark.parametrize("given", [{"lookahead": 1}, {"lookahead": 3, "directed": True}], ids=str)
 def test_a_batch_never_holds_the_links_that_it_predicts(edges, tmp_path, sampler, given):
     trainer = trainer_on(tmp_path, sampler=sampler, batch_size=64, **given)

@@ -1,6 +1,7 @@
 """Tasks and their metrics. A new one is a class and a line: the loop, checkpoints and `predict` need no more."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -161,7 +162,7 @@ def test_regression_is_in_the_users_units_and_gains_from_edges(command, tmp_path
     )
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("sampler", [name for name in SAMPLERS if name != "agreement"])
 @pytest.mark.parametrize("task", ["regression", "links"])
 def test_every_task_resumes_exactly_and_predicts_with_every_sampler(task, sampler, command, tmp_path):
     options = "--dataset", prices(tmp_path / "graph")[0], "--task", task, "--sampler", sampler, "--hidden", 8
@@ -183,7 +184,11 @@ def test_embed_writes_the_layer_that_the_logits_come_from(model, command, rare, 
     if model == "grarf":
         logits = network.evaluator.second(hidden)
     else:
-        logits = network._readout(network._exact_layer(network.layers[-1], hidden, trainer.graph, "auto"))
+        logits = network._readout(
+            network._exact_layer(
+                network.layers[-1], hidden, partial(network._everywhere, graph=trainer.graph, backend="auto")
+            )
+        )
     torch.testing.assert_close(logits, trainer.logits())
 
 

@@ -47,6 +47,7 @@ FAULTS = [
     ("aggregate", lambda right, x, rowptr, sources, weight: right(x, rowptr, sources.abs(), weight)),
     ("aggregate_grad_x", lambda right, *a: right(*a) * torch.nan),
     ("aggregate_grad_weight", lambda right, *a: right(*a)[:-1]),
+    ("sum_rows", lambda right, *a: right(*a[:-1], None)),
 ]
 
 

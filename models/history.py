@@ -1,0 +1,150 @@
+"""Each node's latest message, with which a sampled sum has only the variance of the change since.
+
+This is the control variate of Chen, Zhu and Song (2018).
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.models.block import Block, check_plain
+from thanos_gnn.sampler import Batch, Graph
+from thanos_gnn.sampler.exchange import gather_rows
+from thanos_gnn.sampler.formats import current_format, upgraded
+from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.sharding import Membership
+
+
+class History:
+    """A table of bfloat16 for each layer, on the graph's device: 2 bytes a node for each value, starting at 0.
+
+    Give it to `GCN`, `GraphSAGE` or `GIN` as `history=`, or call `mean` around a layer of your own. With a
+    `process_group` all ranks hold the same tables, and must take each training step together.
+    """
+
+    def __init__(self, graph: Graph, process_group: dist.ProcessGroup | None = None) -> None:
+        if not isinstance(graph, Graph):
+            raise TypeError(f"graph must be a Graph, such as a sampler's; got {type(graph).__name__}")
+        check_plain(graph)
+        self.graph, self._membership = graph, Membership(process_group)
+        self._tables: dict[int, Tensor] = {}
+        with outside_inference_mode():
+            self.reads = torch.zeros((), dtype=torch.int64, device=graph.device)
+            """The stored rows that sums over whole rows have read."""
+
+    def mean(self, h: Tensor, batch: Any, layer: int = 0) -> Tensor:
+        """An unbiased estimate of the mean of `h` over *all* neighbours, for the nodes one hop nearer the seeds.
+
+        `batch` is a `Batch` or comes from a `ThanosLoader`, and `h` has a row for each of its nodes up to some hop.
+        `h` is stored, unless gradients are off. Each `layer` has a table of its own.
+        """
+        if not isinstance(batch, Batch):
+            from thanos_gnn.sampler.pyg.origin import origin_of
+
+            batch = origin_of(batch).batch
+        counts = batch.num_sampled_nodes
+        hops = sum(sum(counts[: hop + 1]) <= len(h) for hop in range(1, len(counts)))
+        if h.dim() != 2 or not hops or len(h) > len(batch.nodes):
+            raise ValueError(
+                f"h must have a row for each node up to some hop, of sizes {counts}; got shape {list(h.shape)}"
+            )
+        block = self.block_of(batch := batch.to(h.device)).first_hops(batch, hops)
+        shares = block.degrees[block.own].clamp(min=1).reciprocal()
+        missed = self.missed(layer, h.detach(), block, batch, remember=torch.is_grad_enabled())
+        return (
+            (block.estimate(h, torch.ones_like(block.scale), torch.zeros_like(shares)) + missed) * shares[:, None]
+        ).to(h.dtype)
+
+    def store(self, messages: Tensor, layer: int = 0, nodes: Any = None) -> None:
+        """Set the rows of these distinct `nodes`, by default all. Each rank stores for itself."""
+        table = self._table(layer, messages.shape[-1])[:-1]
+        if nodes is None or isinstance(nodes, slice):
+            nodes, count = nodes or slice(None), len(table[nodes or slice(None)])
+        else:
+            nodes = checks.integers("nodes", nodes).to(table.device)
+            checks.check_ids("nodes", nodes, len(table))
+            count = len(nodes)
+        if messages.shape != (count, table.shape[1]):
+            raise ValueError(f"messages must have a row for each of {count} nodes; got shape {list(messages.shape)}")
+        table[nodes] = _storable(messages.detach().to(table.device))
+
+    def block_of(self, batch: Batch) -> Block:
+        """The batch's edges, scaled so that they estimate the sums which `missed` takes exactly."""
+        if batch.graph is not self.graph and batch.graph.fingerprint != self.graph.fingerprint:
+            raise ValueError(f"the batch is of another graph than the history ({self.graph.fingerprint})")
+        if not batch.from_whole_rows:
+            raise ValueError(
+                "history sums over all neighbours, so it cannot go with times, excluded edges, replace, "
+                "or a sampler that hides edges, such as ClusterSampler"
+            )
+        if batch.device != self.graph.device:
+            raise ValueError(f"history needs the model on its graph's device, {self.graph.device}; got {batch.device}")
+        self.graph.check_unchanged()
+        block = Block.of_batch(batch)
+        block.scale = batch.unbiased_scale()
+        return block
+
+    @torch.no_grad()
+    def missed(self, layer: int, messages: Tensor, block: Block, batch: Batch, remember: bool) -> Tensor:
+        """For each target, the sum of all its neighbours' stored messages, less the `block`'s estimate of that.
+
+        With `remember`, the `messages` of the batch's first nodes then take the place of theirs.
+        """
+        graph, table = self.graph, self._table(layer, messages.shape[1])
+        nodes, attention = batch.nodes[: messages.shape[0]], batch.attention
+        # Indexing checks the ids, which the kernel would trust. Padding finds the spare last row, and degree 0.
+        stored, degrees = table[nodes].float(), graph.padded_degrees[targets := nodes[: block.num_targets]]
+        whole = block.ops.sum_rows(
+            table, graph.offsets, graph.indices, targets.clamp(-1, graph.num_nodes - 1), attention and attention.arms
+        )
+        if attention:
+            whole *= attention.rows[targets, None]
+        self.reads += degrees.sum()
+        drawn = block.ops.aggregate(stored.unsqueeze(1), block.rowptr, block.sources, block.scale.unsqueeze(1))
+        if remember:  # the copies of a repeated node differ once they have drawn, and then only the first is kept
+            self._remember(table, batch.rows[: len(nodes)] if len(nodes) <= len(batch.rows) else nodes, messages)
+        return whole.sub_(drawn.squeeze(1))
+
+    def _remember(self, table: Tensor, nodes: Tensor, messages: Tensor) -> None:
+        group = self._membership.group
+        shares = [[own] if group is None else gather_rows(own, group) for own in (nodes, messages.float())]
+        for ids, values in zip(*shares, strict=True):
+            table[ids] = _storable(values)
+
+    def _table(self, layer: int, width: int) -> Tensor:
+        if layer not in self._tables:
+            with outside_inference_mode():
+                shape = self.graph.num_nodes + 1, width
+                self._tables[layer] = torch.zeros(shape, dtype=torch.bfloat16, device=self.graph.device)
+        if (table := self._tables[layer]).shape[1] != width:
+            raise ValueError(f"layer {layer} of this history holds {table.shape[1]} values a node; got {width}")
+        return table
+
+    @property
+    def nbytes(self) -> int:
+        return sum(table.nbytes for table in self._tables.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the tables, on the CPU."""
+        tables = {layer: table[:-1].to("cpu", copy=True) for layer, table in self._tables.items()}
+        return {"format": current_format("history"), "graph": self.graph.fingerprint, "tables": tables}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """In place, so that a captured step stays attached."""
+        state = upgraded("history", state, state.get("format"), "the state")
+        if state.get("graph") != self.graph.fingerprint:
+            raise ValueError(
+                f"the state is of another graph ({state.get('graph')}), not this ({self.graph.fingerprint})"
+            )
+        for layer, values in state["tables"].items():
+            self._table(layer, values.shape[1])
+        for layer, table in self._tables.items():
+            table[:-1] = state["tables"].get(layer, 0)
+
+
+def _storable(messages: Tensor) -> Tensor:
+    """Any stored value leaves the estimate unbiased, but one overflow would spoil its neighbours for good."""
+    return messages.bfloat16().nan_to_num(0, 0, 0)
