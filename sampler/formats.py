@@ -15,7 +15,7 @@ def _checkpoint_with_checksums(stored: dict[str, Any]) -> dict[str, Any]:
 def _schema_with_task(schema: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had classes to predict, from numbers with no gaps."""
     kinds = schema["features"] and [{"type": "number", "gaps": False} for _ in schema["features"]]
-    return schema | {"version": 2, "task": "classes", "kinds": kinds, "target": None, "links": None}
+    return schema | {"version": 2, "task": "classes", "kinds": kinds, "left_out": [], "target": None, "links": None}
 
 
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {

@@ -72,8 +72,10 @@ class Nodes:
     """Named features come from a table, in any units, and are standardised."""
     ids: list[str] | None = None
     kinds: list[dict[str, Any]] | None = None
-    """Of each named feature: its `type` (number, date or category), and its `format` or `categories`."""
+    """Of each named feature: its `type` (number, date, category), and any `thousands`, `format` or `categories`."""
     more_splits: tuple[Split, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """Columns that are no features for what they hold, which another export may not show."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,12 @@ from thanos_gnn.harness.datasets.limits import MOST_CLASSES
 from thanos_gnn.harness.datasets.splits import labelled
 from thanos_gnn.harness.errors import UserError
 
-_NUMBER, _FRACTION = re.compile(r"\W{0,2}\d[\d.,' ]*(e[-+]?\d+)?\W{0,2}", re.I), re.compile(r"[.,]\d*[1-9]")
-_FEW_FRACTIONS, _FEW_NUMBERS = 20, 200
-"""Up to so many distinct values may be grades or codes."""
+_NUMBER, _FRACTION = (
+    re.compile(r"\W{0,2}\d+([.,' ]\d{3})*([.,]\d*)?(e[-+]?\d+)?\W{0,2}", re.I),
+    re.compile(r"[.,]\d*[1-9]"),
+)
+_FEW, _MANY, _NODES_A_CODE = 20, 200, 10
+"""Few numbers may be grades. More may be codes, if they are not many and each has several nodes."""
 _ENOUGH_NODES = 20
 
 
@@ -28,13 +31,14 @@ def check_classes(classes: list[str], counts: np.ndarray, where: str) -> list[st
     are_numbers = 2 * len(numeric) > len(classes)
     fractions = are_numbers and any(map(_FRACTION.search, numeric))
     regress = "give --task regression to predict a number"
-    if fractions and (len(classes) > _FEW_FRACTIONS or mostly_alone(counts)):
-        raise UserError(f"{where} has {some}, which are quantities and not classes; {regress}")
+    spread = len(classes) > _MANY or len(classes) > max(_FEW, counts.sum() / _NODES_A_CODE)
+    if fractions and (spread or mostly_alone(counts)):
+        raise UserError(f"{where} has {some}, which look like quantities; {regress}, or --literal-labels for codes")
     if mostly_alone(counts):
         cure = "name the column that holds the classes with --label-column"
         raise UserError(f"{where} has {some}: nearly one a node; {cure}" + f", or {regress}" * are_numbers)
     check_count(len(classes), where, f", or {regress}" * are_numbers)
-    doubtful = fractions or (are_numbers and len(classes) > _FEW_NUMBERS)
+    doubtful = fractions or (are_numbers and len(classes) > 2 * _FEW)
     return [f"{where} has {some}, and each is read as a class; {regress}"] * doubtful
 
 

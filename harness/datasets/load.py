@@ -110,7 +110,8 @@ def load_dataset(
         if split:
             raise UserError("--split picks a split of the nodes; leave it out for --task links")
         links, y = distinct_links(source.edges, directed), np.full(len(nodes.x), -1)
-        if trained is None or trained["links"] == checksum(links):
+        identity = checksum(links, "" if source.times is None else source.times)
+        if trained is None or trained["links"] == identity:
             parts = split_links(links, source.edges, source.times, rng)
         else:  # nothing is held out of a graph that the model was not scored on
             parts = np.arange(links.shape[1]), np.arange(0), np.arange(0)
@@ -122,7 +123,7 @@ def load_dataset(
         fitted = parts[0]
         if trained is None:
             _check_trainable(name, nodes, parts)
-    schema = trained or describe(nodes, fitted, task) | {"links": None if links is None else checksum(links)}
+    schema = trained or describe(nodes, fitted, task) | {"links": None if links is None else identity}
 
     x = features_for(schema, nodes, name)
     if not x.shape[1]:
@@ -226,5 +227,5 @@ def _check_trainable(name: str, nodes: Nodes, split: Split) -> None:
                 f"{name} has no labelled node in its {part} split; put some there, "
                 "or leave the split out to get a random 60/20/20 one"
             )
-    if nodes.y.ndim == 1 and np.ptp(nodes.y[labelled(nodes.y)]) == 0:
+    if not np.ptp(nodes.y[labelled(nodes.y)], axis=0).any():
         raise UserError(f"all labelled nodes of {name} have the same label; label nodes with another")

@@ -26,6 +26,7 @@ def describe(nodes: Nodes, train: np.ndarray, task: str = "classes") -> dict[str
         "num_features": nodes.x.shape[1],
         "features": nodes.features or None,
         "kinds": kinds,
+        "left_out": list(nodes.left_out),
         "mean": mean,
         "std": std,
         "classes": _classes(nodes) if task == "classes" else [],

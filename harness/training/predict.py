@@ -51,15 +51,15 @@ def predict(run: Path, out: Path | None = None, **options: Any) -> Path:
     from thanos_gnn.harness.reporting import outputs
 
     asked = {name: value for name in _ASKS if (value := options.pop(name, None))}
-    trainer, subject = _open(run, options)
+    trainer, subject, moved = _open(run, options)
     for name in asked.keys() - inspect.signature(trainer.task.predictions).parameters:
         raise UserError(f"{flag(name)} does not apply to a run with --task {trainer.settings.task}; leave it out")
     path = out or run / "predictions.csv"
     files = [path, path.with_suffix(".parquet")]
     columns = trainer.task.predictions(_finite(trainer.logits()), **asked)
-    if "pairs" in asked:
-        subject += f", pairs {checksum(repr([list(columns[end]) for end in ('source', 'target')]))}"
-    _make_room(files, subject, in_run=out is None)
+    question = [list(columns[end]) for end in ("source", "target")] if "pairs" in asked else asked.get("top")
+    subject += f", asked {checksum(repr(question))}"
+    _make_room(files, subject, needs_out=moved and out is None)
     outputs.write_parquet(columns, files[1], subject)
     outputs.write_for_spreadsheets(columns, path)
     return path
@@ -69,21 +69,23 @@ def embed(run: Path, out: Path | None = None, **moved: Any) -> Path:
     """Write each node's last hidden layer to the Parquet file `out`, by default in `run`."""
     from thanos_gnn.harness.reporting import outputs
 
-    trainer, subject = _open(run, moved)
+    trainer, subject, is_moved = _open(run, moved)
     vectors = _finite(trainer.task.embeddings(*trainer.hidden_and_logits())).numpy()
-    _make_room([path := out or run / "embeddings.parquet"], subject, in_run=out is None)
+    _make_room([path := out or run / "embeddings.parquet"], subject, needs_out=is_moved and out is None)
     columns = {"id": trainer.task.ids} | {f"dim_{place}": own for place, own in enumerate(vectors.T)}
     outputs.write_parquet(columns, path, subject)
     return path
 
 
-def _open(run: Path, moved: dict[str, Any]) -> tuple[Trainer, str]:
-    """The trainer, and what tells its graph from others."""
+def _open(run: Path, moved: dict[str, Any]) -> tuple[Trainer, str, bool]:
+    """The trainer, what tells its graph and model from all others, and whether the user named another graph."""
     trainer = _load(saved := Checkpoint.load(run), moved)
     for note in trainer.dataset.notes:
         say(note)
-    is_own = moved.keys().isdisjoint(("dataset", "nodes", "edges")) or _is_own(saved, trainer)
-    return trainer, OWN if is_own else " ".join(_identity(trainer).values())
+    is_own = _is_own(saved, trainer)
+    graph = checksum(*_identity(trainer).values(), repr(trainer.dataset.ids))
+    subject = f"{OWN if is_own else 'another graph'} {graph}, model {checksum(*saved.history.best_model.values())}"
+    return trainer, subject, not (is_own or moved.keys().isdisjoint(("dataset", "nodes", "edges")))
 
 
 def _finite(values: Tensor) -> Tensor:
@@ -96,12 +98,12 @@ def _finite(values: Tensor) -> Tensor:
     return values
 
 
-def _make_room(files: list[Path], subject: str, in_run: bool) -> None:
-    """Only the answer to the same question is overwritten. The last of `files` says what they are about."""
+def _make_room(files: list[Path], subject: str, needs_out: bool) -> None:
+    """Only the same answer is overwritten. The last of `files` says what they are about."""
     from thanos_gnn.harness.reporting.outputs import subject_of
 
     if not any(path.exists() for path in files) or (earlier := subject_of(files[-1]) or OWN) == subject:
         return
-    if in_run and earlier.startswith(OWN) and not subject.startswith(OWN):
+    if needs_out and earlier.startswith(OWN):
         raise UserError(f"{files[0]} is for the run's own graph; give --out a folder for this one")
-    say(f"{files[0]} was for another graph or other pairs, and is now in {set_aside(files)}")
+    say(f"{files[0]} held another answer, which is now in {set_aside(files)}")

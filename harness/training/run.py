@@ -73,7 +73,7 @@ def _check_same_data(saved: Checkpoint, dataset: Dataset, out: Path) -> None:
         changed.add("labels")
     if "split" in changed and dataset.schema["mean"] is not None:  # they are standardised on the training nodes
         changed.discard("features")
-    elif any(saved.schema[key] != dataset.schema[key] for key in ("num_features", "features", "kinds", "mean", "std")):
+    elif any(saved.schema[key] != dataset.schema[key] for key in ("num_features", "features", "mean", "std")):
         changed.add("features")
     if changed:
         parts = " and ".join(part for part in dataset.checksums if part in changed)

@@ -73,7 +73,7 @@ class Settings:
     categories: str = _option("", "Columns to read as categories, even if they look like numbers or names.")
     ignore: str = _option("", "Columns to leave out.")
     date_format: str = _option("", "As for strptime, such as %d/%m/%Y.", unset="the only one that fits")
-    literal_labels: bool = _option(False, "Keep labels such as NULL and NA as classes.")
+    literal_labels: bool = _option(False, "Take every label for a class, even NULL, NA or 3.71.")
 
     history: bool = _option(False, "GCN, sage: sum stored messages over all neighbours, and sample only the change.")
     parts_per_batch: int = _option(8, "The cluster sampler mixes the seeds of so many random parts.", least=1)
@@ -111,11 +111,16 @@ class Settings:
 
     def moved(self, given: dict[str, Any]) -> "Settings":
         """With `given` changes. In another `dataset` folder, tables are looked for under the names that they had."""
-        followed: dict[str, Any] = {}
-        for stem in ("nodes", "edges") if "dataset" in given else ():
-            same_name = Path(given["dataset"], Path(getattr(self, stem)).name)
-            followed[stem] = str(same_name.absolute()) if getattr(self, stem) and same_name.exists() else ""
-        return replace(self, **followed | given)
+        tables: dict[str, Any] = {}
+        for stem in ("nodes", "edges"):
+            if "dataset" in given and stem not in given:
+                same_name = Path(given["dataset"], Path(getattr(self, stem)).name)
+                tables[stem] = str(same_name.absolute()) if getattr(self, stem) and same_name.exists() else ""
+            elif "dataset" not in given and given.get(stem):  # from the working folder, and never from the run's
+                tables[stem] = str(Path(given[stem]).expanduser().absolute())
+                if not Path(self.dataset).is_dir():
+                    tables["dataset"] = str(Path(tables[stem]).parent)
+        return replace(self, **given | tables)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, for JSON and checkpoints."""

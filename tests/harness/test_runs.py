@@ -188,3 +188,23 @@ def test_text_is_never_a_formula_and_numbers_stay(tmp_path):
     assert [*map(as_text, formulas + plain)] == [f"'{cell}" for cell in formulas] + plain
     write_csv([{"dataset": "=cmd"}], tmp_path / "rows.csv")
     assert "\n'=cmd," in (tmp_path / "rows.csv").read_text() and read_csv(tmp_path / "rows.csv").dataset[0] == "=cmd"
+
+
+def test_no_other_answer_or_file_is_overwritten(command, graph, run, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "predictions.csv").write_text("mine")
+    for _ in range(2):
+        command("predict", "--run", run, "--out", out)
+    edit(graph / "nodes.csv", CHANGES["features"][1])
+    command("predict", "--run", run, "--out", out)
+    command("train", "--dataset", graph, "--hidden", 8, "--epochs", 1, "--out", run)
+    command("predict", "--run", run, "--out", out)
+    assert len({path.read_text() for path in out.rglob("*.csv")}) == len(list(out.rglob("*.csv"))) == 4
+
+
+def test_files_for_predict_are_named_from_the_working_folder(command, run, tmp_path, monkeypatch):
+    options = "predict", "--run", run, "--nodes", "nodes.csv", "--edges", "edges.csv", "--out", "scored"
+    monkeypatch.chdir(tmp_path)
+    assert "does not exist" in command(*options)[2]
+    monkeypatch.chdir(planted_tables(tmp_path / "later", 30))
+    assert command(*options)[0] == 0 and len(pd.read_csv("scored/predictions.csv")) == 30

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from thanos_gnn.harness.datasets.tables.numbers import NO_VALUE
 from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical, first_row, matching
@@ -31,7 +32,7 @@ def read_days(table: Table, name: str, preferred: str, cure: str, sure: bool = F
         return _days(pd.Series(column.cast(pa.timestamp("us"), safe=False).to_numpy()), ISO), ISO
     texts, codes = table.distinct(name)
     texts, filled = beyond_ascii(texts, canonical), ~matching(texts, NO_VALUE)
-    cells = texts.to_pandas().where(filled)
+    cells = pc.replace_substring_regex(texts, " UTC$", "").to_pandas().where(filled)
     if preferred and not np.isnan((days := _days(cells, preferred))[filled]).any():
         return days[codes], preferred
     resembles = matching(texts, _LIKE_A_DATE)

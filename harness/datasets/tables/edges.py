@@ -19,7 +19,9 @@ from thanos_gnn.harness.datasets.tables.table import (
     first_row,
     listing,
     matching,
+    places_in,
     plain_names,
+    whole,
 )
 from thanos_gnn.harness.errors import UserError
 
@@ -49,6 +51,8 @@ def read_edges(
     names = next((pair for pair in headers if table.columns.keys() >= set(pair)), None)
     if names is None:
         names = _first_two(table, keys, asked if insist else ())
+    elif not table.has_header and len(table):
+        table.note(f"{listing(table.cell(0, name) for name in names)} is read as an edge, and not as a header", 0)
     with ThreadPoolExecutor(2) as pool:
         columns_read = list(pool.map(table.distinct, names))
     texts = [beyond_ascii(own, canonical) for own, _ in columns_read]
@@ -56,7 +60,7 @@ def read_edges(
         keys = _named_by(texts)
     ends = np.empty((2, len(table)), np.int32)
     for side, (name, own, (_, codes)) in enumerate(zip(names, texts, columns_read, strict=True)):
-        places = _places(own, keys)
+        places = places_in(own, keys)
         if (places < 0).any():
             node = own[codes[row := first_row(places < 0, codes)]].as_py()
             problem = f"{node!r:.60} is not an id in {owner}; add it there" if node and ids else "is empty; fill it in"
@@ -66,21 +70,9 @@ def read_edges(
     return table, ends, keys.to_pylist() if ids is None else ids
 
 
-def _places(texts: pa.Array, keys: pa.Array) -> np.ndarray:
-    """-1 for no node. 7.0 stands for 7, as pandas writes it beside a gap, unless a node has that very id."""
-    places = pc.index_in(texts, keys)
-    if places.null_count:
-        places = pc.coalesce(places, pc.index_in(_whole(texts), keys))
-    return places.fill_null(-1).to_numpy()
-
-
-def _whole(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(texts, r"^(\d+)\.0+$", r"\1")
-
-
 def _named_by(texts: list[pa.Array]) -> pa.Array:
     """In an order that the order of the rows does not change, and that is numerical for numbers."""
-    ids = _whole(pa.concat_arrays(texts)).unique()
+    ids = whole(pa.concat_arrays(texts)).unique()
     ids = ids.filter(~matching(ids, r"|\\N|<NA>|NULL"))
     order = pc.sort_indices(
         pa.table([pc.binary_length(ids), ids], ["length", "id"]), [("length", "ascending"), ("id", "ascending")]
@@ -96,6 +88,8 @@ def _first_two(table: Table, keys: pa.Array | None, asked: tuple[str, ...]) -> t
         if table.has_header and len(names) == 2:
             return names
         if not table.has_header and _begins_with_an_edge(table, keys):
+            if top == list(map(str, range(len(top)))):
+                table.note(f"{listing(top)} is read as an edge; if it is a header, give --edge-columns 0,1", 0)
             return names[:2]
         if len(names) == 2 and (keys is not None or _all_numbers(table, slice(1, None))):
             table.note(f"{listing(top)} is read as the header")
@@ -105,7 +99,7 @@ def _first_two(table: Table, keys: pa.Array | None, asked: tuple[str, ...]) -> t
     lacking = f", but not {listing(asked)}" if asked else ""
     cure = "name the two ends with --edge-columns SOURCE,TARGET"
     if not table.has_header:
-        cure += ", which in a file with no header are 'column 1,column 2'"
+        cure += ", or if that line is an edge and no header, with 'column 1,column 2'"
     raise table.error(-1, f"found {listing(top)}{lacking}; {cure}")
 
 
@@ -113,8 +107,10 @@ def _begins_with_an_edge(table: Table, keys: pa.Array | None) -> bool:
     """One of its first two cells is a node or, if there is no list of those, a number or an id that comes again."""
     ends = list(table.columns.values())[:2]
     top = beyond_ascii(pa.array([column[0].as_py().strip() for column in ends]), canonical)
+    if "" in top.to_pylist():
+        return False
     if keys is not None:
-        return bool((_places(top, keys) >= 0).any())
+        return bool((places_in(top, keys) >= 0).any())
     return _all_numbers(table, slice(1)) or any(pc.any(pc.is_in(own[1:], top)).as_py() for own in ends)
 
 

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from thanos_gnn.harness.datasets.labels import mostly_alone
 from thanos_gnn.harness.datasets.limits import MOST_CATEGORIES, MOST_COLUMNS
 from thanos_gnn.harness.datasets.tables.dates import read_days
-from thanos_gnn.harness.datasets.tables.numbers import Numbers
-from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical
+from thanos_gnn.harness.datasets.tables.numbers import GAP, Numbers
+from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical, listing, matching, places_in
 
 Kind = dict[str, Any]
 """An entry of a schema's `kinds`."""
@@ -34,12 +34,16 @@ def read_feature(
         if dated := read_days(table, name, preferred, f"give its --date-format, {cure}", sure=bool(asked)):
             values, kind = dated[0], {"type": "date", "format": dated[1]}
     if values is None and asked in (None, "number"):
+        numbers.thousands_marks |= {name: known["thousands"]} if known and "thousands" in known else {}
         values, kind = numbers.read(name, "feature", cure, sure=bool(asked)), {"type": "number"}
+        kind |= {"thousands": "."} if numbers.thousands_marks.get(name) == "." else {}  # 1.108 alone would not show it
     if values is None:
         return _read_categories(table, name, known, wanted or bool(known))
     if not known and np.isnan(values).all():
         table.leave_out([name], "it is empty")
         return None
+    if known and not known["gaps"] and (gaps := int(np.isnan(values).sum())):
+        table.note(f"{name!r} has {gaps:,} gaps, and had none in training; they get the training mean")
     return values, kind
 
 
@@ -58,14 +62,15 @@ def _read_categories(table: Table, name: str, known: Kind | None, wanted: bool) 
     trained = known.get("categories") if known else None
     names = texts.filter(pc.not_equal(texts, "")).unique().sort()
     numbers = pc.index_in(texts, names).fill_null(-1).to_numpy()[codes]
-    if not wanted and mostly_alone(np.bincount(numbers + 1)[1:]):
+    if not wanted and mostly_alone(np.bincount(numbers[~matching(texts, GAP)[codes]])):
         table.leave_out([name], "its text is another for nearly every node, like a name; --categories keeps it")
         return None
     if trained is not None:  # a category that training never saw is no gap, and is none of the others
-        numbers = np.where(
-            numbers < 0, -1, pc.index_in(texts, pa.array(trained, texts.type)).fill_null(-2).to_numpy()[codes]
-        )
-        return np.where(numbers == -1, np.nan, numbers), {"type": "category", "categories": trained}
+        places = places_in(texts, pa.array(trained, texts.type))[codes]
+        if (unseen := (places < 0) & (numbers >= 0)).any():
+            some = listing(names.take(np.unique(numbers[unseen])).to_pylist(), 3)
+            table.note(f"{int(unseen.sum()):,} nodes have a category of {name!r} that training never saw: {some}")
+        return np.where(numbers < 0, np.nan, places), {"type": "category", "categories": trained}
     if len(names) > MOST_CATEGORIES:
         raise table.error(
             -1,
@@ -81,10 +86,13 @@ def spread_vector(table: Table, name: str) -> list[str]:
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         if not _VECTOR.fullmatch(table.cell(0, name)):
             return [name]
+        if "..." in table.cell(0, name):
+            raise table.error(0, f"the list in {name!r} was cut short with '...'; save the table as Parquet")
         column = pc.split_pattern_regex(pc.utf8_trim(column, "[] \n"), r"[,\s]+")
     elif not hasattr(column.type, "value_type"):
         return [name]
-    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    lengths = pc.list_value_length(column)
+    lengths = lengths.fill_null(pc.max(lengths).as_py() or 0).to_numpy()
     if (uneven := lengths != lengths[0]).any() or not 0 < lengths[0] <= MOST_COLUMNS - len(table.columns):
         raise table.error(
             int(uneven.argmax()),

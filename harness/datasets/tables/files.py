@@ -51,4 +51,6 @@ def _read_parquet(path: Path) -> Table:
         raise UserError(f"{path} has no columns")
     decoded = (own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in columns)
     named = dict(zip(numbered(header), decoded, strict=True))
-    return Table(path, named, lambda row: "header" if row < 0 else f"row {row + 1}")
+    return Table(
+        path, named, lambda row: "header" if row < 0 else f"row {row + 1}", unnamed=frozenset(named.keys() - header)
+    )

@@ -16,16 +16,22 @@ MASKS = {f"{word}_mask": part for word, part in SPLITS.items() if word}
 WORDS_FOR_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "-1"}
 """A class with such a name gets a note."""
 
+_ONE_HOT = r"(?:0|1|true|false)(?:\|(?:0|1|true|false)){2,}"
 _YES_OR_NO = {"": -1} | dict.fromkeys(("0", "0.0", "false", "no"), -1) | dict.fromkeys(("1", "1.0", "true", "yes"), 0)
 
 
 def read_classes(table: Table, name: str, literal: bool, trained: list[str] | None) -> tuple[np.ndarray, list[str]]:
     """`y` and the sorted classes. One `|` anywhere makes the task multi-label.
 
-    Words for a missing value are no classes, unless they are `literal` or among the `trained` ones.
+    Words for a missing value are no classes, unless they are among the `trained` ones. `literal` ones all are.
     """
     texts, codes = table.distinct(name)
     labels = texts.to_pylist()
+    filled = list(filter(None, labels))
+    if filled and all(re.fullmatch(_ONE_HOT, label) for label in filled):
+        raise table.error(
+            -1, f"the column {name!r} holds lists of 0 and 1; list the names of each node's classes instead"
+        )
     groups = [[own for part in canonical(label).split("|") if (own := part.strip())] for label in labels]
     found = {own for group in groups for own in group}
     gaps = set() if literal else {own for own in found - set(trained or ()) if re.fullmatch(GAP, own)}
@@ -40,7 +46,9 @@ def read_classes(table: Table, name: str, literal: bool, trained: list[str] | No
     numbers, where = {own: number for number, own in enumerate(classes)}, f"{table.path}: the column {name!r}"
     if not (classes and any("|" in label for label in labels)):
         y = np.array([numbers[group[0]] if group else -1 for group in groups])[codes]
-        if trained is None:
+        if literal:
+            check_count(len(classes), where)
+        elif trained is None:
             table.notes += check_classes(classes, np.bincount(y + 1)[1:], where)
     else:
         check_count(len(classes), where)

@@ -29,8 +29,6 @@ ID_COLUMNS = ("id", "node_id", "node id", "nodeid", "node", "column 1")
 ROW_NUMBERS = re.compile(r"index|level_\d|x(\.\d)?|\.\.\.\d")
 """What pandas and R call the row numbers that they wrote, once they have read them back."""
 
-_UNNAMED = re.compile(r"column \d+")
-
 
 def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | None) -> tuple[Table, Nodes]:
     """With a `schema`, the features are the model's and no label is needed."""
@@ -38,9 +36,9 @@ def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | N
     label = plain_name(layout.label_column) or "label"
     needs_label = schema is None and task != "links"
     beside_label = [(own, label) for own in id_names]
-    alone = [(own,) for own in id_names if layout.id_column or not _UNNAMED.fullmatch(own)]
+    alone = [(own,) for own in id_names if layout.id_column or own != ID_COLUMNS[-1]]
     table = read_table(path, [*beside_label, *alone] if needs_label else [*alone, *beside_label])
-    id_name = _check_header(table, id_names)
+    id_name = _check_header(table, id_names if layout.id_column or table.delimiter else (*id_names, *table.unnamed))
     if needs_label:
         table.require(label, "--label-column")
     if not len(table):
@@ -70,22 +68,27 @@ def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | N
     if taken := [name for name in chosen + categories if name in table.uses or name in ignored]:
         raise table.error(-1, f"the column {taken[0]!r} is the id, the label or ignored, so it cannot be a feature too")
     table.leave_out([name for name in table.unused() if name in ignored], "--ignore names it")
-    free = [name for name in table.unused() if name not in {*trained, *chosen, *categories}]
+    named = {*trained, *chosen, *categories}
+    free = [name for name in table.unused() if name not in named]
     split = None
     if task == "links":
         table.leave_out([name for name in free if name in ("split", *MASKS)], "the links are split, not the nodes")
     else:
         split = read_split(table, free)
-    _leave_out_row_numbers(table, free)
+    _leave_out_row_numbers(table, set(free))
     if layout.features:
         table.leave_out([name for name in table.unused() if name not in chosen + categories], "not among --features")
+    before = set(schema["left_out"] if schema else ())
+    candidates = table.unused()
+    table.leave_out([name for name in candidates if name in before], "training left it out")
 
     known = dict.fromkeys(categories, Kind(type="category")) | trained
     features = _read_features(numbers, known, chosen, layout.date_format)
     numbers.check()
     names = _in_order_of_training(table, list(features), trained, schema)
     x = np.stack([features[name][0] for name in names], axis=1) if names else np.empty((len(table), 0))
-    return table, Nodes(x, y, split, classes, names, ids, [features[name][1] for name in names])
+    left_out = tuple(name for name in candidates if name in table.uses and name not in features)
+    return table, Nodes(x, y, split, classes, names, ids, [features[name][1] for name in names], left_out=left_out)
 
 
 def _check_header(table: Table, id_names: tuple[str, ...]) -> str:
@@ -113,11 +116,11 @@ def _read_ids(table: Table, name: str) -> list[str]:
     return ids.to_pylist()
 
 
-def _leave_out_row_numbers(table: Table, free: list[str]) -> None:
+def _leave_out_row_numbers(table: Table, free: set[str]) -> None:
     """They come before all other columns or, in a Parquet file from pandas, have no name and come last."""
     leading = True
     for name in table.columns:
-        unnamed = bool(_UNNAMED.fullmatch(name))
+        unnamed = name in table.unnamed
         leading = leading and (unnamed or bool(ROW_NUMBERS.fullmatch(name)))
         if name not in free:
             continue
@@ -130,11 +133,13 @@ def _leave_out_row_numbers(table: Table, free: list[str]) -> None:
 
 
 def _numbers_rows(table: Table, name: str) -> bool:
-    """Whole numbers, each once. X may be a measurement too, so its must be small, or start low and rise."""
+    """Whole numbers, each once. X may be a measurement too, above all beside a Y, so more is asked of it."""
     texts, _ = table.distinct(name)
     if len(texts) < len(table) or not matching(texts, r"\d{1,18}").all():
         return False
     values = texts.cast(pa.int64()).to_numpy()
+    if name[0] == "x" and "y" in table.columns:
+        return values[0] <= 1 and bool((np.diff(values) == 1).all())
     return name[0] != "x" or values.max() <= len(values) or (values[0] <= 1 and bool((np.diff(values) > 0).all()))
 
 

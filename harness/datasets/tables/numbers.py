@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, first_row, matching
 
 LARGEST = float(np.finfo(np.float32).max)
-GAP = r"(?i:|na|n/a|#n/a|<na>|[+-]?nan|nat|null|\\n|\.|\?)"
+GAP = r"|NA|NaN|nan|NaT|(?i:n/a|#n/a|<na>|null)|\\N|\.|\?"
 """What programs write for a value that is missing."""
-NO_VALUE = rf"{GAP}|(?i:none|-)"
+NO_VALUE = rf"{GAP}|(?i:none|-|na|[+-]?nan)"
 """Among numbers or dates, these too can mean nothing else."""
 
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -28,7 +28,8 @@ class Numbers:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.decimal_marks: set[str] = set()
-        self.thousands_marks: set[str] = set()
+        self.thousands_marks: dict[str, str] = {}
+        """Of each column that is known to have one."""
         self.doubts: dict[str, tuple[int, str, str]] = {}
 
     def read(self, name: str, role: str, cure: str, sure: bool = False) -> np.ndarray | None:
@@ -53,7 +54,7 @@ class Numbers:
 
     def check(self) -> None:
         """1,234 was read as a fraction. Refuse it unless the other cells show that this is right."""
-        usual = set() if self.table.delimiter == ";" else {"."} - self.thousands_marks
+        usual = set() if self.table.delimiter == ";" else {"."} - set(self.thousands_marks.values())
         for mark, (row, name, role) in self.doubts.items():
             if (self.decimal_marks or usual) != {mark}:
                 raise self._ambiguous(mark, row, name, role)
@@ -68,17 +69,20 @@ class Numbers:
 
     def _parse(self, texts: pa.Array, codes: np.ndarray, name: str, role: str) -> tuple[np.ndarray, ...]:
         """For each distinct text: its value, whether it is neither that nor a gap, and whether it resembles one."""
+        known = self.thousands_marks.get(name)
         with suppress(pa.ArrowInvalid):
             values = texts.cast(pa.float64()).to_numpy()
-            if not (np.abs(values) > LARGEST).any():
+            if not (known or (np.abs(values) > LARGEST).any()):
                 self._observe(".", texts, codes, name, role)
                 return values, np.zeros(len(values), bool), np.ones(len(values), bool)
         texts = _undecorated(texts)
         grouped = {mark: matching(texts, _thousands(mark)) for mark in ".,"}
         for mark, rows in grouped.items():
-            if rows.any():
+            if rows.any() or mark == known:
                 doubtful = matching(texts, rf"{_LEAD}[{mark}]\d{{3}}")
                 if doubtful.any() and matching(texts.filter(~(rows | doubtful)), rf".*[{mark}]\d+").any():
+                    if not rows.any():  # unlike in training, this file shows the mark to be a decimal one
+                        continue
                     raise self._ambiguous(mark, first_row(doubtful, codes), name, role)
                 texts = pc.if_else(rows | doubtful, pc.replace_substring(texts, mark, ""), texts)
         pointed = pc.replace_substring(texts, ",", ".")
@@ -87,7 +91,7 @@ class Numbers:
         bad = ~(plain | matching(texts, NO_VALUE)) | (np.abs(values) > LARGEST)
         if not bad.any():
             for mark, rows in grouped.items():
-                self.thousands_marks |= {mark} if rows.any() else set()
+                self.thousands_marks |= {name: mark} if rows.any() else {}
                 self._observe(mark, pc.if_else(plain, texts, ""), codes, name, role)
         return values, bad, plain | matching(texts, _DECORATED)
 

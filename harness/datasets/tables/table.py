@@ -28,6 +28,7 @@ class Table:
     """The place in the file of a row, or with -1 of the header."""
     has_header: bool = True
     delimiter: str = ""
+    unnamed: frozenset[str] = frozenset()
     notes: list[str] = field(default_factory=list)
     uses: dict[str, Column] = field(default_factory=dict)
 
@@ -95,6 +96,18 @@ def beyond_ascii(texts: pa.Array, change: Callable[[str], str]) -> pa.Array:
     """With `change` made to those that are not ASCII."""
     odd = pc.invert(pc.string_is_ascii(texts))
     return pc.replace_with_mask(texts, odd, pa.array(map(change, texts.filter(odd).to_pylist()), texts.type))
+
+
+def places_in(texts: pa.Array, keys: pa.Array) -> np.ndarray:
+    """-1 for none. 7.0 stands for 7, as pandas writes it beside a gap, unless it is a key itself."""
+    places = pc.index_in(texts, keys)
+    if places.null_count:
+        places = pc.coalesce(places, pc.index_in(whole(texts), keys))
+    return places.fill_null(-1).to_numpy()
+
+
+def whole(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, r"^(\d+)\.0+$", r"\1")
 
 
 def canonical(text: str) -> str:

@@ -56,6 +56,11 @@ def read_text(path: Path, headers: Headers) -> Table:
             if place >= len(header):
                 raise table.error(row, rows.ragged(len(columns)))
             table.columns[name] = column
+    if not table.columns:
+        raise UserError(f"{path} has no rows; start the file with a header that names {_both(headers[0])}")
+    table.unnamed = frozenset(table.columns.keys() - header)
+    if not has_header and top.start and pc.any(pc.match_substring_regex(columns[0], "^[#%]")).as_py():
+        table.note("some ids start with # or %, but lines above this one are read as comments; add a header", 0)
     return table
 
 
@@ -215,7 +220,7 @@ class _Rows:
         """The parsed rows that are blank, repeat the header or, where there is no header, are comments."""
         first = self.cells.column(0)
         if not any(self.header):
-            doubtful = pc.or_(*(pc.starts_with(first, mark) for mark in COMMENTS))
+            doubtful = pc.or_(*(pc.or_(pc.equal(first, mark), pc.starts_with(first, f"{mark} ")) for mark in COMMENTS))
         else:
             doubtful = pc.equal(pc.ascii_lower(first), self.header[0])
         rows = pc.indices_nonzero(pc.or_(doubtful, _blank(first))).to_numpy().astype(np.int64)

@@ -326,3 +326,47 @@ def test_any_ids_that_a_csv_writer_wrote_come_back(tmp_path_factory, ids, delimi
     nodes, edges = (own.to_csv(index=False, sep=delimiter, quoting=quoting) for own in (nodes, edges))
     dataset = read(written(tmp_path_factory.mktemp("graph"), nodes=nodes, edges=edges), directed=True)
     assert (dataset.ids, pairs(dataset)) == (ids, [(i + 1, i) for i in range(5)])
+
+
+def test_a_later_export_is_read_as_the_first_was(load):
+    names = [f"n{i}" for i in range(COUNT)]
+    first = with_column(["1.234.567", "1.108", "950"]).assign(zip=[100, 101] * 20, closed="", holder=names)
+    trained = load(first, categories="zip")
+    later = with_column(["2.500", "1.108", "950"]).assign(
+        zip=[100, 101, None, 7] * 10, closed="yes", holder="n1", age=""
+    )
+    dataset = load(later, schema=trained.schema)
+    assert values(dataset)[:3] == pytest.approx([2500, 1108, 950], abs=0.1)
+    assert dataset.x[:4, 2:].tolist() == [[1, 0], [0, 1], [0, 0], [0, 0]]
+    assert "10 nodes have a category of 'zip' that training never saw: '7.0'" in notes(dataset)
+    assert "'age' has 40 gaps" in notes(dataset)
+    assert values(load(later.assign(c=["2.5", "1.108"] * 20), schema=trained.schema))[:2] == pytest.approx(
+        [2.5, 1.108], abs=0.1
+    )
+
+
+def test_what_only_resembles_a_fault_is_kept(load):
+    codes = pd.DataFrame({"id": range(100, 600), "label": [f"250.{i % 25 + 1}" for i in range(500)]})
+    assert load(codes).num_classes == load(codes[:50], literal_labels=True).num_classes == 25
+    assert load(codes[:50].assign(label=codes.label + ".1")).num_classes == 25
+    assert load(with_column(["Nat", "Nan", "Na"], "label")).num_classes == 3
+    rows = np.arange(COUNT)
+    for leading in ({"Column 1": rows % 5, "Column 2": rows % 7}, {"x": rows * 100, "y": rows % 3}):
+        assert load(pd.concat([pd.DataFrame(leading), NODES], axis=1)).x.shape[1] == 3
+    assert load(None, "1,2\n#ml,2\n# a remark,\n%x,3\n", task="links").ids == ["1", "2", "3", "%x", "#ml"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "edges", "message"),
+    [
+        (with_column(["0|1|0", "1|0|0"], "label"), EDGES, "lists of 0 and 1"),
+        (with_column(["0|1", "1|0"], "label"), EDGES, "the same label"),
+        (with_column([str(np.arange(2000.0))]), EDGES, "cut short"),
+        (NODES, ",,\n", "has no rows"),
+        (NODES, "% only\n", "has no rows"),
+        (NODES, EDGES.set_axis([0, 1], axis=1).to_csv(), "found '', '0', '1'; name the two ends"),
+    ],
+    ids=range(6),
+)
+def test_what_would_be_misread_is_refused(folder, nodes, edges, message):
+    assert message in refusal(folder(nodes, edges))
