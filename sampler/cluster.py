@@ -43,13 +43,17 @@ class ClusterSampler(FullSampler):
     def split(
         self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None, at: Tensor | None = None
     ) -> list[Tensor]:
-        """The parts in shuffled groups. A group with more than `batch_size` seeds is cut into even batches."""
+        """The parts in shuffled groups. A group with more than `batch_size` seeds is cut into even batches, which
+        are shuffled too unless it is one part."""
         shuffled = torch.randperm(len(seeds), generator=generator).to(seeds.device)
         seeds, at = seeds[shuffled], (seeds if at is None else at)[shuffled]
         turns = torch.randperm(self.num_parts, generator=generator).to(seeds.device) // self.parts_per_batch
         turn, order = turns[self.parts.to(seeds.device)[at]].sort(stable=True)
         groups = seeds[order].split(turn.bincount(minlength=self.num_parts).tolist())
-        return [batch for group in groups if len(group) for batch in group.tensor_split(-(-len(group) // batch_size))]
+        batches = [own for group in groups if len(group) for own in group.tensor_split(-(-len(group) // batch_size))]
+        if self.parts_per_batch == 1:
+            return batches
+        return [batches[place] for place in torch.randperm(len(batches), generator=generator).tolist()]
 
     def _batch(self, found: Expansion, static: bool) -> Batch:
         factor = self._stands_for.take(found.nodes).take(found.edge_index[1])

@@ -167,7 +167,7 @@ class ThanosSampler(LearningSampler):
     """Rewards a message for lying near its row's mean, restarts, and scales by D / k (Zhang et al., 2021).
 
     `reward="normalized"` divides the paper's reward by the mean's squared length, so that it lies in
-    [0, 1] at any scale of features.
+    [0, 1] at any scale of features. Either teaches the policy to avoid unusual neighbours, even where they matter.
     """
 
     reward: str = checks.attribute(partial(checks.one_of, choices=REWARDS))

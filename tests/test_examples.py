@@ -30,7 +30,7 @@ def run(monkeypatch, capsys):
 
 
 @pytest.mark.filterwarnings("error::thanos_gnn.sampler.StepSizeWarning")
-@pytest.mark.parametrize("name", ["plain.py", "cuda_graph.py", "pyg.py", "typed.py"])
+@pytest.mark.parametrize("name", ["plain.py", "cuda_graph.py", "pyg.py", "pyg_history.py", "typed.py"])
 def test_example_learns(name, run):
     assert_learned(run(name))
 

@@ -3,10 +3,10 @@
 import pandas as pd
 
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import SAMPLERS, labelled, scores, settings_of, trainer_of
+from thanos_gnn.harness.experiments.trials import OURS, SAMPLERS, applies, labelled, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.tables import write_tables
-from thanos_gnn.harness.training import dataset_of
+from thanos_gnn.harness.training import dataset_of, resolve
 
 DATASETS = ["chameleon", "squirrel", "chameleon-filtered", "squirrel-filtered", "cora", "amazon-computers"]
 _SLOWER = (1, 3, 10)
@@ -20,23 +20,26 @@ def run(request: Request) -> None:
         trainer = trainer_of(dataset_of(settings), settings)
         return [scores(trainer) | {"entropy_ratio": trainer.sampler.stats().get("entropy_ratio")}]
 
-    models = ["gcn"] if request.given.get("exact_first_layer") else ["gcn", "gat"]
-    runs = grid(dataset=request.datasets or DATASETS, model=models, sampler=SAMPLERS)
+    first = resolve(**request.given)  # a mistake in the options is named, and does not just leave nothing to run
+    models = ["gcn"] if first.precomputes else ["gcn", "gat"]
+    runs = grid(dataset=request.datasets or DATASETS, seed=range(request.seeds), model=models, sampler=SAMPLERS + OURS)
     divisors = _SLOWER[:1] if "lr" in request.given else _SLOWER
-    tuning = [run | {"seed": 0, "lr": settings_of(request, run).lr / by} for run in runs for by in divisors]
-    chosen = best_rates(collect(request, "accuracy", tuning, trial))
-    rates = chosen.set_index(_RUN)["lr"]
-    jobs = [run | {"seed": seed, "lr": rates[*run.values()]} for seed in range(request.seeds) for run in runs]
-    table = labelled(collect(request, "accuracy", jobs, trial).merge(chosen))
+    jobs = [run | {"lr": settings_of(request, run).lr / by} for run in runs if applies(request, run) for by in divisors]
+    table = collect(request, "accuracy", jobs, trial)
+    table = labelled(table.merge(best_rates(table)))
 
     columns = summaries.score_columns(table, ["dataset", "model"])
+    columns["exact, against vanilla"], columns["sampled, against vanilla"] = (
+        (table[way] - summaries.baseline(table, ["dataset", "model"], way, "vanilla"), summaries.GAIN)
+        for way in ("exact", "sampled")
+    )
     columns["entropy ratio"] = table["entropy_ratio"], summaries.number(".3f")
-    lines = summaries.summary(table.round({"lr": 6}), [*_RUN, "lr"], columns)
+    lines = summaries.summary(table, _RUN, columns)
     write_tables(request.out / "accuracy.md", {"Test score in percent.": lines})
 
     width = table["dataset"].nunique()
     with plots.plotting(request.out / "accuracy.png", 2 + 2.2 * width, 1 + 2.3 * len(models)) as figure:
-        panels = figure.subplots(len(models), width, sharey=True, squeeze=False).T.flat
+        panels = figure.subplots(len(models), width, sharey="row", squeeze=False).T.flat
         for axes, ((dataset, model), runs) in zip(panels, table.groupby(["dataset", "model"], sort=False), strict=True):
             plots.score_dots(axes, runs)
             axes.set_title(f"{dataset}\n{model.upper()}, test score (%)", parse_math=False, fontsize=10)
@@ -44,7 +47,7 @@ def run(request: Request) -> None:
 
 
 def best_rates(table: pd.DataFrame) -> pd.DataFrame:
-    """For each data set, model and sampler, the `lr` with the best validation scores on the first seed."""
-    first = table[table["seed"] == 0]
-    best = first.assign(val=first["exact_val"] + first["sampled_val"]).groupby(_RUN, sort=False)["val"].idxmax()
-    return first.loc[best, [*_RUN, "lr"]]
+    """For each run and seed, the `lr` with the best validation scores. One seed's are test nodes under another."""
+    keys = [*_RUN, "seed"]
+    best = table.assign(val=table["exact_val"] + table["sampled_val"]).groupby(keys, sort=False)["val"].idxmax()
+    return table.loc[best, [*keys, "lr"]]

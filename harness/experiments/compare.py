@@ -1,6 +1,7 @@
 """`thanos-gnn compare`: short runs of every sampler on one graph."""
 
 import math
+import textwrap
 import time
 from dataclasses import replace
 from importlib.util import find_spec
@@ -11,15 +12,27 @@ import pandas as pd
 from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import QUICK, SAMPLERS, scores, settings_of, trainer_of
+from thanos_gnn.harness.experiments.trials import (
+    OURS,
+    QUICK,
+    SAMPLERS,
+    VARIANTS,
+    applies,
+    scores,
+    settings_of,
+    trainer_of,
+)
 from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.summaries import intervals
 from thanos_gnn.harness.reporting.tables import markdown_text, show_table, write_tables
 from thanos_gnn.harness.training import History, dataset_of, resolve
 from thanos_gnn.harness.training.registry import trainer_class
+from thanos_gnn.harness.training.settings import flag
 
 _STEPS, _MOST_EPOCHS, _WIDTH = 300, 50, 100
+_TRIED = [*SAMPLERS, "normalized-sharp", "exact-first-layer", *OURS]
+_TIE = 0.005
 _NOTE = (
     "± is a 95 % interval over seeds. A difference is within noise if its interval holds 0, and more\n"
     "--seeds narrow it. About one in twenty leaves 0 out by chance. graphsage is uniform sampling."
@@ -54,10 +67,8 @@ def run(request: Request) -> None:
         seconds = setup + sum(record["seconds"] for record in history.epochs)
         return [row | {"epochs": settings.epochs, "seconds": seconds, "setup_seconds": setup}]
 
-    could_precompute = plain.model == "gcn" and len(plain.fanouts) > 1 and not plain.exact_first_layer
-    could_precompute &= plain.task != "links"
-    samplers = SAMPLERS + ["exact-first-layer"] * could_precompute
-    if not find_spec("pymetis"):
+    samplers = [own for own in _TRIED if applies(request, {"dataset": name, "sampler": own})]
+    if "cluster" in samplers and not find_spec("pymetis"):
         say("ClusterGCN is left out, because it needs pymetis, which is not installed")
         samplers.remove("cluster")
     jobs = grid(dataset=[name], seed=range(request.seeds), sampler=samplers)
@@ -72,11 +83,27 @@ def run(request: Request) -> None:
     }
     lines = summaries.summary(table, ["sampler"], columns)
     caption = f"{label}: {plain.model}, {title}; epochs: {table['epochs'].max()}, seeds: {table['seed'].nunique()}"
-    write_tables(request.out / "compare.md", {f"{markdown_text(caption)}.\n{_NOTE}": lines})
+    best = recommended(table)
+    chosen = settings_of(request, {"dataset": name, "sampler": best}, **QUICK, epochs=epochs)
+    options = {option: getattr(chosen, option) for option in (*VARIANTS[best], *QUICK, "epochs")}
+    flags = " ".join(flag(option) if value is True else f"{flag(option)} {value}" for option, value in options.items())
+    advice = f"Recommended: {best}, the fastest within half a point of the best validation score. Add to train:"
+    write_tables(request.out / "compare.md", {f"{markdown_text(caption)}.\n{_NOTE}\n\n{advice} `{flags}`": lines})
     with plots.plotting(request.out / "compare.png", 10, 4.8) as figure:
         _plot(figure, table, caption)
     show_table(caption, lines, _WIDTH)
-    print(_NOTE)
+    print(
+        _NOTE,
+        textwrap.fill(advice, _WIDTH),
+        textwrap.fill(flags, _WIDTH - 2, break_on_hyphens=False).replace("\n", " \\\n"),
+        sep="\n",
+    )
+
+
+def recommended(table: pd.DataFrame) -> str:
+    """By exact inference on the validation nodes, so that the test scores stay a fair estimate."""
+    means = table.groupby("sampler", sort=False)[["exact_val", "seconds"]].mean()
+    return means[means["exact_val"] >= means["exact_val"].max() - _TIE]["seconds"].idxmin()
 
 
 def _plot(figure: Any, table: pd.DataFrame, caption: str) -> None:

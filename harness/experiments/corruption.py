@@ -1,14 +1,23 @@
-"""A tenth of the nodes have noise for features. How often does each sampler draw them, and at what cost?"""
+"""Bad neighbours of three kinds: noise for features, wrong edges, and unusual ones that are the signal.
 
-from dataclasses import replace
+How often does each sampler draw them, and at what cost?
+"""
 
-import torch
+from collections.abc import Callable
+
 from torch import Tensor
 
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.experiments.draws import approximation_error, require_sampled_first_layer, share_of_draws
+from thanos_gnn.harness.experiments.damage import SHARE as SHARE  # a released name
+from thanos_gnn.harness.experiments.damage import corrupt, unusual_signal, wrong_edges
+from thanos_gnn.harness.experiments.draws import (
+    approximation_error,
+    require_sampled_first_layer,
+    share_of_draws,
+    share_of_edges,
+)
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import labelled, scores, settings_of, trainer_of
+from thanos_gnn.harness.experiments.trials import OURS, applies, labelled, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.tables import write_tables
 from thanos_gnn.harness.training import dataset_of
@@ -16,7 +25,9 @@ from thanos_gnn.harness.training import dataset_of
 DATASETS = ["amazon-computers", "chameleon", "cora"]
 SAMPLERS = ["graphsage", "bandit", "thanos", "normalized", "normalized-sharp"]
 MAGNITUDES = [20, 0, 5]
-SHARE = 0.1
+WRONG_EDGES = [2, 0, 1]
+"""For each real one."""
+SHIFTS = [2]
 _LONGER = {"amazon-computers": {"epochs": 20}}
 """A policy needs more visits to a node than the model needs epochs."""
 _PANELS = {
@@ -27,20 +38,36 @@ _PANELS = {
 }
 
 
-def corrupt(dataset: Dataset, magnitude: float, seed: int) -> tuple[Dataset, Tensor]:
-    """Replace the features of `SHARE` of the nodes with Gaussian noise, `magnitude` times the features' root mean
-    square. Also returns the mask of those nodes. Magnitude 0 marks the same nodes and leaves them as they are."""
-    generator = torch.Generator().manual_seed(seed)
-    x, count = dataset.x.clone(), round(SHARE * len(dataset.x))
-    marked = torch.randperm(len(x), generator=generator) < count
-    if magnitude:
-        x[marked] = magnitude * x.square().mean().sqrt() * torch.randn(count, x.shape[1], generator=generator)
-    return replace(dataset, x=x), marked
-
-
 def run(request: Request) -> None:
     require_sampled_first_layer(request)
+    _noisy_features(request)
+    _on_edges(request, "wrong-edges", wrong_edges, WRONG_EDGES, ["vanilla", "graphsage", "normalized", *OURS])
+    _on_edges(request, "unusual-signal", unusual_signal, SHIFTS, ["vanilla", *SAMPLERS[:1], *SAMPLERS[3:], *OURS])
 
+
+def _on_edges(
+    request: Request,
+    name: str,
+    damage: Callable[[Dataset, float, int], tuple[Dataset, Tensor]],
+    amounts: list[int],
+    samplers: list[str],
+) -> None:
+    def trial(job: Row) -> list[Row]:
+        settings = settings_of(request, job, **_LONGER.get(job["dataset"], {}))
+        dataset, marked = damage(dataset_of(settings), job["amount"], job["seed"])
+        trainer = trainer_of(dataset, settings)
+        return [scores(trainer) | {"marked_share": share_of_edges(trainer.sampler, dataset.train, marked)}]
+
+    jobs = grid(amount=amounts, dataset=request.datasets or DATASETS, seed=range(request.seeds), sampler=samplers)
+    table = labelled(collect(request, name, [job for job in jobs if applies(request, job)], trial))
+    table = table.sort_values(keys := ["dataset", "amount"], kind="stable")
+    columns = {"marked share of draws": (table["marked_share"], summaries.number(".3f"))}
+    columns |= summaries.score_columns(table, keys) | summaries.score_columns(table, keys, "vanilla")
+    lines = summaries.summary(table, [*keys, "sampler"], columns)
+    write_tables(request.out / f"{name}.md", {"GCN's test score in percent, after a synthetic change.": lines})
+
+
+def _noisy_features(request: Request) -> None:
     def trial(job: Row) -> list[Row]:
         settings = settings_of(request, job, **_LONGER.get(job["dataset"], {}))
         dataset, marked = corrupt(dataset_of(settings), job["magnitude"], job["seed"])

@@ -6,6 +6,7 @@ from torch import Tensor
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request
 from thanos_gnn.harness.training import Trainer
+from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.models.block import Block
 from thanos_gnn.models.gcn import smooth
 from thanos_gnn.sampler import Batch, FullSampler, Sampler
@@ -14,8 +15,8 @@ _DRAWS = 32
 
 
 def require_sampled_first_layer(request: Request) -> None:
-    if request.given.get("exact_first_layer"):
-        raise UserError("this experiment measures the error of a sampled first layer; leave out --exact-first-layer")
+    for option in filter(request.given.get, ("exact_first_layer", "history")):
+        raise UserError(f"this experiment measures the error of a sampled first layer; leave out {flag(option)}")
 
 
 @torch.no_grad()
@@ -35,9 +36,13 @@ def approximation_error(trainer: Trainer) -> dict[str, float]:
 
 def share_of_draws(sampler: Sampler, nodes: Tensor, marked: Tensor) -> float:
     """The expected share of the neighbours that `nodes` draw which are in the mask `marked`."""
-    sources, targets = sampler.graph.edge_index().cpu()
-    probs = sampler.probabilities().cpu().double() * torch.isin(targets, nodes)
-    return float(probs[marked[sources]].sum() / probs.sum())
+    return share_of_edges(sampler, nodes, marked[sampler.graph.edge_index()[0].cpu()])
+
+
+def share_of_edges(sampler: Sampler, nodes: Tensor, marked: Tensor) -> float:
+    """Likewise, for a mask of edges."""
+    probs = sampler.probabilities().cpu().double() * torch.isin(sampler.graph.edge_index()[1].cpu(), nodes)
+    return float(probs[marked].sum() / probs.sum())
 
 
 def intra_class_shares(sampler: Sampler, nodes: Tensor, y: Tensor, generator: torch.Generator) -> Tensor:

@@ -27,8 +27,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "normalized": _NORMALIZED | {"gamma": 0.4, "eta": 0.1},
     "normalized-sharp": _NORMALIZED | {"gamma": 0.1, "eta": 0.3},
     "exact-first-layer": {"sampler": "graphsage", "exact_first_layer": True},
+    "history": {"sampler": "graphsage", "history": True},
+    "agreement": {"sampler": "agreement"},
+    "agreement-history": {"sampler": "agreement", "history": True},
 }
 SAMPLERS = ["vanilla", "graphsage", "cluster", "bandit", "thanos", "normalized"]
+OURS = ["history", "agreement", "agreement-history"]
 FIELDS = {"grarf": "learned", "grarf-random": "random", "grarf-none": "none"}
 """The `model` of a job may be one of these forms of GRARF."""
 
@@ -63,6 +67,19 @@ def settings_of(request: Request, job: Row, **own: Any) -> Settings:
     if job.get("model") in FIELDS:
         fixed |= {"model": "grarf", "field": FIELDS[job["model"]]}
     return resolve(**quick | variant | own | request.given | fixed)
+
+
+def applies(request: Request, job: Row) -> bool:
+    """Whether the job's `sampler` can go with its model and the user's options, and adds something to those."""
+    if any(
+        request.given.get(option) for option in ("history", "exact_first_layer") if option in VARIANTS[job["sampler"]]
+    ):
+        return False
+    try:
+        settings_of(request, job)
+    except UserError:
+        return False
+    return True
 
 
 def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:

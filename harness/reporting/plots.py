@@ -19,6 +19,9 @@ COLORS = {
     "normalized": "tab:red",
     "normalized-sharp": "tab:purple",
     "exact-first-layer": "tab:cyan",
+    "history": "tab:brown",
+    "agreement": "tab:olive",
+    "agreement-history": "tab:pink",
 }
 
 

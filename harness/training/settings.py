@@ -43,7 +43,7 @@ class Settings:
     gamma: float = _option(0.4, "The share of uniform exploration.")
     eta: float = _option(0.01, "The policy's step size.")
     restart_every: int = _option(1000, "Updates between Thanos's restarts; 0 never restarts.", least=0)
-    reward: str = _option("paper", "Thanos's reward: paper or normalized.")
+    reward: str = _option("paper", "Thanos's reward: paper or normalized. Both learn to avoid unusual neighbours.")
     partitions: int = _option(0, "The cluster sampler's parts; 0 makes them about a batch in size.", least=0)
 
     epochs: int = _option(50, "Passes over the training nodes.", least=1)
@@ -76,7 +76,7 @@ class Settings:
     literal_labels: bool = _option(False, "Take every label for a class, even NULL, NA or 3.71.")
 
     history: bool = _option(False, "GCN, sage: sum stored messages over all neighbours, and sample only the change.")
-    parts_per_batch: int = _option(8, "The cluster sampler mixes the seeds of so many random parts.", least=1)
+    parts_per_batch: int = _option(20, "The cluster sampler mixes the seeds of so many random parts.", least=1)
 
     def __post_init__(self) -> None:
         for name, spec in self.__dataclass_fields__.items():

@@ -30,8 +30,9 @@ _MOST_PADDED_VALUES = 2**28
 _LEAST_DRAWS = 48
 """An epoch is drawn in at least this many goes, so that no batch misses more than a small share of its updates."""
 
-WARM_UP = 20
-"""Steps before a sampler is first told the model's beliefs, at the start of an epoch."""
+WARM_UP, WARM_UP_EPOCHS = 120, 40
+"""After so many steps or epochs, whichever comes first, a sampler is told the model's beliefs as each epoch starts.
+Earlier ones cost accuracy on validation nodes."""
 _ROUNDS = 3
 
 
@@ -133,7 +134,7 @@ class Trainer:
         """
         self.model.train()
         steps = (epoch - 1) * -(-len(self.task.train) // (self.settings.batch_size * self.world_size))
-        if self._weighing and steps >= WARM_UP:
+        if self._weighing and (steps >= WARM_UP or epoch > WARM_UP_EPOCHS):
             self.observe()
         if self.history is not None:
             self.model.remember(self.inputs, self.history, self.settings.backend, **self._weighing)

@@ -9,6 +9,7 @@ from thanos_gnn.harness.training.presets import dataset_of, resolve
 
 READS = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_dim", "bincount", "equal", "is_nonzero"}
 CASES = [("gcn", "thanos"), ("gat", "thanos"), ("gcn", "bandit"), ("gat", "graphsage")]
+CASES += [("gcn", "graphsage --history"), ("sage", "agreement --history")]
 
 
 class Trace(TorchDispatchMode):
@@ -30,6 +31,8 @@ class Trace(TorchDispatchMode):
 
 
 def trainer_on(path, model, sampler, **given):
+    sampler, _, history = sampler.partition(" ")
+    given["history"] = bool(history)
     settings = resolve(dataset=str(path), model=model, sampler=sampler, hidden=16, dropout=0, restart_every=3, **given)
     return build_trainer(dataset_of(settings), settings)
 

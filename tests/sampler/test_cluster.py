@@ -79,3 +79,11 @@ def test_a_graph_without_edges_can_be_cut():
 def test_an_impossible_number_of_parts_is_refused(parts):
     with pytest.raises(ValueError, match="num_parts"):
         ClusterSampler(ring_of_cliques(), parts)
+
+
+def test_a_batch_mixes_the_seeds_of_several_parts():
+    ring = torch.arange(240)
+    sampler = ClusterSampler(Graph.from_edge_index(torch.stack([ring, ring.roll(1)])), 12, parts_per_batch=3)
+    batches = sampler.split(ring, 32, torch.Generator().manual_seed(0))
+    assert torch.equal(torch.cat(batches).sort().values, ring) and max(map(len, batches)) <= 32
+    assert {len(sampler.parts[batch].unique()) for batch in batches} == {3}

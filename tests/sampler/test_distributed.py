@@ -18,7 +18,8 @@ from tests.launch import torchrun
 from thanos_gnn.harness.training import build_trainer, fit
 from thanos_gnn.harness.training.checkpoint import Checkpoint
 from thanos_gnn.harness.training.presets import dataset_of, resolve
-from thanos_gnn.sampler import BanditSampler, Graph, ThanosSampler, UniformSampler
+from thanos_gnn.models import GCN, History
+from thanos_gnn.sampler import AgreementSampler, BanditSampler, Graph, ThanosSampler, UniformSampler
 from thanos_gnn.sampler.loader import ThanosLoader
 
 N, STEPS, RESTART_EVERY = 50, 5, 3
@@ -116,6 +117,17 @@ def record_training(group, folder, **given):
     return trainer.state_dict(), [seeds.tolist() for seeds in trainer.start_epoch(1)], trainer.dataset.train.tolist()
 
 
+def record_history(group):
+    """Rank 1 has no seeds in the second step."""
+    sampler, history = AgreementSampler(GRAPH, [3, 2], seed=0, process_group=group), History(GRAPH, group)
+    torch.manual_seed(0)
+    model = GCN(6, 8, 2, 3)
+    for seeds in (NODES[group.rank() :: 2], NODES[: 5 - 5 * group.rank()]):
+        batch = sampler.sample(seeds)
+        sampler.observe(model(X[batch.nodes], batch, history=history), seeds)
+    return {"tables": history.state_dict()["tables"], "beliefs": sampler.beliefs, "probs": sampler.probabilities()}
+
+
 def main(folder):
     warnings.simplefilter("ignore")
     dist.init_process_group("gloo")
@@ -129,6 +141,7 @@ def main(folder):
         "ddp": record_ddp(group),
         "training": {model: record_training(group, folder, model=model) for model in ("gcn", "gat")},
         "tasks": {task: record_training(group, folder, task=task, patience=1) for task in ("regression", "links")},
+        "history": record_history(group),
     }
     (folder / f"rank-{group.rank()}").write_bytes(pickle.dumps(record))
     dist.destroy_process_group()
@@ -229,6 +242,12 @@ def test_every_task_keeps_ranks_alike(ranks, task):
     assert sorted(seed for seeds in seeds_0 + seeds_1 for seed in seeds) == train
     assert_same(learned(state_0), learned(state_1))
     assert state_0["sampler"]["policy"]["log_weights"].any()
+
+
+def test_ranks_hold_one_history_and_one_set_of_beliefs(ranks):
+    first, second = ranks["history"]
+    assert_same(first, second)
+    assert first["tables"][1][NODES].any(1).all() and (first["beliefs"][NODES] != 1 / 3).any(1).all()
 
 
 def test_the_command_resumes_under_torchrun_to_the_same_result(ranks, folder):

@@ -52,6 +52,7 @@ def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | N
         table.leave_out([label], "links are learned without labels")
     elif label in table.columns and task == "regression":
         y = numbers.read(label, "label", "correct it, or use --task classes", sure=True)
+        y = np.array(y)  # pyarrow's own memory cannot be written to
         table.use(label, "label", "number")
     elif label in table.columns:
         y, classes = read_classes(table, label, layout.literal_labels, schema["classes"] if schema else None)

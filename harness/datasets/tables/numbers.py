@@ -39,6 +39,8 @@ class Numbers:
         if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind):
             values = column.cast(pa.float64(), safe=False).to_numpy()
             bad = np.abs(values) > LARGEST
+        elif (values := self._plain(column, name, role)) is not None:
+            bad = np.abs(values) > LARGEST
         else:
             texts, codes = self.table.distinct(name)
             values, bad, resembles = self._parse(texts, codes, name, role)
@@ -67,14 +69,18 @@ class Numbers:
             f"write {cell.replace(mark, '')} or {cell}0, and likewise throughout",
         )
 
+    def _plain(self, column: pa.ChunkedArray, name: str, role: str) -> np.ndarray | None:
+        """The quick way, for a column that needs no tidying."""
+        if name not in self.thousands_marks:
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                values = column.cast(pa.float64()).to_numpy()
+                self._observe(".", column.fill_null(""), np.arange(len(values)), name, role)
+                return values
+        return None
+
     def _parse(self, texts: pa.Array, codes: np.ndarray, name: str, role: str) -> tuple[np.ndarray, ...]:
         """For each distinct text: its value, whether it is neither that nor a gap, and whether it resembles one."""
         known = self.thousands_marks.get(name)
-        with suppress(pa.ArrowInvalid):
-            values = texts.cast(pa.float64()).to_numpy()
-            if not (known or (np.abs(values) > LARGEST).any()):
-                self._observe(".", texts, codes, name, role)
-                return values, np.zeros(len(values), bool), np.ones(len(values), bool)
         texts = _undecorated(texts)
         grouped = {mark: matching(texts, _thousands(mark)) for mark in ".,"}
         for mark, rows in grouped.items():

@@ -44,7 +44,7 @@ def read_text(path: Path, headers: Headers) -> Table:
         if sum(map(bool, plain_names(line.text, delimiter))) >= max(sum(map(bool, header)), 2):
             where = f"{path}, line {_line_at(data, line.start)}"
             raise UserError(f"{where}: this row stands above the header; move it below, or delete it")
-    data = data[top.end if has_header else top.start :]
+    del data[: top.end if has_header else top.start]
     rows = _Rows(path, delimiter, header, top_line, top_line + has_header)
     columns = rows.split(data)
     table = Table(path, {}, rows.where, has_header, delimiter)
@@ -64,12 +64,14 @@ def read_text(path: Path, headers: Headers) -> Table:
     return table
 
 
-def _contents(path: Path) -> bytes:
+def _contents(path: Path) -> bytearray:
     """Unpacked and checked as UTF-8. It ends with a blank line, so that even a header alone has a row below it."""
     try:
-        require_memory(3 * _unpacked_size(path), path)
+        require_memory(3 * (size := _unpacked_size(path)), path)
+        data = bytearray(b"\n") * (size + 3)
         with pa.input_stream(path) as stream:
-            data = stream.read().removeprefix(codecs.BOM_UTF8) + b"\n\n\n"
+            stream.readinto(data)
+        del data[: len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)]
         if not data.isascii():
             data.decode()
     except UnicodeDecodeError as error:
@@ -92,12 +94,12 @@ def _unpacked_size(path: Path) -> int:
         return size
 
 
-def _lines(data: bytes) -> Iterator[Line]:
+def _lines(data: bytearray) -> Iterator[Line]:
     """Those that are not blank."""
     return (Line(text, *found.span()) for found in _LINE.finditer(data) if (text := found[1].decode()).strip())
 
 
-def _line_at(data: bytes, offset: int) -> int:
+def _line_at(data: bytearray, offset: int) -> int:
     return 1 + data.count(b"\n", 0, offset) + data.count(b"\r", 0, offset) - data.count(b"\r\n", 0, offset)
 
 
@@ -133,7 +135,7 @@ class _Rows:
         self.skipped: list[int] = []
         self.misfit: Any = None
 
-    def split(self, data: bytes) -> list[pa.ChunkedArray]:
+    def split(self, data: bytearray) -> list[pa.ChunkedArray]:
         """The columns as text, without blank rows, comments and repeats of the header."""
         data = self._unpadded(data)
         self._check_quotes(data)
@@ -178,17 +180,17 @@ class _Rows:
             f"{width}; give it one cell a column, with quotes around any that holds {self.delimiter!r}"
         )
 
-    def _error(self, data: bytes, offset: int, message: str) -> UserError:
+    def _error(self, data: bytearray, offset: int, message: str) -> UserError:
         return UserError(f"{self.path}, line {self.first_line - 1 + _line_at(data, offset)}: {message}")
 
-    def _unpadded(self, data: bytes) -> bytes:
+    def _unpadded(self, data: bytearray) -> bytearray:
         """pyarrow sees a quote only at the very start of a cell, and takes each space for a delimiter."""
         padding = (b"  ", b"\n ", b"\r ") if self.delimiter == " " else (b' "',) if b'"' in data else ()
         if not (any(own in data for own in padding) or data.startswith(b" ")):
             return data
-        return re.sub(f"(?<![^{self.delimiter}\r\n])(?: *({_QUOTED})| +)".encode(), rb"\1", data)
+        return bytearray(re.sub(f"(?<![^{self.delimiter}\r\n])(?: *({_QUOTED})| +)".encode(), rb"\1", data))
 
-    def _check_quotes(self, data: bytes) -> None:
+    def _check_quotes(self, data: bytearray) -> None:
         """pyarrow would let a stray quote swallow the rows below it."""
         if b'"' in data:
             ends = f"{self.delimiter}\r\n"
@@ -197,7 +199,7 @@ class _Rows:
                 cure = "close each quote, and double any inside a cell"
                 raise self._error(data, len(data) - len(rest), f"cannot split this row; {cure}")
 
-    def _first_row(self, data: bytes) -> Line | None:
+    def _first_row(self, data: bytearray) -> Line | None:
         cell = f"(?:{_QUOTED})?[^{self.delimiter}\r\n]*"
         for found in re.finditer(f"(?=[^\r\n]){cell}(?:[{self.delimiter}]{cell})*".encode(), data):
             if not self._is_filler(text := found[0].decode()):

@@ -23,6 +23,7 @@ REAL = {  # nodes, undirected edges, features, classes, split
     "amazon-computers": (13_752, 245_861, 767, 10, (8252, 2750, 2750)),
     "github": (37_700, 289_003, 4005, 2, (22_620, 7540, 7540)),
     "tolokers": (11_758, 519_000, 10, 2, (5879, 2939, 2940)),
+    "cornell5": (18_660, 790_777, 4735, 2, (10_094, 3364, 3364)),
     "humloc": (3106, 15_978, 32, 14, (1675, 187, 1244)),
 }
 OGB = {"arxiv": "time", "products": "sales_ranking"}

@@ -4,10 +4,11 @@ import json
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.graphs import planted
-from thanos_gnn.harness.experiments import corruption, csbm, regret
+from thanos_gnn.harness.experiments import accuracy, compare, corruption, csbm, regret
 from thanos_gnn.harness.reporting.results import read_csv
 
 TINY = ("--epochs", 2, "--hidden", 8, "--seeds", 2)
@@ -34,19 +35,29 @@ def experiment(command, tmp_path):
 
 def test_accuracy(experiment, small_graph):
     table = experiment("accuracy", "--dataset", small_graph, *TINY, "--lr", 0.1, "--batch-size", 64)
-    assert len(table) == 2 * 6 * 2
+    assert len(table) == (9 + 7) * 2  # history does not go with GAT
     assert table["exact"].min() > 0.5
     vanilla = table[table["sampler"] == "vanilla"]
     assert (vanilla["exact"] == vanilla["sampled"]).all()
     assert (table["exact"] != table["sampled"]).any()
 
 
-def test_accuracy_repeats_the_learning_rate_that_validates_best(experiment, small_graph):
+def test_accuracy_picks_the_learning_rate_within_each_split(experiment, small_graph, monkeypatch, tmp_path):
+    monkeypatch.setattr(accuracy, "SAMPLERS", ["vanilla", "graphsage"])
     table = experiment("accuracy", "--dataset", small_graph, *TINY, "--exact-first-layer")
-    for _, runs in table.groupby("sampler"):
-        tried, (repeated,) = runs[runs["seed"] == 0].set_index("lr"), runs.loc[runs["seed"] == 1, "lr"]
-        validated = tried["exact_val"] + tried["sampled_val"]
-        assert len(tried) == 3 and validated[repeated] == validated.max()
+    assert set(table.groupby(["sampler", "seed"]).lr.nunique()) == {3}
+    runs = table[table.sampler == "vanilla"].assign(exact_val=[3, 1, 1, 1, 1, 3])
+    assert accuracy.best_rates(runs).lr.tolist() == runs.lr.iloc[[0, 5]].tolist()
+    best = table.loc[(table.exact_val + table.sampled_val).groupby([table.sampler, table.seed]).idxmax()]
+    shown = next(
+        line for line in (tmp_path / "accuracy" / "accuracy.md").read_text().splitlines() if "| vanilla" in line
+    )
+    assert f"| {100 * best[best.sampler == 'vanilla'].exact.mean():.1f} ±" in shown
+
+
+def test_compare_recommends_the_fastest_of_those_that_validate_best():
+    rows = [("slow", 0.9, 0.9, 9), ("tied", 0.897, 0.7, 2), ("fast", 0.89, 0.99, 1)]
+    assert compare.recommended(pd.DataFrame(rows, columns=["sampler", "exact_val", "exact", "seconds"])) == "tied"
 
 
 def test_only_the_normalized_reward_is_bounded_and_ignores_scale(experiment, small_graph):
@@ -61,12 +72,19 @@ def test_only_vanilla_has_no_approximation_error(experiment, small_graph):
     assert ((table["error"] == 0) == (table["sampler"] == "vanilla")).all()
 
 
-def test_thanos_shuns_corrupted_neighbours_and_bandit_seeks_them(experiment, small_graph, monkeypatch):
+def test_thanos_shuns_corrupted_neighbours_and_bandit_seeks_them(experiment, small_graph, monkeypatch, tmp_path):
     monkeypatch.setattr(corruption, "MAGNITUDES", [20])
+    monkeypatch.setattr(corruption, "WRONG_EDGES", [1])
     table = experiment("corruption", "--dataset", small_graph, *TINY, "--epochs", 15)
     share = table.groupby("sampler")["corrupted_share"].mean()
     assert share["graphsage"] == pytest.approx(0.1, abs=0.015)
     assert share["normalized-sharp"] < 0.06 and share["bandit"] > 0.13
+    wrong, unusual = (
+        read_csv(tmp_path / "corruption" / f"{name}.csv").groupby("sampler")["marked_share"].mean()
+        for name in ("wrong-edges", "unusual-signal")
+    )
+    assert wrong["graphsage"] == pytest.approx(0.5, abs=0.02)
+    assert unusual["normalized-sharp"] < unusual["graphsage"] == pytest.approx(0.1, abs=0.015)
 
 
 def test_csbm(experiment, monkeypatch):
@@ -106,10 +124,12 @@ def test_compare_runs_again_when_the_graph_has_changed(command, tmp_path):
     assert max(map(len, table.splitlines()[:-1])) <= 100  # the last line is a path
     assert r"\$a\_\|b^\$" in (tmp_path / "compare.md").read_text() and (tmp_path / "compare.png").exists()
     assert command(*arguments) == (0, table, "")
+    flags = table.rpartition("train:")[2].rpartition("saved in")[0].replace("\\", "").split()
+    assert "--sampler" in flags and command("train", "--dataset", path, *flags, "--out", tmp_path / "run")[0] == 0
     np.savez(path, **planted(seed=1))
-    assert command(*arguments)[2].count("\n") == 14
+    assert command(*arguments)[2].count("\n") == 22
     rows = read_csv(tmp_path / "compare.csv")
-    assert len(rows) == 28 and (rows["seconds"] > rows["setup_seconds"]).all()
+    assert len(rows) == 44 and (rows["seconds"] > rows["setup_seconds"]).all()
 
 
 @pytest.mark.parametrize(

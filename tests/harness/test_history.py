@@ -1,0 +1,71 @@
+"""`--history` and `--sampler agreement`, as a user runs them."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from tests.graphs import planted
+from thanos_gnn.harness.benchmarks.epoch import time_epochs
+from thanos_gnn.harness.training import Checkpoint, dataset_of, load_run, resolve
+
+QUICK = ["--hidden", 16, "--lr", 0.02, "--batch-size", 16, "--device", "cpu"]
+WAYS = [
+    ["--history", "--sampler", "thanos", "--fanouts", "2,2,2"],
+    ["--history", "--sampler", "agreement", "--model", "sage"],
+    ["--sampler", "agreement", "--model", "gat"],
+]
+
+
+@pytest.mark.parametrize("way", WAYS, ids=str)
+def test_a_run_learns_resumes_exactly_and_predicts_what_it_scored(way, command, small_graph, tmp_path, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.harness.training.trainer.WARM_UP", 20)
+    options = "--dataset", small_graph, *QUICK, *way
+    command("train", *options, "--epochs", 5, "--out", tmp_path / "whole")
+    command("train", *options, "--epochs", 4, "--out", tmp_path / "cut")
+    assert command("train", "--resume", "--epochs", 5, "--out", tmp_path / "cut")[0] == 0
+    whole, cut = (Checkpoint.load(tmp_path / name) for name in ("whole", "cut"))
+    torch.testing.assert_close(whole.trainer["model"], cut.trainer["model"], rtol=0, atol=0)
+    result = json.loads((tmp_path / "cut" / "metrics.json").read_text())
+    assert result["scores"]["test"]["accuracy"] == result["test_score"] > 0.9
+    assert result["epochs"][-1]["entropy_ratio"] < 1
+
+    cut.history.best_model, cut.history.best_sampler = (
+        cut.trainer["model"],
+        cut.history.best_sampler and cut.trainer["sampler"],
+    )
+    cut.save(tmp_path / "last")
+    trainer = load_run(tmp_path / "last")
+    assert (
+        trainer.task.score(trainer.exact_logits(trainer.task.val), trainer.task.val)
+        == result["epochs"][-1]["val_score"]
+    )
+    np.savez(tmp_path / "other.npz", **planted(150, seed=1))
+    other = load_run(tmp_path / "last", dataset=str(tmp_path / "other.npz"))
+    assert (other.logits().argmax(1) == other.y).float().mean() > 0.9
+    assert (other.sampler.stats()["entropy_ratio"] < 1) == ("agreement" in way)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--history", "--model", "gat"], "--history needs --model gcn or sage"),
+        (["--history", "--fanouts", "3"], "at least two --fanouts"),
+        (["--history", "--sampler", "cluster"], "--sampler cluster"),
+        (["--history", "--task", "links"], "--history would sum the very links"),
+        (["--sampler", "agreement", "--task", "regression"], "needs --task classes"),
+    ],
+)
+def test_they_are_refused_by_name_where_they_cannot_apply(options, message, command, small_graph, tmp_path):
+    status, _, errors = command("train", "--dataset", small_graph, "--out", tmp_path, *options)
+    assert status == 2 and message in errors
+
+
+def test_the_efficiency_table_counts_every_read(small_graph):
+    settings = resolve(
+        dataset=str(small_graph), history=True, sampler="graphsage", batch_size=999, epochs=2, device="cpu"
+    )
+    row, data = time_epochs(settings, 600, lambda _: None), dataset_of(settings)
+    assert row["stored_rows"] == data.graph.degrees[data.train].sum()
+    assert 300 + len(data.train) < row["feature_nodes"] <= 600  # renewing the messages reads all nodes
