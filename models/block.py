@@ -91,6 +91,8 @@ class Block:
         """All rows in order, in blocks of at most `budget` edges and rows beyond their last row."""
         check_plain(graph)
         graph.check_unchanged()
+        if attention is not None:
+            attention.check(graph)
         ops = get_backend(backend, graph.device)
         work = graph.offsets + torch.arange(graph.num_nodes + 1, device=graph.device)
         first = 0

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.block import Block, check_plain
 from thanos_gnn.sampler import Batch, Graph
 from thanos_gnn.sampler.exchange import gather_rows
@@ -51,59 +52,65 @@ class History:
             raise ValueError(
                 f"h must have a row for each node up to some hop, of sizes {counts}; got shape {list(h.shape)}"
             )
-        block = self.block_of(batch := batch.to(h.device)).first_hops(batch, hops)
+        block = self._block_of(batch := batch.to(h.device)).first_hops(batch, hops)
         shares = block.degrees[block.own].clamp(min=1).reciprocal()
-        missed = self.missed(layer, h.detach(), block, batch, remember=torch.is_grad_enabled())
-        return (
-            (block.estimate(h, torch.ones_like(block.scale), torch.zeros_like(shares)) + missed) * shares[:, None]
-        ).to(h.dtype)
+        missed = self._missed(layer, h.detach(), block, batch, remember=torch.is_grad_enabled())
+        sums = block.estimate(h.float(), torch.ones_like(block.scale), torch.zeros_like(shares))
+        return ((sums + missed) * shares[:, None]).to(h.dtype)
 
     def store(self, messages: Tensor, layer: int = 0, nodes: Any = None) -> None:
         """Set the rows of these distinct `nodes`, by default all. Each rank stores for itself."""
-        table = self._table(layer, messages.shape[-1])[:-1]
+        size = self.graph.num_nodes
         if nodes is None or isinstance(nodes, slice):
-            nodes, count = nodes or slice(None), len(table[nodes or slice(None)])
+            nodes = nodes or slice(None)
+            count = len(range(size)[nodes])
         else:
-            nodes = checks.integers("nodes", nodes).to(table.device)
-            checks.check_ids("nodes", nodes, len(table))
+            nodes = checks.integers("nodes", nodes).to(self.graph.device)
+            checks.check_ids("nodes", nodes, size)
             count = len(nodes)
-        if messages.shape != (count, table.shape[1]):
+        if messages.dim() != 2 or len(messages) != count:
             raise ValueError(f"messages must have a row for each of {count} nodes; got shape {list(messages.shape)}")
-        table[nodes] = _storable(messages.detach().to(table.device))
+        self._table(layer, messages.shape[1])[:-1][nodes] = _storable(messages.detach().to(self.graph.device))
 
-    def block_of(self, batch: Batch) -> Block:
-        """The batch's edges, scaled so that they estimate the sums which `missed` takes exactly."""
+    def _block_of(self, batch: Batch) -> Block:
+        """The batch's edges, scaled so that they estimate the sums which `_missed` takes exactly."""
         if batch.graph is not self.graph and batch.graph.fingerprint != self.graph.fingerprint:
             raise ValueError(f"the batch is of another graph than the history ({self.graph.fingerprint})")
         if not batch.from_whole_rows:
             raise ValueError(
                 "history sums over all neighbours, so it cannot go with times, excluded edges, replace, "
-                "or a sampler that hides edges, such as ClusterSampler"
+                "a sampler that hides edges, such as ClusterSampler, or a batch that was saved without its attention"
             )
         if batch.device != self.graph.device:
             raise ValueError(f"history needs the model on its graph's device, {self.graph.device}; got {batch.device}")
         self.graph.check_unchanged()
+        if batch.attention is not None:
+            batch.attention.check(self.graph)
         block = Block.of_batch(batch)
         block.scale = batch.unbiased_scale()
         return block
 
-    @torch.no_grad()
-    def missed(self, layer: int, messages: Tensor, block: Block, batch: Batch, remember: bool) -> Tensor:
+    def _missed(self, layer: int, messages: Tensor, block: Block, batch: Batch, remember: bool) -> Tensor:
         """For each target, the sum of all its neighbours' stored messages, less the `block`'s estimate of that.
 
         With `remember`, the `messages` of the batch's first nodes then take the place of theirs.
         """
-        graph, table = self.graph, self._table(layer, messages.shape[1])
+        run = torch.compiler.disable(self._recall) if torch.compiler.is_compiling() else self._recall
+        return run(layer, messages, block, batch, remember)
+
+    @torch.no_grad()
+    def _recall(self, layer: int, messages: Tensor, block: Block, batch: Batch, remember: bool) -> Tensor:
+        graph, ops, table = self.graph, get_backend(batch.backend, batch.device), self._table(layer, messages.shape[1])
         nodes, attention = batch.nodes[: messages.shape[0]], batch.attention
         # Indexing checks the ids, which the kernel would trust. Padding finds the spare last row, and degree 0.
         stored, degrees = table[nodes].float(), graph.padded_degrees[targets := nodes[: block.num_targets]]
-        whole = block.ops.sum_rows(
+        whole = ops.sum_rows(
             table, graph.offsets, graph.indices, targets.clamp(-1, graph.num_nodes - 1), attention and attention.arms
         )
         if attention:
             whole *= attention.rows[targets, None]
         self.reads += degrees.sum()
-        drawn = block.ops.aggregate(stored.unsqueeze(1), block.rowptr, block.sources, block.scale.unsqueeze(1))
+        drawn = ops.aggregate(stored.unsqueeze(1), block.rowptr, block.sources, block.scale.unsqueeze(1))
         if remember:  # the copies of a repeated node differ once they have drawn, and then only the first is kept
             self._remember(table, batch.rows[: len(nodes)] if len(nodes) <= len(batch.rows) else nodes, messages)
         return whole.sub_(drawn.squeeze(1))

@@ -57,6 +57,8 @@ class Network(nn.Module):
     hop less. `inference` takes `x` either way.
     """
 
+    exact_first_layer = False
+
     def __init__(
         self,
         layer: Callable[[int, int, bool], Layer],
@@ -96,7 +98,7 @@ class Network(nn.Module):
         if self.num_hops > hops and batch.num_sampled_nodes[-1]:
             raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")
         # The first layer takes every hop, even one too many, so that every edge has a message.
-        block = Block.of_batch(batch) if history is None else history.block_of(batch)
+        block = Block.of_batch(batch) if history is None else history._block_of(batch)
         dropped = dropout(x, self.input_dropout, self.training)
         if history is None:
             out, messages = self._first_layer(dropped, block)
@@ -135,7 +137,7 @@ class Network(nn.Module):
             x, calm = both(layer.project)
             sent = layer.sent(calm.detach(), part.degrees[: calm.shape[0]])
             part.missed = layer.received(
-                history.missed(depth, sent, part, batch, self.training), part.degrees[part.own]
+                history._missed(depth, sent, part, batch, self.training), part.degrees[part.own]
             )
             calm = x if depth == self.num_layers - 1 else calm
             x, calm = both(partial(layer.propagate, block=part))

@@ -1,7 +1,8 @@
 """Drawing the neighbours that the model believes to be of a node's own class."""
 
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -28,6 +29,16 @@ REFRESH_SHARE = 0.1
 _EDGES_AT_ONCE = 2**22
 
 
+@dataclass
+class _Mind:
+    """What a sampler has been told, which its frozen views share."""
+
+    seen: Tensor
+    beliefs: Tensor | None = None
+    pending: int = 0
+    """The nodes that were observed since the last refresh."""
+
+
 class AgreementSampler(Sampler):
     """Exp3.M's probabilities on the weights b_v · b_i + 0.02, where b is a running mean of predicted classes.
 
@@ -46,9 +57,7 @@ class AgreementSampler(Sampler):
         self._attention = Attention(
             *(table(graph.device, np.float32, n) for n in (graph.num_edges, graph.num_nodes + 1))
         )
-        self._seen = table(graph.device, np.bool_, graph.num_nodes)
-        self._beliefs: Tensor | None = None
-        self._pending = 0
+        self._mind = _Mind(table(graph.device, np.bool_, graph.num_nodes))
         self._weigh()
 
     def _plan(self) -> Plan:
@@ -56,9 +65,15 @@ class AgreementSampler(Sampler):
             raise ValueError("an AgreementSampler draws from plain graphs: it takes no types, times or replace")
         return super()._plan()
 
+    def __copy__(self) -> Self:
+        """A view must not pass through `__setstate__`, which would move tensors that a captured step reads."""
+        view = object.__new__(type(self))
+        vars(view).update(vars(self))
+        return view
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        unshare(*self._attention, self._seen, *([] if self._beliefs is None else [self._beliefs]))
+        unshare(*self._attention, self._mind.seen, *([] if self._mind.beliefs is None else [self._mind.beliefs]))
 
     @property
     def gamma(self) -> float:
@@ -71,7 +86,7 @@ class AgreementSampler(Sampler):
     @property
     def beliefs(self) -> Tensor | None:
         """A copy of the [N, C] running means, which are uniform for a node that was never observed."""
-        return None if self._beliefs is None else self._beliefs.clone()
+        return None if self._mind.beliefs is None else self._mind.beliefs.clone()
 
     @outside_inference_mode()
     def observe(self, logits: Tensor, nodes: Any = None) -> None:
@@ -82,7 +97,7 @@ class AgreementSampler(Sampler):
         self.check_not_frozen()
         graph, logits = self.graph, checks.as_tensor("logits", logits).detach()
         ids = torch.arange(graph.num_nodes, device=graph.device) if nodes is None else as_ids(nodes, graph)
-        classes = logits.shape[-1:] if self._beliefs is None else self._beliefs.shape[1:]
+        classes = logits.shape[-1:] if self._mind.beliefs is None else self._mind.beliefs.shape[1:]
         if logits.shape != (len(ids), *classes) or logits.dim() != 2 or logits.shape[1] < 2:
             raise ValueError(
                 f"logits must have a row for each of {len(ids)} nodes, and always the same two or more columns; "
@@ -92,11 +107,11 @@ class AgreementSampler(Sampler):
         if nodes is not None and self.process_group is not None:
             shares = list(zip(*(gather_rows(own, self.process_group) for own in shares[0]), strict=True))
         with self.turn():
-            if self._beliefs is None:
-                self._beliefs = table(graph.device, np.float32, graph.num_nodes, *classes).fill_(1 / classes[0])
+            if self._mind.beliefs is None:
+                self._mind.beliefs = table(graph.device, np.float32, graph.num_nodes, *classes).fill_(1 / classes[0])
             for own, values in shares:
-                self._believe(self._beliefs, own, values, distinct=nodes is None)
-            if self._pending >= REFRESH_SHARE * graph.num_nodes:
+                self._believe(self._mind.beliefs, own, values, distinct=nodes is None)
+            if self._mind.pending >= REFRESH_SHARE * graph.num_nodes:
                 self.refresh()
 
     def _believe(self, beliefs: Tensor, nodes: Tensor, logits: Tensor, distinct: bool) -> None:
@@ -108,24 +123,24 @@ class AgreementSampler(Sampler):
             said = rows.softmax(1)
             finite = ~said[:, 0].isnan()
             ids, said = ids[finite], said[finite]
-            beliefs[ids] = beliefs[ids].lerp_(said, torch.where(self._seen[ids], NEWEST, 1.0)[:, None])
-            self._seen[ids] = True
-        self._pending += len(nodes)
+            beliefs[ids] = beliefs[ids].lerp_(said, torch.where(self._mind.seen[ids], NEWEST, 1.0)[:, None])
+            self._mind.seen[ids] = True
+        self._mind.pending += len(nodes)
 
     @outside_inference_mode()
     def refresh(self) -> None:
         """Rebuild every row's weights from the beliefs, in place."""
         self.check_not_frozen()
-        if self._beliefs is None:
+        if self._mind.beliefs is None:
             return
-        beliefs, log_weights = self._beliefs.unsqueeze(1), self._policy.weights.log_weights
+        beliefs, log_weights = self._mind.beliefs.unsqueeze(1), self._policy.weights.log_weights
         with self.turn():
             for rows, arms, rowptr in self._runs():
                 # The gradient of `aggregate` in its weights is a dot product for each edge.
                 dots = self._ops.aggregate_grad_weight(beliefs[rows], rowptr, self.graph.indices[arms], beliefs)
                 torch.log(dots.squeeze(1).add_(FLOOR), out=log_weights[arms])
             self._policy.assign(log_weights)
-            self._pending = 0
+            self._mind.pending = 0
             self._weigh()
 
     def _runs(self) -> list[tuple[slice, slice, Tensor]]:
@@ -167,10 +182,14 @@ class AgreementSampler(Sampler):
 
     def state_dict(self) -> dict[str, Any]:
         """The weights follow from the beliefs, and are stored only if those have moved on since."""
-        state: dict[str, Any] = {"beliefs": None, "seen": self._seen.to("cpu", copy=True), "pending": self._pending}
-        if self._beliefs is not None:
-            state["beliefs"] = self._beliefs.to("cpu", copy=True)
-        if self._pending:
+        state: dict[str, Any] = {
+            "beliefs": None,
+            "seen": self._mind.seen.to("cpu", copy=True),
+            "pending": self._mind.pending,
+        }
+        if self._mind.beliefs is not None:
+            state["beliefs"] = self._mind.beliefs.to("cpu", copy=True)
+        if self._mind.pending:
             state["weights"] = self._policy.state_dict()
         return super().state_dict() | {"policy": state}
 
@@ -190,9 +209,11 @@ class AgreementSampler(Sampler):
         elif beliefs is None:
             self._policy.weights.log_weights.zero_()
             self._policy.weights.stamps.fill_(-1)
-        self._beliefs = None if beliefs is None else beliefs.to(graph.device, torch.float32, copy=True).contiguous()
-        self._seen.copy_(seen)
-        self._pending = pending
+        self._mind.beliefs = (
+            None if beliefs is None else beliefs.to(graph.device, torch.float32, copy=True).contiguous()
+        )
+        self._mind.seen.copy_(seen)
+        self._mind.pending = pending
         if pending or beliefs is None:
             self._weigh()
         else:

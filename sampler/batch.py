@@ -23,6 +23,13 @@ class Attention(NamedTuple):
     rows: Tensor
     """[N + 1]; the last is for padding."""
 
+    def check(self, graph: Graph) -> None:
+        """The kernels trust it."""
+        for values, length in zip(self, (graph.num_edges, graph.num_nodes + 1), strict=True):
+            found = values.shape, values.dtype, values.device, values.is_contiguous()
+            if found != ((length,), torch.float32, graph.device, True):
+                raise ValueError(f"the attention must be that of a sampler of this graph, on {graph.device}")
+
 
 @dataclass(eq=False)
 class Batch:
@@ -65,7 +72,7 @@ class Batch:
     that no replacement can be given one of their ids."""
 
     from_whole_rows: bool = field(repr=False, default=True)
-    """Whether every neighbour in the graph could be drawn, and none twice."""
+    """Whether every neighbour in the graph could be drawn, none twice, and it is known how each counts."""
     attention: Attention | None = field(repr=False, default=None)
     """The sampler's own, if it has one. It is live, and a saved batch does not hold it."""
 
@@ -139,15 +146,15 @@ class Batch:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Batch":
         """With the same graph."""
-        return self._with(
-            **copy.deepcopy(self.__getstate__(), memo) | {"graph": self.graph, "attention": self.attention}
-        )
+        live = {name: getattr(self, name) for name in ("graph", "attention", "from_whole_rows")}
+        return self._with(**copy.deepcopy(self.__getstate__(), memo) | live)
 
     def __getstate__(self) -> dict[str, Any]:
         """A saved batch names its graph and does not hold it, nor the storage of batches that were drawn with it."""
         state = {name: value.clone() if _is_part(value) else value for name, value in vars(self).items()}
         graph = SimpleNamespace(fingerprint=self.graph.fingerprint, types=self.graph.types)
-        return state | {"graph": graph, "seal": None, "attention": None}
+        whole = self.from_whole_rows and self.attention is None
+        return state | {"graph": graph, "seal": None, "attention": None, "from_whole_rows": whole}
 
     def adj_t(self, values: Tensor | None = None, torch_sparse: bool = False) -> Any:
         """The square matrix with a row for each target, holding `values` (by default 1 an edge).

@@ -1,13 +1,14 @@
 """History keeps a layer unbiased, and takes away its variance as far as the stored messages are right."""
 
 import copy
+import pickle
 
 import pytest
 import torch
 from torch_geometric.data import Data
 from torch_geometric.nn import SAGEConv
 
-from tests.graphs import random_edges
+from tests.graphs import random_edges, star
 from tests.sampler.kinds import build
 from thanos_gnn.models import GAT, GCN, History
 from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
@@ -138,3 +139,28 @@ def test_it_is_refused_by_name_where_it_cannot_apply(draw, model, message):
     batch = draw()
     with pytest.raises(ValueError, match=message):
         model_of(model)(X[batch.nodes], batch, history=History(batch.graph))
+
+
+def test_mistakes_are_named_before_anything_is_read_or_allocated():
+    history, sampler = History(GRAPH), agreeing(GRAPH, [3, 3])
+    with pytest.raises(ValueError, match="a row for each of 60"):
+        history.store(X[:, 0])
+    assert history.nbytes == 0
+    with pytest.raises(ValueError, match="attention must be"):
+        model_of(GCN).inference(X, Graph.from_edge_index(EDGES[:, 1:], 60), attention=sampler.attention)
+    batch = sampler.sample(SEEDS)
+    assert history.mean(X[batch.nodes], copy.deepcopy(batch)).isfinite().all()
+    with pytest.raises(ValueError, match="saved without its attention"):
+        history.mean(X[batch.nodes], pickle.loads(pickle.dumps(batch)))
+
+
+def test_the_mean_of_a_hub_does_not_overflow_in_16_bits():
+    sampler = UniformSampler(star(20_000), [3])
+    assert History(sampler.graph).mean(torch.full((4, 1), 4.0).half(), sampler.sample([0])).item() == 4
+
+
+def test_a_compiled_model_gives_the_same():
+    model, history, batch = model_of(GCN).eval(), History(GRAPH), UniformSampler(GRAPH, seed=0).sample(SEEDS)
+    model.remember(X, history)
+    outputs = [own(X[batch.nodes], batch, history=history) for own in (model, torch.compile(model, backend="eager"))]
+    torch.testing.assert_close(*outputs)

@@ -94,3 +94,11 @@ def test_mistakes_are_named_and_change_nothing():
     sampler.replace = True
     with pytest.raises(ValueError, match="replace"):
         sampler.sample([0])
+
+
+def test_a_frozen_view_moves_no_tensor_and_shares_later_beliefs():
+    sampler = AgreementSampler(GRAPH)
+    places = [own.share_memory_().data_ptr() for own in sampler.attention]  # as torch says of any on a GPU
+    view = sampler.frozen()
+    sampler.observe(FIRST)
+    assert [own.data_ptr() for own in sampler.attention] == places and torch.equal(view.beliefs, sampler.beliefs)
