@@ -11,9 +11,11 @@ nav:
   - docs/performance.md
   - docs/pyg.md
   - docs/samplers.md
+  - docs/history.md
   - docs/tuning.md
   - docs/commands.md
   - docs/data.md
+  - docs/tasks.md
   - docs/scaling.md
   - docs/grarf.md
   - docs/api.md
