@@ -82,23 +82,13 @@ def load_dataset(
     """
     name, entry, layout = str(name), DATASETS.get(str(name)), layout or Layout()
     synthetic = entry is not None and entry.synthetic
-    if not (math.isfinite(scale) and scale > 0):
-        raise UserError(f"--scale must be a positive number; got {scale}")
-    if scale != 1 and not synthetic:
-        raise UserError(f"--scale sizes only generated graphs; leave it out for {name}")
-    if seed < 0:
-        raise UserError(f"--seed must be 0 or more; got {seed}")
     if schema is not None:
         schema = check_version(schema)
         task = schema["task"]
-    look_up("task", task, dict.fromkeys(TARGETS))
-    if layout.time_column and task != "links":
-        raise UserError("--time-column splits links by time; give --task links, or leave it out")
+    _check_options(name, synthetic, scale, seed, task, split, layout)
     trained, rng = None if refit else schema, np.random.default_rng(seed)
 
     if entry:
-        if task == "regression":
-            raise UserError(f"{name} has classes, and no number to predict; leave out --task regression")
         if schema is None:
             layout.refuse(f"{name} is a named data set")
         graph, nodes = _named(name, entry, Path(data_root).expanduser(), scale, directed)
@@ -107,8 +97,6 @@ def load_dataset(
         source = _own(name, layout, task, schema)
     nodes, notes, links = source.nodes, source.notes, None
     if task == "links":
-        if split:
-            raise UserError("--split picks a split of the nodes; leave it out for --task links")
         links, y = distinct_links(source.edges, directed), np.full(len(nodes.x), -1)
         identity = checksum(links, "" if source.times is None else source.times)
         if trained is None or trained["links"] == identity:
@@ -155,6 +143,22 @@ def load_dataset(
         columns=source.columns,
         notes=notes,
     )
+
+
+def _check_options(name: str, synthetic: bool, scale: float, seed: int, task: str, split: int, layout: Layout) -> None:
+    if not (math.isfinite(scale) and scale > 0):
+        raise UserError(f"--scale must be a positive number; got {scale}")
+    if scale != 1 and not synthetic:
+        raise UserError(f"--scale sizes only generated graphs; leave it out for {name}")
+    if seed < 0:
+        raise UserError(f"--seed must be 0 or more; got {seed}")
+    look_up("task", task, dict.fromkeys(TARGETS))
+    if task == "regression" and name in DATASETS:
+        raise UserError(f"{name} has classes, and no number to predict; leave out --task regression")
+    if task == "links" and split:
+        raise UserError("--split picks a split of the nodes; leave it out for --task links")
+    if task != "links" and layout.time_column:
+        raise UserError("--time-column splits links by time; give --task links, or leave it out")
 
 
 def _split_nodes(

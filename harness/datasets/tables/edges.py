@@ -73,7 +73,7 @@ def read_edges(
 def _named_by(texts: list[pa.Array]) -> pa.Array:
     """In an order that the order of the rows does not change, and that is numerical for numbers."""
     ids = whole(pa.concat_arrays(texts)).unique()
-    ids = ids.filter(~matching(ids, r"|\\N|<NA>|NULL"))
+    ids = pc.filter(ids, ~matching(ids, r"|\\N|<NA>|NULL"))
     order = pc.sort_indices(
         pa.table([pc.binary_length(ids), ids], ["length", "id"]), [("length", "ascending"), ("id", "ascending")]
     )

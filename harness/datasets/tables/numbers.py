@@ -86,7 +86,7 @@ class Numbers:
         for mark, rows in grouped.items():
             if rows.any() or mark == known:
                 doubtful = matching(texts, rf"{_LEAD}[{mark}]\d{{3}}")
-                if doubtful.any() and matching(texts.filter(~(rows | doubtful)), rf".*[{mark}]\d+").any():
+                if doubtful.any() and matching(pc.filter(texts, ~(rows | doubtful)), rf".*[{mark}]\d+").any():
                     if not rows.any():  # unlike in training, this file shows the mark to be a decimal one
                         continue
                     raise self._ambiguous(mark, first_row(doubtful, codes), name, role)
