@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from thanos_gnn.harness.experiments.grarf_diagnosis import diagnose
 from thanos_gnn.harness.experiments.grarf_settings import (
     BASELINES,
     CITATIONS,
@@ -16,7 +17,7 @@ from thanos_gnn.harness.experiments.grarf_settings import (
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import refuse, settings_of
 from thanos_gnn.harness.reporting import plots
-from thanos_gnn.harness.reporting.summaries import intervals, number
+from thanos_gnn.harness.reporting.summaries import GAIN, intervals, number
 from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import dataset_of
 
@@ -40,6 +41,7 @@ _TRIED = {
     "humloc": (_START | {"dropout": 0.1, "hidden": 128}, [*_STRUCTURES, {"dropout": 0.5}, {"hidden": 64}]),
 }
 _TUNING_SEEDS = 2
+_PAIRS = [("grarf", "grarf-random"), ("grarf-agreement", "grarf-random"), ("grarf-agreement", "gcn")]
 
 
 def run(request: Request) -> None:
@@ -56,7 +58,9 @@ def run(request: Request) -> None:
     table = collect(request, "scores", grid(dataset=datasets, seed=range(request.seeds), model=NAMES), score)
     summary = intervals(table.assign(score=100 * table["test_score"]), ["label", "model"], "score")
     _tabulate(summary, request)
+    _tabulate_gains(table, request)
     _plot(summary, request)
+    diagnose(request, datasets)
 
 
 def _validate(request: Request, name: str, jobs: list[Row]) -> pd.DataFrame:
@@ -115,6 +119,16 @@ def _tabulate(summary: pd.DataFrame, request: Request) -> None:
     rows = [{"Model": name} | {label: cell(label, model) for label in labels} for model, name in NAMES.items()]
     title = f"Test micro-F1 in per cent: mean and 95 % interval over {summary['count'].min()} seeds"
     publish(f"{title}.", rows, request.out / "scores.md")
+
+
+def _tabulate_gains(table: pd.DataFrame, request: Request) -> None:
+    scores = table.pivot_table("test_score", ["label", "seed"], "model", sort=False)
+    rows = []
+    for model, other in _PAIRS:
+        gains = intervals(scores.assign(gain=scores[model] - scores[other]).reset_index(), ["label"], "gain")
+        cells = {row.label: GAIN(row.mean, row.half_width) for row in gains.itertuples()}
+        rows.append({"Model": NAMES[model], "Against": NAMES[other]} | cells)
+    publish("Gains in test micro-F1, seed by seed: mean and 95 % interval.", rows, request.out / "gains.md")
 
 
 def _plot(summary: pd.DataFrame, request: Request) -> None:

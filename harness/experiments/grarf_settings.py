@@ -22,6 +22,7 @@ NAMES = {
     "gin": "GIN",
     "mixhop": "MixHop",
     "grarf": "GRARF",
+    "grarf-agreement": "GRARF, fields by agreement",
     "grarf-random": "GRARF, random fields",
     "grarf-none": "GRARF, no field",
 }

@@ -33,7 +33,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 SAMPLERS = ["vanilla", "graphsage", "cluster", "bandit", "thanos", "normalized"]
 OURS = ["history", "agreement", "agreement-history"]
-FIELDS = {"grarf": "learned", "grarf-random": "random", "grarf-none": "none"}
+FIELDS = {"grarf": "learned", "grarf-random": "random", "grarf-none": "none", "grarf-agreement": "agreement"}
 """The `model` of a job may be one of these forms of GRARF."""
 
 # Small graphs train a narrow model quickly, the same for every sampler. Others keep their presets.

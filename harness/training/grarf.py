@@ -14,6 +14,7 @@ from thanos_gnn.harness.training.trainer import Trainer
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models.grarf import GRARF, Inputs
 from thanos_gnn.models.grarf.actions import MAX_CANDIDATES, Actions
+from thanos_gnn.models.grarf.agreement import Agreement
 from thanos_gnn.models.grarf.growth import grow
 from thanos_gnn.models.grarf.learning import QLearning, Transitions, exploration
 from thanos_gnn.sampler import Sampler, UniformSampler
@@ -21,6 +22,8 @@ from thanos_gnn.sampler import Sampler, UniformSampler
 PRETRAINING_STEPS = 50
 PRETRAINING_LR = 0.001
 LR_DECAY, LR_DECAY_EPOCHS = 0.95, 3
+BELIEFS_EVERY = 20
+"""Steps between renewals of the beliefs behind agreement. A renewal waits for the start of an epoch."""
 
 _ANY_GRAPH = {"hidden": 64, "batch_size": 512, "lr": 0.01, "dropout": 0.5}
 _CITATIONS = {"epochs": 200, "batch_size": 256, "input_dropout": 0.5, "weight_decay": 2e-2}
@@ -45,6 +48,8 @@ class GRARFTrainer(Trainer):
     def __init__(self, dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None = None) -> None:
         if group is not None:
             raise UserError("--model grarf trains in one process; run it without torchrun")
+        if settings.field == "agreement" and settings.task == "regression":
+            raise UserError("--field agreement needs classes to agree on; with --task regression use --field learned")
         super().__init__(dataset, settings)
         if self.task.hides_edges:
             raise UserError(
@@ -59,6 +64,7 @@ class GRARFTrainer(Trainer):
             groups.append({"params": self.model.constructor.parameters()})
             target_every = 30 if settings.dataset in ("github", "ppi") else 20
             self.q_learning = QLearning(self.model.constructor, self.prepared, target_every)
+        self.agreement: Agreement | None = None
         self.optimizer = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
         self.pretrained, self.steps = False, 0
         self.latest: Transitions | None = None
@@ -79,6 +85,7 @@ class GRARFTrainer(Trainer):
             dropout=s.dropout,
             input_dropout=s.input_dropout,
             seed=s.seed,
+            multilabel=self.dataset.multilabel,
         )
 
     def build_sampler(self) -> Sampler:
@@ -95,7 +102,11 @@ class GRARFTrainer(Trainer):
             group["lr"] = rate * decay
         if self.q_learning is not None:
             self.q_learning.forget_encodings()
-        return super().start_epoch(epoch)
+        batches = super().start_epoch(epoch)
+        if self.settings.field == "agreement" and self.steps % BELIEFS_EVERY < len(batches):
+            self.agreement = self.model.agreement(self.prepared)
+            self.feature_nodes += self.graph.num_nodes
+        return batches
 
     def _pretrain(self) -> None:
         """The evaluator alone, on random fields, in epochs numbered below 0."""
@@ -113,7 +124,8 @@ class GRARFTrainer(Trainer):
         model, inputs, losses = self.model, self.prepared, self.task.losses
         inputs.read.zero_()
         key, rate = fold(self.settings.seed, self.steps), exploration(self.steps)
-        fields, members = grow(self.actions, seeds, model.max_field_size, model.scorer(inputs), key, rate)
+        scorer = self.agreement or model.scorer(inputs)
+        fields, members = grow(self.actions, seeds, model.max_field_size, scorer, key, rate)
         self.phase_ended("sample")
         loss = losses(model.evaluator(inputs, fields), seeds).mean()
         self.phase_ended("forward")
@@ -149,7 +161,7 @@ class GRARFTrainer(Trainer):
         hidden: list[Tensor] = []
         with self.model.evaluator.second.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0])):
             logits = self.logits()
-        return torch.cat(hidden), logits
+        return torch.cat(hidden)[-len(logits) :], logits  # agreement's beliefs pass the hook first
 
     def exact_logits(self, nodes: Tensor) -> Tensor:
         return self.model.logits(self.prepared, nodes)
@@ -160,10 +172,12 @@ class GRARFTrainer(Trainer):
 
     def state_dict(self) -> dict[str, Any]:
         q_learning = None if self.q_learning is None else self.q_learning.state_dict()
-        return super().state_dict() | {"pretrained": self.pretrained, "steps": self.steps, "q_learning": q_learning}
+        state = super().state_dict() | {"pretrained": self.pretrained, "steps": self.steps, "q_learning": q_learning}
+        return state if self.agreement is None else state | {"beliefs": self.agreement.beliefs}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.pretrained, self.steps = state["pretrained"], state["steps"]
+        self.agreement = Agreement(state["beliefs"].to(self.device), self.prepared.ops) if "beliefs" in state else None
         if self.q_learning is not None:
             self.q_learning.load_state_dict(state["q_learning"])

@@ -33,7 +33,7 @@ class Settings:
     attention_dropout: float = _option(0.0, "The dropout rate of GAT's attention.", least=0)
     exact_first_layer: bool = _option(False, "GCN, sage: aggregate the first layer once, and sample one hop less.")
     max_field_size: int = _option(2, "GRARF: the most nodes that a receptive field gains.", least=0)
-    field: str = _option("learned", "GRARF's receptive fields: learned, random or none.")
+    field: str = _option("learned", "GRARF's receptive fields: learned, agreement, random or none.")
     q_head: str = _option("linear", "GRARF's Q-functions: the paper's linear, or bilinear.")
     node_vector: str = _option("sage", "What GRARF's evaluator reads of a node: sage, an encoding, or raw features.")
     constructor_lr: float = _option(0.001, "Adam's learning rate for GRARF's constructor.", least=0)

@@ -6,11 +6,12 @@ from torch import Tensor
 from thanos_gnn.kernels.rng import stream_start
 from thanos_gnn.kernels.torch_ops.rng import row_key, uniform
 from thanos_gnn.models.grarf.actions import Actions, Options
+from thanos_gnn.models.grarf.agreement import Agreement
 from thanos_gnn.models.grarf.constructor import Scorer
 
 
 def grow(
-    actions: Actions, centres: Tensor, size: int, scorer: Scorer | None, seed: int, exploration: float = 0.0
+    actions: Actions, centres: Tensor, size: int, scorer: Scorer | Agreement | None, seed: int, exploration: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """The [B, 1 + size] fields, and the [B, size] members through which each node joined; -1 pads both.
 

@@ -12,6 +12,7 @@ from tests.graphs import planted
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training import build_trainer, fit
 from thanos_gnn.harness.training.checkpoint import Checkpoint
+from thanos_gnn.harness.training.grarf import BELIEFS_EVERY
 from thanos_gnn.harness.training.predict import load_run
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 
@@ -63,8 +64,8 @@ def with_several_labels(path):
     return path
 
 
-@pytest.mark.parametrize("several", [False, True])
-def test_validation_and_test_labels_change_no_weight(several, small_graph, tmp_path):
+@pytest.mark.parametrize(("several", "field"), [(False, "learned"), (True, "learned"), (True, "agreement")])
+def test_validation_and_test_labels_change_no_weight(several, field, small_graph, tmp_path):
     path = with_several_labels(tmp_path / "several.npz") if several else small_graph
 
     def weights(*parts):
@@ -76,7 +77,7 @@ def test_validation_and_test_labels_change_no_weight(several, small_graph, tmp_p
             assert torch.equal(y, dataset.y) == (not parts)
             return replace(dataset, y=y)
 
-        trainer = trainer_for(path, relabel, epochs=2)
+        trainer = trainer_for(path, relabel, epochs=2, field=field)
         fit(trainer)
         return torch.nn.utils.parameters_to_vector(trainer.model.parameters())
 
@@ -119,6 +120,28 @@ def test_a_run_predicts_and_gives_fields_on_its_own_graph_and_another(several, c
     assert len((run / "predictions.csv").read_text().splitlines()) == 3
 
 
+def test_agreement_resumes_between_renewals_and_its_run_predicts_and_embeds(
+    command, small_graph, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("thanos_gnn.harness.training.grarf.PRETRAINING_STEPS", 1)
+    options = ["train", "--dataset", small_graph, "--model", "grarf", "--field", "agreement", *QUICK]
+    command(*options, "--epochs", 8, "--out", tmp_path / "whole")
+    command(*options, "--epochs", 3, "--out", tmp_path / "parts")
+    stopped = Checkpoint.load(tmp_path / "parts").trainer
+    assert stopped["steps"] < BELIEFS_EVERY
+    assert command("train", "--resume", "--epochs", 8, "--out", tmp_path / "parts")[0] == 0
+    whole, parts = (Checkpoint.load(tmp_path / name).trainer for name in ("whole", "parts"))
+    assert not torch.equal(stopped["beliefs"], parts["beliefs"])
+    for name in ("model", "beliefs"):
+        torch.testing.assert_close(whole[name], parts[name], rtol=0, atol=0)
+
+    trainer = load_run(tmp_path / "parts")
+    hidden, logits = trainer.hidden_and_logits()
+    torch.testing.assert_close(trainer.model.evaluator.second(hidden), logits)
+    y, fields = trainer.y, trainer.fields(trainer.dataset.test)
+    assert (y[fields[:, 1:]] == y[fields[:, :1]]).float().mean() > 0.95
+
+
 def test_training_nodes_without_neighbours_still_train(tmp_path):
     np.savez(tmp_path / "bare.npz", **planted() | {"edge_index": np.zeros((2, 0), int)})
     trainer = trainer_for(tmp_path / "bare.npz", epochs=2)
@@ -157,6 +180,7 @@ def test_baselines_learn_and_predict(model, command, small_graph, tmp_path):
         (["--model", "grarf", "--node-vector", "gcn"], "sage, raw"),
         (["--model", "grarf", "--dropout", 1], "dropout"),
         (["--model", "grarf", "--constructor-lr", 1e30], "lower --constructor-lr"),
+        (["--model", "grarf", "--field", "agreement", "--task", "regression"], "use --field learned"),
         (["--model", "mixhop", "--fanouts", "3,3,3"], "even number of --fanouts"),
     ],
 )

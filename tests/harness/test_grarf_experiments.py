@@ -30,6 +30,9 @@ def test_each_writes_a_table_and_a_plot(name, column, values, command, small_gra
     assert command("experiment", f"grarf-{name}", *options)[0] == 0
     assert set(read_csv(tmp_path / f"grarf-{name}" / f"{name}.csv")[column]) == values
     assert (tmp_path / f"grarf-{name}" / f"{name}.png").stat().st_size > 5000
+    if name == "scores":
+        assert "by agreement" in (tmp_path / "grarf-scores" / "gains.md").read_text()
+        assert read_csv(tmp_path / "grarf-scores" / "diagnosis.csv").loc[0, "oracle"] > 0
     status, _, errors = command("experiment", f"grarf-{name}", *options, "--field", "none")
     assert status == 2 and "sets --field itself" in errors
 
