@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.training.settings import LAYOUT, Settings, flag
+from thanos_gnn.harness.training.settings import LAYOUT, Settings, flag, names_data
 
 Command = Callable[..., None]
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
@@ -51,7 +51,7 @@ def with_moved_settings(command: Command) -> Command:
 
 
 def require_data(given: dict[str, Any]) -> None:
-    if given.keys().isdisjoint(("dataset", "nodes", "edges")):
+    if not names_data(given):
         raise UserError("say what to read, such as --dataset cora, --dataset PATH, or --nodes FILE --edges FILE")
 
 

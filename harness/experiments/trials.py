@@ -85,10 +85,10 @@ def applies(request: Request, job: Row) -> bool:
 def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:
     # The paper's step sizes are run as published, whatever `stats` would advise.
     warnings.simplefilter("ignore", StepSizeWarning)
-    trainer = build_trainer(dataset, settings)
-    task = trainer.task
     if settings.metric in ERRORS:
         raise UserError(f"these tables show percentages, which --metric {settings.metric} is not; use r2")
+    trainer = build_trainer(dataset, settings)
+    task = trainer.task
     task.choose_metric(task.criterion or ("r2" if task.metric in ERRORS else ""))  # one metric chooses and is shown
     return trainer
 

@@ -14,7 +14,7 @@ from thanos_gnn.harness.reporting.files import set_aside
 from thanos_gnn.harness.training.checkpoint import Checkpoint
 from thanos_gnn.harness.training.presets import dataset_of
 from thanos_gnn.harness.training.registry import build_trainer
-from thanos_gnn.harness.training.settings import flag
+from thanos_gnn.harness.training.settings import flag, names_data
 from thanos_gnn.harness.training.trainer import Trainer
 
 OWN = "the run's graph"
@@ -85,7 +85,7 @@ def _open(run: Path, moved: dict[str, Any]) -> tuple[Trainer, str, bool]:
     is_own = _is_own(saved, trainer)
     graph = checksum(*_identity(trainer).values(), repr(trainer.dataset.ids))
     subject = f"{OWN if is_own else 'another graph'} {graph}, model {checksum(*saved.history.best_model.values())}"
-    return trainer, subject, not (is_own or moved.keys().isdisjoint(("dataset", "nodes", "edges")))
+    return trainer, subject, names_data(moved) and not is_own
 
 
 def _finite(values: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from thanos_gnn.harness.training.checkpoint import NAME, Checkpoint
 from thanos_gnn.harness.training.loop import History, held_out_logits, run_epochs
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.harness.training.registry import build_trainer
-from thanos_gnn.harness.training.settings import Settings, flag
+from thanos_gnn.harness.training.settings import Settings, flag, names_data
 from thanos_gnn.harness.training.trainer import Trainer
 from thanos_gnn.sampler import StepSizeWarning
 
@@ -37,8 +37,7 @@ def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, A
         # Claim it before its checkpoint is read, but make no new folder for a run that is refused.
         if claimed := out.is_dir() and os.environ.get("RANK", "0") == "0":
             stack.enter_context(claiming(out))
-        names_data = not given.keys().isdisjoint(("dataset", "nodes", "edges"))
-        saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or not names_data) else None
+        saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or not names_data(given)) else None
         settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
         group = stack.enter_context(_process_group(settings))
         dataset = dataset_of(settings, saved.schema if saved else None, refit=True)

@@ -127,5 +127,10 @@ class Settings:
         return asdict(self) | {"fanouts": list(self.fanouts)}
 
 
+def names_data(given: dict[str, Any]) -> bool:
+    """Whether these options say what to read."""
+    return not given.keys().isdisjoint(("dataset", "nodes", "edges"))
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")

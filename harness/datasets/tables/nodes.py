@@ -18,6 +18,7 @@ from thanos_gnn.harness.datasets.tables.table import (
     Table,
     beyond_ascii,
     canonical,
+    first_row,
     listing,
     matching,
     plain_name,
@@ -129,7 +130,7 @@ def _leave_out_row_numbers(table: Table, free: set[str]) -> None:
             table.leave_out([name], "it holds row numbers")
         elif unnamed:
             texts, codes = table.distinct(name)
-            row = int((~matching(texts, ""))[codes].argmax())
+            row = first_row(~matching(texts, ""), codes)
             raise table.error(row, f"{name} holds {table.cell(row, name)!r:.60} but has no name; name it or delete it")
 
 
