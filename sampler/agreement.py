@@ -27,6 +27,7 @@ NEWEST = 0.3
 REFRESH_SHARE = 0.1
 
 _EDGES_AT_ONCE = 2**22
+_COUNTED_EDGES = 2**16
 
 
 @dataclass
@@ -45,14 +46,21 @@ class AgreementSampler(Sampler):
     The policy is not corrected away. It is the batches' `attention`, which `scale` makes them estimate, and so at
     the first hop's fan-out `scale` is D / k. Until it has observed anything it is uniform. It takes `Sampler`'s
     keyword options; with a `process_group`, every rank must call `observe` equally often.
+
+    With `compatibility`, the weights are b_v C b_i + 0.02, where C favours the pairs of classes that edges join.
     """
 
     _policy: Policy
 
-    def __init__(self, graph: Graph, fanouts: Any = (3, 3), gamma: float = 0.1, **options: Any) -> None:
+    compatibility = False
+
+    def __init__(
+        self, graph: Graph, fanouts: Any = (3, 3), gamma: float = 0.1, *, compatibility: bool = False, **options: Any
+    ) -> None:
         gamma = checks.positive_number("gamma", gamma, maximum=1)
         super().__init__(graph, fanouts, **options)
         self._plan()
+        self.compatibility = compatibility
         self._policy = Policy(graph, self._ops, gamma)
         self._attention = Attention(
             *(table(graph.device, np.float32, n) for n in (graph.num_edges, graph.num_nodes + 1))
@@ -135,13 +143,24 @@ class AgreementSampler(Sampler):
             return
         beliefs, log_weights = self._mind.beliefs.unsqueeze(1), self._policy.weights.log_weights
         with self.turn():
+            suits = self._class_compatibility(self._mind.beliefs) if self.compatibility else None
             for rows, arms, rowptr in self._runs():
+                wanted = beliefs[rows] if suits is None else beliefs[rows] @ suits
                 # The gradient of `aggregate` in its weights is a dot product for each edge.
-                dots = self._ops.aggregate_grad_weight(beliefs[rows], rowptr, self.graph.indices[arms], beliefs)
+                dots = self._ops.aggregate_grad_weight(wanted, rowptr, self.graph.indices[arms], beliefs)
                 torch.log(dots.squeeze(1).add_(FLOOR), out=log_weights[arms])
             self._policy.assign(log_weights)
             self._mind.pending = 0
             self._weigh()
+
+    def _class_compatibility(self, beliefs: Tensor) -> Tensor:
+        """[target's class, source's class]: how much oftener than by chance edges join them. A row's largest is 1."""
+        graph = self.graph
+        arms = torch.arange(0, graph.num_edges, graph.num_edges // _COUNTED_EDGES + 1, device=graph.device)
+        targets = torch.searchsorted(graph.offsets, arms, right=True) - 1
+        pairs = (beliefs[targets].double().T @ beliefs[graph.indices[arms]].double()).add_(1e-3)
+        lift = pairs / pairs.sum(0)
+        return (lift / lift.amax(1, keepdim=True)).float()
 
     def _runs(self) -> list[tuple[slice, slice, Tensor]]:
         """All rows, a few million edges at a time: the rows, their arms, and their offsets among those."""

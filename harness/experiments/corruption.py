@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.experiments.damage import SHARE as SHARE  # a released name
-from thanos_gnn.harness.experiments.damage import corrupt, unusual_signal, wrong_edges
+from thanos_gnn.harness.experiments.damage import corrupt, principal_components, unusual_signal, wrong_edges
 from thanos_gnn.harness.experiments.draws import (
     approximation_error,
     require_sampled_first_layer,
@@ -20,7 +19,7 @@ from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import OURS, applies, labelled, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.tables import write_tables
-from thanos_gnn.harness.training import dataset_of
+from thanos_gnn.harness.training import Trainer, dataset_of
 
 DATASETS = ["amazon-computers", "chameleon", "cora"]
 SAMPLERS = ["graphsage", "bandit", "thanos", "normalized", "normalized-sharp"]
@@ -30,6 +29,7 @@ WRONG_EDGES = [2, 0, 1]
 SHIFTS = [2]
 _LONGER = {"amazon-computers": {"epochs": 20}}
 """A policy needs more visits to a node than the model needs epochs."""
+_WRONG_EDGES_LONGER = {"amazon-computers": {"epochs": 12}}
 _PANELS = {
     "corrupted_share": "corrupted share of draws",
     "relative_error": "relative approximation error",
@@ -41,30 +41,45 @@ _PANELS = {
 def run(request: Request) -> None:
     require_sampled_first_layer(request)
     _noisy_features(request)
-    _on_edges(request, "wrong-edges", wrong_edges, WRONG_EDGES, ["vanilla", "graphsage", "normalized", *OURS])
-    _on_edges(request, "unusual-signal", unusual_signal, SHIFTS, ["vanilla", *SAMPLERS[:1], *SAMPLERS[3:], *OURS])
+    _on_edges(request, "wrong-edges", _among_wrong_edges, WRONG_EDGES, ["vanilla", "graphsage", "normalized", *OURS])
+    _on_edges(request, "unusual-signal", _with_unusual_signal, SHIFTS, ["graphsage", *SAMPLERS[3:], *OURS[:2]])
+
+
+def _among_wrong_edges(request: Request, job: Row) -> tuple[Trainer, Tensor]:
+    """GraphSAGE on principal components. Here a sampled GCN on raw features may learn nothing at all."""
+    settings = settings_of(request, job | {"model": "sage"}, **_WRONG_EDGES_LONGER.get(job["dataset"], {}))
+    dataset, marked = wrong_edges(principal_components(dataset_of(settings)), job["amount"], job["seed"])
+    return trainer_of(dataset, settings), marked
+
+
+def _with_unusual_signal(request: Request, job: Row) -> tuple[Trainer, Tensor]:
+    settings = settings_of(request, job, **_LONGER.get(job["dataset"], {}))
+    dataset, marked = unusual_signal(dataset_of(settings), job["amount"], job["seed"])
+    return trainer_of(dataset, settings), marked
 
 
 def _on_edges(
     request: Request,
     name: str,
-    damage: Callable[[Dataset, float, int], tuple[Dataset, Tensor]],
+    set_up: Callable[[Request, Row], tuple[Trainer, Tensor]],
     amounts: list[int],
     samplers: list[str],
 ) -> None:
+    """`set_up` gives a job's trainer, and a mask of the edges whose share of the draws is wanted."""
+
     def trial(job: Row) -> list[Row]:
-        settings = settings_of(request, job, **_LONGER.get(job["dataset"], {}))
-        dataset, marked = damage(dataset_of(settings), job["amount"], job["seed"])
-        trainer = trainer_of(dataset, settings)
-        return [scores(trainer) | {"marked_share": share_of_edges(trainer.sampler, dataset.train, marked)}]
+        trainer, marked = set_up(request, job)
+        return [scores(trainer) | {"marked_share": share_of_edges(trainer.sampler, trainer.dataset.train, marked)}]
 
     jobs = grid(amount=amounts, dataset=request.datasets or DATASETS, seed=range(request.seeds), sampler=samplers)
     table = labelled(collect(request, name, [job for job in jobs if applies(request, job)], trial))
     table = table.sort_values(keys := ["dataset", "amount"], kind="stable")
     columns = {"marked share of draws": (table["marked_share"], summaries.number(".3f"))}
-    columns |= summaries.score_columns(table, keys) | summaries.score_columns(table, keys, "vanilla")
+    columns |= summaries.score_columns(table, keys)
+    if "vanilla" in samplers:
+        columns |= summaries.score_columns(table, keys, "vanilla")
     lines = summaries.summary(table, [*keys, "sampler"], columns)
-    write_tables(request.out / f"{name}.md", {"GCN's test score in percent, after a synthetic change.": lines})
+    write_tables(request.out / f"{name}.md", {"Test score in percent, after a synthetic change.": lines})
 
 
 def _noisy_features(request: Request) -> None:

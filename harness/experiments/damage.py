@@ -11,6 +11,7 @@ from thanos_gnn.harness.datasets.edges import simple_graph
 from thanos_gnn.harness.errors import UserError
 
 SHARE = 0.1
+COMPONENTS = 96
 
 
 def corrupt(dataset: Dataset, magnitude: float, seed: int) -> tuple[Dataset, Tensor]:
@@ -22,6 +23,13 @@ def corrupt(dataset: Dataset, magnitude: float, seed: int) -> tuple[Dataset, Ten
     if magnitude:
         x[marked] = magnitude * x.square().mean().sqrt() * torch.randn(count, x.shape[1], generator=generator)
     return replace(dataset, x=x), marked
+
+
+def principal_components(dataset: Dataset) -> Dataset:
+    """With the features' first few, at unit scale. No label is read."""
+    x = dataset.x - dataset.x.mean(0)
+    x = x @ torch.linalg.eigh(x.T @ x).eigenvectors[:, -COMPONENTS:]
+    return replace(dataset, x=x / x.std().clamp(min=1e-30))
 
 
 def wrong_edges(dataset: Dataset, count: float, seed: int) -> tuple[Dataset, Tensor]:

@@ -30,9 +30,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "history": {"sampler": "graphsage", "history": True},
     "agreement": {"sampler": "agreement"},
     "agreement-history": {"sampler": "agreement", "history": True},
+    "compatibility-history": {"sampler": "agreement", "compatibility": True, "history": True},
 }
 SAMPLERS = ["vanilla", "graphsage", "cluster", "bandit", "thanos", "normalized"]
-OURS = ["history", "agreement", "agreement-history"]
+OURS = ["history", "agreement", "agreement-history", "compatibility-history"]
 FIELDS = {"grarf": "learned", "grarf-random": "random", "grarf-none": "none", "grarf-agreement": "agreement"}
 """The `model` of a job may be one of these forms of GRARF."""
 

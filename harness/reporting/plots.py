@@ -22,6 +22,7 @@ COLORS = {
     "history": "tab:brown",
     "agreement": "tab:olive",
     "agreement-history": "tab:pink",
+    "compatibility-history": "darkmagenta",
 }
 
 

@@ -21,6 +21,10 @@ def _thanos(graph: Graph, s: Settings, **options: Any) -> Sampler:
     return ThanosSampler(graph, s.fanouts, s.gamma, s.eta, s.restart_every or None, s.reward, **options)
 
 
+def _agreement(graph: Graph, s: Settings, **options: Any) -> Sampler:
+    return AgreementSampler(graph, s.fanouts, s.gamma, compatibility=s.compatibility, **options)
+
+
 def _cluster(graph: Graph, s: Settings, **options: Any) -> Sampler:
     parts = s.partitions or -(-graph.num_nodes // s.batch_size)
     return ClusterSampler(graph, min(parts, graph.num_nodes), len(s.fanouts), s.parts_per_batch, **options)
@@ -32,7 +36,7 @@ SAMPLERS: dict[str, Callable[..., Sampler]] = {
     "bandit": lambda graph, s, **options: BanditSampler(graph, s.fanouts, s.gamma, s.eta, **options),
     "thanos": _thanos,
     "thanos-depround": lambda graph, s, **options: _thanos(graph, s, fused=False, **options),
-    "agreement": lambda graph, s, **options: AgreementSampler(graph, s.fanouts, s.gamma, **options),
+    "agreement": _agreement,
     "cluster": _cluster,
 }
 

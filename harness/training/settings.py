@@ -77,6 +77,7 @@ class Settings:
 
     history: bool = _option(False, "GCN, sage: sum stored messages over all neighbours, and sample only the change.")
     parts_per_batch: int = _option(20, "The cluster sampler mixes the seeds of so many random parts.", least=1)
+    compatibility: bool = _option(False, "Agreement: favour the classes that edges tend to join, alike or not.")
 
     def __post_init__(self) -> None:
         for name, spec in self.__dataclass_fields__.items():

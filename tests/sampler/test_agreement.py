@@ -102,3 +102,16 @@ def test_a_frozen_view_moves_no_tensor_and_shares_later_beliefs():
     view = sampler.frozen()
     sampler.observe(FIRST)
     assert [own.data_ptr() for own in sampler.attention] == places and torch.equal(view.beliefs, sampler.beliefs)
+
+
+@pytest.mark.parametrize("compatibility", [False, True])
+def test_compatibility_finds_the_class_that_edges_lead_to(compatibility):
+    """Each node has four neighbours of the next class and two of its own."""
+    nodes = torch.arange(30)
+    sources = (nodes[:, None] + torch.tensor([1, 4, 7, 10, 3, 6])) % 30
+    graph = Graph.from_csc(torch.arange(31) * 6, sources.flatten())
+    sampler = AgreementSampler(graph, [1], gamma=0.1, compatibility=compatibility)
+    sampler.observe(50.0 * torch.eye(3)[nodes % 3])
+    weights = torch.tensor([1.0] * 4 + [0.5] * 2 if compatibility else [0.0] * 4 + [1.0] * 2) + 0.02
+    expected = (0.9 * weights / weights.sum() + 0.1 / 6).repeat(30)
+    torch.testing.assert_close(sampler.probabilities(), expected, atol=1e-4, rtol=0)
