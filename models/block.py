@@ -86,6 +86,9 @@ class Block:
         head = self.rowptr[: rows + 1], self.sources[:edges], self.scale[:edges]
         return Block(slice(0, None), *head, self.degrees, self.ops, self)
 
+    def adding(self, missed: Tensor) -> "Block":
+        return Block(slice(0, None), self.rowptr, self.sources, self.scale, self.degrees, self.ops, self, missed)
+
     @classmethod
     def covering(cls, graph: Graph, budget: int, backend: str, attention: Attention | None = None) -> Iterator["Block"]:
         """All rows in order, in blocks of at most `budget` edges and rows beyond their last row."""

@@ -47,12 +47,18 @@ class GCNLayer(Layer):
     def received(self, sums: Tensor, degrees: Tensor) -> Tensor:
         return self.sent(sums, degrees)
 
+    def corrected(self, x: Tensor, block: Block, missed: Tensor) -> Tensor:
+        if not self._narrows:
+            return super().corrected(x, block, missed)
+        out = self(x, block)[0]
+        return out + missed.to(out.dtype)
+
     def aggregated(self, x: Tensor, block: Block) -> Tensor:
         return smooth(x, block)
 
     def from_aggregated(self, rows: Tensor, block: Any) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
-        h = self.lin(rows)
-        return h + self.bias, lambda: (h.detach(), coefficients(block))
+        out = self.dense(rows)
+        return out, lambda: ((out - self.bias).detach(), coefficients(block))
 
     def stand_in(self, x: Tensor) -> Tensor:
         """Rows with the inner products of xW. On a CPU, a square root of W Wᵀ is cheaper than a wide W."""

@@ -102,8 +102,9 @@ class History:
     def _recall(self, layer: int, messages: Tensor, block: Block, batch: Batch, remember: bool) -> Tensor:
         graph, ops, table = self.graph, get_backend(batch.backend, batch.device), self._table(layer, messages.shape[1])
         nodes, attention = batch.nodes[: messages.shape[0]], batch.attention
-        # Indexing checks the ids, which the kernel would trust. Padding finds the spare last row, and degree 0.
-        stored, degrees = table[nodes].float(), graph.padded_degrees[targets := nodes[: block.num_targets]]
+        # Selecting checks the ids, which the kernel would trust. Padding finds the spare last row, and degree 0.
+        stored = table.index_select(0, self._rows(nodes)).float()
+        degrees = graph.padded_degrees[targets := nodes[: block.num_targets]]
         whole = ops.sum_rows(
             table, graph.offsets, graph.indices, targets.clamp(-1, graph.num_nodes - 1), attention and attention.arms
         )
@@ -119,7 +120,10 @@ class History:
         group = self._membership.group
         shares = [[own] if group is None else gather_rows(own, group) for own in (nodes, messages.float())]
         for ids, values in zip(*shares, strict=True):
-            table[ids] = _storable(values)
+            table.index_copy_(0, self._rows(ids), _storable(values))
+
+    def _rows(self, nodes: Tensor) -> Tensor:
+        return nodes.masked_fill(nodes == -1, self.graph.num_nodes)
 
     def _table(self, layer: int, width: int) -> Tensor:
         if layer not in self._tables:

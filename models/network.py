@@ -41,6 +41,10 @@ class Layer(nn.Module):
         """Sums of `sent`, with the targets' own part of each edge's coefficient."""
         return sums
 
+    def corrected(self, x: Tensor, block: Block, missed: Tensor) -> Tensor:
+        """The targets' output, with what was `received` of a `History` added to the estimate."""
+        return self.propagate(self.project(x), block.adding(missed))
+
     def aggregated(self, x: Tensor, block: Block) -> Tensor:
         """For an exact first layer: all that it needs of the targets' neighbourhoods."""
         raise ValueError(f"a {type(self).__name__} cannot be an exact first layer")
@@ -113,6 +117,9 @@ class Network(nn.Module):
     def _first_layer(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
         return self.layers[0].from_aggregated(x, block) if self.exact_first_layer else self.layers[0](x, block)
 
+    def _first_output(self, x: Tensor, block: Block) -> Tensor:
+        return self._first_layer(x, block)[0]
+
     @property
     def _width(self) -> int:
         """Of the rows that `forward` takes."""
@@ -121,26 +128,21 @@ class Network(nn.Module):
     def _with_history(self, x: Tensor, calm: Tensor, block: Block, batch: Batch, history: History) -> Tensor:
         """`calm` is `x` without dropout. It goes through the layers beside `x`, since its messages are stored."""
 
-        def both(step: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-            out = step(x)
-            with torch.no_grad():
-                return out, out if calm is x else step(calm)
-
         for depth, layer in enumerate(self.layers):
             if depth:
                 was_calm, x = calm is x, relu_dropout(x, self.dropout, self.training)
                 calm = x if was_calm and not (self.training and self.dropout) else calm.detach().relu()
             if self.exact_first_layer and not depth:
-                x, calm = both(lambda rows: self._first_layer(rows, block)[0])
-                continue
-            part = block.first_hops(batch, self.num_layers - depth)
-            x, calm = both(layer.project)
-            sent = layer.sent(calm.detach(), part.degrees[: calm.shape[0]])
-            part.missed = layer.received(
-                history._missed(depth, sent, part, batch, self.training), part.degrees[part.own]
-            )
-            calm = x if depth == self.num_layers - 1 else calm
-            x, calm = both(partial(layer.propagate, block=part))
+                step = partial(self._first_output, block=block)
+            else:
+                part = block.first_hops(batch, self.num_layers - depth)
+                with torch.no_grad():
+                    sent = layer.sent(layer.project(calm), part.degrees[: calm.shape[0]])
+                missed = history._missed(depth, sent, part, batch, self.training)
+                step = partial(layer.corrected, block=part, missed=layer.received(missed, part.degrees[part.own]))
+            same, x = calm is x or depth == self.num_layers - 1, step(x)
+            with torch.no_grad():
+                calm = x if same else step(calm)
         return x[: batch.num_sampled_nodes[0]]
 
     def _upper_layers(self, out: Tensor, block: Block, batch: Batch) -> Tensor:

@@ -2,6 +2,7 @@
 
 EXPERIMENTS = {
     "accuracy": "accuracy:run",
+    "accuracy-time": "accuracy_time:run",
     "rewards": "rewards:run",
     "csbm": "csbm:run",
     "approximation": "approximation:run",

@@ -2,14 +2,12 @@
 
 import math
 import textwrap
-import time
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 import pandas as pd
 
-from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import (
@@ -20,6 +18,7 @@ from thanos_gnn.harness.experiments.trials import (
     applies,
     scores,
     settings_of,
+    timed_trainer,
     trainer_of,
 )
 from thanos_gnn.harness.reporting import plots, summaries
@@ -50,19 +49,10 @@ def run(request: Request) -> None:
     for note in first.notes:
         say(note)
     del first
-    warm: set[str] = set()
 
     def trial(job: Row) -> list[Row]:
         settings = settings_of(request, job, **QUICK, epochs=epochs)
-        dataset = dataset_of(settings)
-        if job["sampler"] not in warm:  # so that no run's time holds an import or a kernel's compilation
-            trainer = trainer_of(dataset, settings)
-            trainer.step(trainer.start_epoch(0)[0][:2])
-            warm.add(job["sampler"])
-        start, history = time.perf_counter(), History()
-        trainer = trainer_of(dataset, settings)
-        synchronize(trainer.device)
-        setup = time.perf_counter() - start
+        (trainer, setup), history = timed_trainer(dataset_of(settings), settings), History()
         row = scores(trainer, history)
         seconds = setup + sum(record["seconds"] for record in history.epochs)
         return [row | {"epochs": settings.epochs, "seconds": seconds, "setup_seconds": setup}]

@@ -1,6 +1,7 @@
 """The one way that experiments train: from a job to its settings, and from those to scores."""
 
 import math
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from thanos_gnn.harness.datasets import DATASETS, Dataset
+from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row
 from thanos_gnn.harness.training import History, Settings, Trainer, build_trainer, resolve, run_epochs
@@ -92,6 +94,19 @@ def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:
     task = trainer.task
     task.choose_metric(task.criterion or ("r2" if task.metric in ERRORS else ""))  # one metric chooses and is shown
     return trainer
+
+
+def timed_trainer(dataset: Dataset, settings: Settings) -> tuple[Trainer, float]:
+    """With the seconds that its set-up took. Another runs first, so that no time holds an import or a compilation."""
+    first = trainer_of(dataset, settings)
+    first.step(first.start_epoch(0)[0][:2])
+    if first.sampler.attention is not None:
+        first.observe()
+    del first
+    start = time.perf_counter()
+    trainer = trainer_of(dataset, settings)
+    synchronize(trainer.device)
+    return trainer, time.perf_counter() - start
 
 
 def checkpoints(

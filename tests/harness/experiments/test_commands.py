@@ -35,7 +35,7 @@ def experiment(command, tmp_path):
 
 def test_accuracy(experiment, small_graph):
     table = experiment("accuracy", "--dataset", small_graph, *TINY, "--lr", 0.1, "--batch-size", 64)
-    assert len(table) == (9 + 7) * 2  # history does not go with GAT
+    assert len(table) == (10 + 7) * 2  # history does not go with GAT
     assert table["exact"].min() > 0.5
     vanilla = table[table["sampler"] == "vanilla"]
     assert (vanilla["exact"] == vanilla["sampled"]).all()
@@ -53,6 +53,13 @@ def test_accuracy_picks_the_learning_rate_within_each_split(experiment, small_gr
         line for line in (tmp_path / "accuracy" / "accuracy.md").read_text().splitlines() if "| vanilla" in line
     )
     assert f"| {100 * best[best.sampler == 'vanilla'].exact.mean():.1f} ±" in shown
+
+
+def test_accuracy_against_time_has_a_row_for_each_epoch(command, small_graph, tmp_path):
+    assert command("experiment", "accuracy-time", "--dataset", small_graph, *TINY, "--out", tmp_path)[0] == 0
+    runs = read_csv(tmp_path / "accuracy-time" / "accuracy-time.csv").groupby(["sampler", "seed"])
+    assert runs.ngroups == 4 * 2 and all(run["epoch"].tolist() == [1, 2] for _, run in runs)
+    assert (tmp_path / "accuracy-time" / "accuracy-time.png").exists()
 
 
 def test_compare_recommends_the_fastest_of_those_that_validate_best():
@@ -127,7 +134,7 @@ def test_compare_runs_again_when_the_graph_has_changed(command, tmp_path):
     flags = table.rpartition("train:")[2].rpartition("saved in")[0].replace("\\", "").split()
     assert "--sampler" in flags and command("train", "--dataset", path, *flags, "--out", tmp_path / "run")[0] == 0
     np.savez(path, **planted(seed=1))
-    assert command(*arguments)[2].count("\n") == 22
+    assert command(*arguments)[2].count("\n") == 24
     rows = read_csv(tmp_path / "compare.csv")
     assert len(rows) == 44 and (rows["seconds"] > rows["setup_seconds"]).all()
 
