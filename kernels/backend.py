@@ -241,6 +241,9 @@ class Backend(Protocol):
     CAPTURABLE: bool
     """Whether static calls read nothing back to the host, so that a CUDA graph can record them."""
 
+    READS_HOST: bool
+    """Whether `read_rows` reads host memory from the device. It then waits for nothing, and that must be pinned."""
+
     LOOKAHEAD: int
     """How many small batches are worth drawing in one call of `expand`."""
 
@@ -297,6 +300,12 @@ class Backend(Protocol):
 
     def gather(self, values: Tensor, ids: Tensor, workspace: Workspace) -> Tensor:
         """`values.index_select(0, ids)`, for `values` of any type and strides, gradient included."""
+
+    def read_rows(self, host: Tensor, cache: Tensor, places: Tensor, ids: Tensor) -> Tensor:
+        """`host[ids]` on the device of `ids`, where `cache` and `places` are too.
+
+        Row v is `cache[places[v]]` unless the int32 `places[v]` is -1. Both are empty if nothing is cached.
+        """
 
     def copies(self, tensors: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
         """A contiguous copy of each, in as few launches as may be. On a GPU those of one type share their storage."""

@@ -88,6 +88,19 @@ class BatchChecks(Inputs):
         floor = abs(array(expected)).max(initial=TINY)
         return relative_error(getattr(self.ops, operation)(*arguments), array(expected), floor)
 
+    def read_rows_error(
+        self, values: ArrayLike, cached: Sequence[int], ids: Sequence[int], dtype: torch.dtype = torch.float32
+    ) -> float:
+        """The host's copies of the `cached` rows are wiped, so that these must come from the cache."""
+        whole, chosen, wanted = self.tensor(values, dtype), *(self.tensor(own, torch.int64) for own in (cached, ids))
+        places = self.tensor([-1] * len(whole) if len(cached) else [], torch.int32)
+        places[chosen] = self.tensor(range(len(cached)), torch.int32)
+        host = whole.index_fill(0, chosen, 0).cpu()
+        host = host.pin_memory() if whole.is_cuda else host
+        found = self.ops.read_rows(host, whole[chosen], places, wanted)
+        require_equal("the rows", array(found.double()).tolist(), array(whole[wanted].double()).tolist())
+        return 0.0
+
     def sum_rows_error(self, values: ArrayLike, sources: Rows, rows: Sequence[int], weighted: bool) -> float:
         """Relative to the largest sum."""
         stored, (ids, indptr) = self.tensor(values, torch.bfloat16), self.pack(sources, torch.int32)

@@ -13,15 +13,18 @@ from thanos_gnn.kernels.numba_ops.split import split_types
 from thanos_gnn.kernels.numba_ops.sum_rows import sum_rows
 from thanos_gnn.kernels.numba_ops.summaries import summarize
 from thanos_gnn.kernels.numba_ops.update import update_policy, update_weights
+from thanos_gnn.kernels.torch_ops.read_rows import read_rows
 
 NAME = "numba"
 CAPTURABLE = False
+READS_HOST = False
 LOOKAHEAD = 16
 
 __all__ = [
     "CAPTURABLE",
     "LOOKAHEAD",
     "NAME",
+    "READS_HOST",
     "aggregate",
     "aggregate_grad_weight",
     "aggregate_grad_x",
@@ -31,6 +34,7 @@ __all__ = [
     "exp3m_probabilities",
     "expand",
     "gather",
+    "read_rows",
     "relabel",
     "split_types",
     "sum_rows",

@@ -10,6 +10,7 @@ from thanos_gnn.kernels.torch_ops.draw import draw
 from thanos_gnn.kernels.torch_ops.expand import expand
 from thanos_gnn.kernels.torch_ops.gather import copies, gather
 from thanos_gnn.kernels.torch_ops.probabilities import exp3m_probabilities
+from thanos_gnn.kernels.torch_ops.read_rows import read_rows
 from thanos_gnn.kernels.torch_ops.relabel import relabel
 from thanos_gnn.kernels.torch_ops.reward import thanos_reward
 from thanos_gnn.kernels.torch_ops.rng import uniforms
@@ -20,12 +21,14 @@ from thanos_gnn.kernels.torch_ops.update import update_policy, update_weights
 
 NAME = "torch"
 CAPTURABLE = False
+READS_HOST = False
 LOOKAHEAD = 1
 
 __all__ = [
     "CAPTURABLE",
     "LOOKAHEAD",
     "NAME",
+    "READS_HOST",
     "aggregate",
     "aggregate_grad_weight",
     "aggregate_grad_x",
@@ -35,6 +38,7 @@ __all__ = [
     "exp3m_probabilities",
     "expand",
     "gather",
+    "read_rows",
     "relabel",
     "split_types",
     "sum_rows",

@@ -22,9 +22,17 @@ def expand(
 
 
 def expand_with(
-    draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request, counters: Counters
+    draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request, counters: Counters, collective: bool = False
 ) -> list[Expansion]:
-    """`Backend.expand` with another way to draw a hop. If the request is static, only `draw` can wait."""
+    """`Backend.expand` with another way to draw a hop. If the request is static, only `draw` can wait.
+
+    A `collective` one is called even for a hop that has no edge.
+    """
+
+    def draw_any(hop: Hop) -> Drawn:
+        none = hop.rows[:0]
+        return draw(hop) if hop.num_edges or collective else Drawn(none, none, none, none.float(), none.float())
+
     seeds, num_nodes = request.seeds, graph.num_nodes
     if request.static:
         seeds = seeds.clamp(min=-1).masked_fill_(seeds >= num_nodes, -1)
@@ -36,7 +44,7 @@ def expand_with(
         own = slice(first, first + size)
         until = None if request.until is None else request.until[own]
         excluded = None if request.excluded is None else request.excluded - batch * len(graph.indices)
-        found.append(_one_batch(draw, graph, request._replace(seeds=seeds[own], until=until, excluded=excluded)))
+        found.append(_one_batch(draw_any, graph, request._replace(seeds=seeds[own], until=until, excluded=excluded)))
         counters.stream.add_(1)
         first += size
     return found
@@ -50,7 +58,7 @@ def _one_batch(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request)
     for depth in range(len(request.fanouts)):
         first = len(keys) - num_nodes[-1]
         hop = _hop(graph, request, *_unpack(keys[first:], stride), depth, first * lanes)
-        drawn = draw(hop) if hop.num_edges else Drawn(*[seeds[:0]] * 3, *[seeds[:0].float()] * 2)
+        drawn = draw(hop)
         targets = drawn.targets // lanes
         reached = torch.where(drawn.sources >= 0, keys.take(targets) // stride * stride + drawn.sources, -1)
         local, new = _number(keys, reached, static)

@@ -6,6 +6,7 @@ from thanos_gnn.kernels.triton_ops.draw import draw
 from thanos_gnn.kernels.triton_ops.expand import expand
 from thanos_gnn.kernels.triton_ops.gather import copies, gather
 from thanos_gnn.kernels.triton_ops.probabilities import exp3m_probabilities
+from thanos_gnn.kernels.triton_ops.read_rows import read_rows
 from thanos_gnn.kernels.triton_ops.relabel import relabel
 from thanos_gnn.kernels.triton_ops.reward import thanos_reward
 from thanos_gnn.kernels.triton_ops.rng import uniforms
@@ -16,12 +17,14 @@ from thanos_gnn.kernels.triton_ops.update import update_policy, update_weights
 
 NAME = "triton"
 CAPTURABLE = True
+READS_HOST = True
 LOOKAHEAD = 32
 
 __all__ = [
     "CAPTURABLE",
     "LOOKAHEAD",
     "NAME",
+    "READS_HOST",
     "aggregate",
     "aggregate_grad_weight",
     "aggregate_grad_x",
@@ -31,6 +34,7 @@ __all__ = [
     "exp3m_probabilities",
     "expand",
     "gather",
+    "read_rows",
     "relabel",
     "split_types",
     "sum_rows",

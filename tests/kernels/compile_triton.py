@@ -70,6 +70,8 @@ def call_every_launcher(size, offset):
         request = Request(ids, sizes, fanouts, static, until is not None, until, excluded, routed)
         ops.expand(graph, policy, 0.4, request, Counters(scalar, scalar), {})
     ops.thanos_reward(torch.zeros(size, 100), indptr, ids, None, normalized=True)
+    rows = torch.zeros(size, 100)
+    ops.read_rows(rows, rows, narrow_ids, ids)
     for width, weight in ((47, None), (256, values)):
         ops.sum_rows(torch.zeros(size, width, dtype=torch.bfloat16), indptr, narrow_ids, ids, weight)
     for heads, width, sources in ((1, 7, ids), (1, 256, narrow_ids), (3, 100, ids)):

@@ -12,6 +12,16 @@ def test_rows_of_any_type_and_shape(check, dtype, shape):
     assert check.gather_error(values, IDS) == check.gather_error(values, []) == 0
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [(torch.float32, (10, 300)), (torch.bfloat16, (10, 3)), (torch.int64, (10,)), (torch.bool, (10, 2, 5))],
+)
+@pytest.mark.parametrize("cached", [[], [9, 3], range(10)])
+def test_host_rows_come_from_the_cache_where_it_has_them(check, dtype, shape, cached):
+    values = np.random.default_rng(0).integers(-99, 99, shape)
+    assert check.read_rows_error(values, cached, IDS, dtype) == check.read_rows_error(values, cached, [], dtype) == 0
+
+
 def test_strides_gradients_and_types_that_numpy_lacks(check, ops):
     values, ids = check.tensor(np.arange(80).reshape(10, 8)), check.tensor(IDS, torch.int64)
     for form in (values[:, ::2], values.T.contiguous().T, values.bfloat16()):
