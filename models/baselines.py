@@ -14,6 +14,7 @@ from thanos_gnn.models.block import Block
 from thanos_gnn.models.dropout import dropout
 from thanos_gnn.models.gcn import coefficients, smooth
 from thanos_gnn.models.network import Layer, Network
+from thanos_gnn.models.sweep import Rowwise, Sweep
 from thanos_gnn.sampler import Batch
 
 __all__ = ["GIN", "GraphSAGE", "MixHop"]
@@ -193,8 +194,8 @@ class MixHop(Network):
             out = layer.finish(out, block.first_hops(batch, left - 1))
         return self._readout(out[: batch.num_sampled_nodes[0]])
 
-    def _exact_layer(self, layer: Any, x: Tensor, everywhere: Callable[..., Tensor]) -> Tensor:
-        return everywhere(lambda rows: rows, layer.finish, super()._exact_layer(layer, x, everywhere))
+    def _exact_layer(self, layer: Any, projected: Tensor, sweep: Sweep, then: Rowwise) -> Tensor:
+        return sweep.propagate(layer.finish, super()._exact_layer(layer, projected, sweep, lambda rows: rows), then)
 
     def _readout(self, out: Tensor) -> Tensor:
         return self.mixture.softmax(0).to(out) @ out.view(-1, 3, self.out_channels)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,11 +11,22 @@ from thanos_gnn.kernels.aggregate import aggregate, traceable
 from thanos_gnn.kernels.backend import Backend, get_backend
 from thanos_gnn.sampler import Batch, Graph
 from thanos_gnn.sampler.batch import Attention, check_hops
+from thanos_gnn.sampler.sharding import from_all
 
 
 def check_plain(graph: Graph) -> None:
     if graph.types is not None:
         raise ValueError("this model reads only plain graphs, and this one has types: use a heterogeneous model")
+
+
+def _cuts(offsets: Tensor, budget: int) -> list[int]:
+    """The first row of each of at least one block, and then the number of rows."""
+    cuts, num_rows = [0], len(offsets) - 1
+    while len(cuts) == 1 or cuts[-1] < num_rows:
+        near = offsets[cuts[-1] : cuts[-1] + budget + 1]
+        work = near + torch.arange(len(near), device=near.device)
+        cuts.append(min(cuts[-1] + int(torch.searchsorted(work, work[0] + budget)), num_rows))
+    return cuts
 
 
 def _checked_edges(
@@ -91,24 +103,27 @@ class Block:
 
     @classmethod
     def covering(cls, graph: Graph, budget: int, backend: str, attention: Attention | None = None) -> Iterator["Block"]:
-        """All rows in order, in blocks of at most `budget` edges and rows beyond their last row."""
+        """All rows in order, in blocks of at most `budget` edges and rows beyond their last row.
+
+        On a partitioned graph they are this rank's, and then empty blocks until all ranks have had equally many.
+        """
         check_plain(graph)
         graph.check_unchanged()
         if attention is not None:
             attention.check(graph)
         ops = get_backend(backend, graph.device)
-        work = graph.offsets + torch.arange(graph.num_nodes + 1, device=graph.device)
-        first = 0
-        while first < graph.num_nodes:
-            last = min(int(torch.searchsorted(work, work[first] + budget)), graph.num_nodes)
-            rowptr = graph.offsets[first : last + 1]
-            sources = graph.indices[arms := slice(int(rowptr[0]), int(rowptr[-1]))].long()
+        own, shift = graph.own, graph.partition.nodes.start if graph.partition else 0
+        cuts = _cuts(own.offsets, budget)
+        if graph.partition is not None:
+            cuts += cuts[-1:] * (max(from_all(len(cuts), graph.partition.group)) - len(cuts))
+        for first, last in pairwise(cuts):
+            rowptr = own.offsets[first : last + 1]
+            sources = own.indices[arms := slice(int(rowptr[0]), int(rowptr[-1]))].long()
             if attention is None:
                 scale = torch.ones(len(sources), device=graph.device)
             else:
                 scale = attention.rows[first:last].repeat_interleave(rowptr.diff()) * attention.arms[arms]
-            yield cls(slice(first, last), rowptr - rowptr[0], sources, scale, graph.degrees, ops)
-            first = last
+            yield cls(slice(shift + first, shift + last), rowptr - rowptr[0], sources, scale, graph.degrees, ops)
 
     def compact(self, device: torch.device) -> tuple[Tensor, "Block"]:
         """The input rows that this block reads, and the same block on `device` over just those."""

@@ -30,6 +30,7 @@ class History:
         if not isinstance(graph, Graph):
             raise TypeError(f"graph must be a Graph, such as a sampler's; got {type(graph).__name__}")
         check_plain(graph)
+        graph.require_whole("history")
         self.graph, self._membership = graph, Membership(process_group)
         self._tables: dict[int, Tensor] = {}
         with outside_inference_mode():
@@ -127,9 +128,8 @@ class History:
 
     def _table(self, layer: int, width: int) -> Tensor:
         if layer not in self._tables:
-            with outside_inference_mode():
-                shape = self.graph.num_nodes + 1, width
-                self._tables[layer] = torch.zeros(shape, dtype=torch.bfloat16, device=self.graph.device)
+            shape = self.graph.num_nodes + 1, width
+            self._tables[layer] = self.graph.zeros(*shape, dtype=torch.bfloat16, device=self.graph.device)
         if (table := self._tables[layer]).shape[1] != width:
             raise ValueError(f"layer {layer} of this history holds {table.shape[1]} values a node; got {width}")
         return table

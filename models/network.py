@@ -12,7 +12,8 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.models.block import Block, check_plain
 from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.models.history import History
-from thanos_gnn.sampler import Batch, Graph
+from thanos_gnn.models.sweep import Rowwise, Sweep
+from thanos_gnn.sampler import Batch, Features, Graph
 from thanos_gnn.sampler.batch import Attention
 
 _VALUES_AT_ONCE = 2**24
@@ -52,6 +53,10 @@ class Layer(nn.Module):
     def from_aggregated(self, rows: Tensor, block: Block | None) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
         """As `forward`, from rows of `aggregated`. The `block` is needed only for the messages."""
         raise NotImplementedError
+
+
+def _project_after_relu(layer: Layer, rows: Tensor) -> Tensor:
+    return layer.project(rows.relu_())
 
 
 class Network(nn.Module):
@@ -165,19 +170,24 @@ class Network(nn.Module):
 
         With `return_hidden`, the last hidden layer comes before them; a network of one layer has only its logits.
         `attention` is the sampler's. Beyond a few [N, hidden] tensors on that device, memory is bounded whatever the
-        number of edges.
+        number of edges. Beside a mapped graph, those on the host are temporary files. On a partitioned graph all ranks
+        call this together, and each gets the rows of its own nodes.
         """
-        self._check_inputs(x, graph, graph.num_nodes, "graph", self.in_channels)
-        everywhere = partial(self._everywhere, graph=graph, backend=backend, attention=attention)
-        was_training = self.training
+        x, sweep = self._own_inputs(x, graph, self.in_channels), self._sweep(graph, backend, attention)
+        was_training, hidden = self.training, None
         self.eval()
         try:
-            for layer in self.layers[:-1]:
-                x = self._exact_layer(layer, x, everywhere).relu_()
-            logits = self._readout(self._exact_layer(self.layers[-1], x, everywhere))
+            x = sweep.map(self.layers[0].project, x)
+            for layer, following in pairwise(self.layers):
+                if return_hidden and following is self.layers[-1]:
+                    hidden = self._exact_layer(layer, x, sweep, Tensor.relu_)
+                    x = sweep.map(following.project, hidden)
+                else:
+                    x = self._exact_layer(layer, x, sweep, partial(_project_after_relu, following))
+            logits = self._exact_layer(self.layers[-1], x, sweep, self._readout)
         finally:
             self.train(was_training)
-        return (x if self.num_layers > 1 else logits, logits) if return_hidden else logits
+        return (logits if hidden is None else hidden, logits) if return_hidden else logits
 
     @torch.no_grad()
     def precompute(
@@ -189,21 +199,18 @@ class Network(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> Tensor:
         """What an exact first layer takes for the whole graph, on the device of `x`: for GCN, Âx."""
-        self._check_inputs(x, graph, graph.num_nodes, "graph", self.in_channels)
-
-        def aggregated(rows: Tensor, block: Block) -> Tensor:
-            return self.layers[0].aggregated(rows, block).to(dtype or x.dtype)
-
-        return self._everywhere(lambda rows: rows, aggregated, x, graph, backend, attention)
+        x, sweep = self._own_inputs(x, graph, self.in_channels), self._sweep(graph, backend, attention)
+        wide = sweep.map(lambda rows: rows, x)
+        return sweep.propagate(self.layers[0].aggregated, wide, lambda rows: rows.to(dtype or x.dtype))
 
     @torch.no_grad()
     def remember(self, x: Tensor, history: History, backend: str = "auto", attention: Attention | None = None) -> None:
         """Store every node's exact messages. `x` is all that `forward` takes rows of, in any floating type."""
-        graph, weight, first = history.graph, next(self.parameters()), int(self.exact_first_layer)
-        self._check_inputs(x, graph, graph.num_nodes, "graph", self._width)
+        graph, first = history.graph, int(self.exact_first_layer)
+        x, sweep = self._own_inputs(x, graph, self._width), self._sweep(graph, backend, attention)
 
         def project(rows: Tensor, depth: int) -> Tensor:
-            rows = rows.to(weight)
+            rows = rows.to(sweep.weight)
             if first and depth == 1:
                 rows = self.layers[0].from_aggregated(rows, None)[0].relu_()
             return self.layers[depth].project(rows)
@@ -213,43 +220,26 @@ class Network(nn.Module):
                 nodes = slice(start, start + _ROWS_AT_ONCE)
                 history.store(layer.sent(project(x[nodes], depth), graph.degrees[nodes]), depth, nodes)
             if depth < self.num_layers - 1:
-                x = self._everywhere(
-                    partial(project, depth=depth), layer.propagate, x, graph, backend, attention
-                ).relu_()
+                x = sweep.propagate(layer.propagate, sweep.map(partial(project, depth=depth), x), Tensor.relu_)
 
-    def _exact_layer(self, layer: Any, x: Tensor, everywhere: Callable[..., Tensor]) -> Tensor:
-        return everywhere(layer.project, layer.propagate, x)
+    def _exact_layer(self, layer: Any, projected: Tensor, sweep: Sweep, then: Rowwise) -> Tensor:
+        return sweep.propagate(layer.propagate, projected, then)
 
     def _readout(self, out: Tensor) -> Tensor:
         """Logits from the last layer's output."""
         return out
 
-    def _everywhere(
-        self,
-        project: Callable[[Tensor], Tensor],
-        propagate: Callable[[Tensor, Block], Tensor],
-        x: Tensor,
-        graph: Graph,
-        backend: str,
-        attention: Attention | None = None,
-    ) -> Tensor:
-        device = next(self.parameters()).device
+    def _sweep(self, graph: Graph, backend: str, attention: Attention | None) -> Sweep:
         budget = max(_VALUES_AT_ONCE // max(self.hidden_channels, self.out_channels), 1)
-        if x.device == device:
-            projected = project(x)
-        else:
-            projected = torch.cat([project(rows.to(device)).to(x.device) for rows in x.split(budget)])
-        out = x.new_empty(0, self.out_channels)
-        for block in Block.covering(graph, budget, backend, attention):
-            if x.device == device == graph.device:
-                rows = propagate(projected, block)
-            else:
-                nodes, local = block.compact(device)
-                rows = propagate(projected[nodes.to(x.device)].to(device), local)
-            if block.own.start == 0:
-                out = torch.empty(len(x), rows.shape[1], dtype=rows.dtype, device=x.device)
-            out[block.own] = rows
-        return out
+        return Sweep(graph, next(self.parameters()), budget, backend, attention)
+
+    def _own_inputs(self, x: Any, graph: Graph, width: int) -> Tensor:
+        """`x` may also be `Features`."""
+        x = x.x if isinstance(x, Features) else x
+        if graph.partition is not None:
+            x = graph.own_rows(x)
+        self._check_inputs(x, graph, len(x) if graph.partition else graph.num_nodes, "graph", width)
+        return x
 
     def _check_inputs(self, x: Tensor, graph: Graph, rows: int, owner: str, width: int) -> None:
         check_plain(graph)

@@ -4,6 +4,7 @@ from thanos_gnn.sampler.agreement import AgreementSampler
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.cluster import ClusterSampler
+from thanos_gnn.sampler.features import Features
 from thanos_gnn.sampler.fixed import FullSampler, UniformSampler, WeightedSampler
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.learning import BanditSampler, LearningSampler, ThanosSampler
@@ -15,6 +16,7 @@ __all__ = [
     "BanditSampler",
     "Batch",
     "ClusterSampler",
+    "Features",
     "FullSampler",
     "Graph",
     "LearningSampler",

@@ -52,7 +52,7 @@ class AgreementSampler(Sampler):
 
     _policy: Policy
 
-    compatibility = False
+    compatibility = partitionable = False
 
     def __init__(
         self, graph: Graph, fanouts: Any = (3, 3), gamma: float = 0.1, *, compatibility: bool = False, **options: Any

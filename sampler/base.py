@@ -39,11 +39,15 @@ class Sampler:
 
     `fanouts[0]` applies to the seeds; -1 takes every neighbour and 0 none. A typed graph may have a dict, with a
     list for each edge type. `seed=None` takes a seed from torch's global generator. With a `process_group`, each
-    rank has a random stream of its own. The other options are attributes, with the meanings that PyG gives them.
+    rank has a random stream of its own. A partitioned graph brings its group, and all ranks must
+    then draw together. The other options are attributes, with the meanings that PyG gives them.
     """
 
     fused = True
     """Whether hops are drawn by the back end's `draw`, and not by its three public operations."""
+
+    partitionable = True
+    """Whether it can draw from a partitioned graph."""
 
     edge_permutation = None
     """Tells PyG's code that a batch's edge ids are the caller's own."""
@@ -72,6 +76,12 @@ class Sampler:
     ) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"graph must be a Graph, as from Graph.from_edge_index; got {type(graph).__name__}")
+        if not self.partitionable:
+            graph.require_whole(type(self).__name__)
+        if graph.partition is not None:
+            if process_group not in (None, graph.partition.group):
+                raise ValueError("process_group must be the one that the graph was opened with")
+            process_group = graph.partition.group
         self._graph, self.fanouts, self.is_frozen = graph, fanouts, False
         self.disjoint, self.replace = disjoint, replace
         self.temporal_strategy, self.subgraph_type = temporal_strategy, subgraph_type
@@ -88,9 +98,11 @@ class Sampler:
         self._draw_from(Graph(*rows, None if graph.times is None else graph.times[kept], types=graph.types))
 
     def _draw_from(self, rows: Graph) -> None:
-        self._drawable, self._policy = rows, Law(rows, self._ops)
+        self._drawable, self._policy = rows, Law(rows.own, self._ops)
         degrees = self.graph.node_degrees
-        self._adjacency = Adjacency(rows.offsets, rows.indices, rows.max_degree, degrees, rows.edge_order, rows.times)
+        # The owners read a partitioned graph's sources. Here only their number matters.
+        indices = rows.indices if rows.partition is None else degrees.new_zeros(1).expand(rows.num_edges)
+        self._adjacency = Adjacency(rows.offsets, indices, rows.max_degree, degrees, rows.edge_order, rows.times)
 
     @property
     def graph(self) -> Graph:
@@ -161,7 +173,8 @@ class Sampler:
 
     @property
     def supports_static(self) -> bool:
-        return self.fused and -1 not in self.fanouts and self.graph.types is None and self.draws_freely
+        plain = self.graph.types is None and self.graph.partition is None
+        return self.fused and -1 not in self.fanouts and plain and self.draws_freely
 
     def split(
         self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None, at: Tensor | None = None
@@ -184,7 +197,7 @@ class Sampler:
         if static and (excluded is not None or not self.supports_static):
             raise ValueError(
                 "a static batch needs fixed shapes, which fan-out -1 and fused=False do not give, "
-                "nor do types, replace, temporal_strategy='last' and excluded"
+                "nor do types, a partitioned graph, replace, temporal_strategy='last' and excluded"
             )
         return self._sample(self._request([seeds], static, *(x if x is None else [x] for x in (until, excluded))))[0]
 
@@ -249,6 +262,8 @@ class Sampler:
     def _request(self, seeds: list[Any], static: bool, until: Any, excluded: Any) -> Request:
         graph, (fanouts, routes, _) = self.graph, self._plan()
         graph.check_unchanged()
+        if self.replace or excluded is not None:
+            graph.require_whole("replace" if self.replace else "excluded edges")
         each = [unchecked_ids(own, graph.num_nodes, graph.device, allow_mask=not static) for own in seeds]
         ids, sizes = torch.cat(each) if len(each) > 1 else each[0], tuple(own.shape[0] for own in each)
         if until is not None:
@@ -283,15 +298,15 @@ class Sampler:
 
     @outside_inference_mode()  # where tensors have no versions for the seal
     def _sample(self, request: Request) -> list[Batch]:
-        stream, law = self._stream, self._law
+        stream, law, partitioned = self._stream, self._law, self.graph.partition is not None
         with self.turn():
             stream.claim()
-            if self._fuses_hops:
+            if self._fuses_hops and not partitioned:
                 found = self._ops.expand(
                     self._adjacency, law.weights, law.gamma, request, stream.counters, stream.workspace
                 )
             else:
-                found = expand_with(self._draw, self._adjacency, request, stream.counters)
+                found = expand_with(self._draw, self._adjacency, request, stream.counters, partitioned)
         batches = [self._batch(expansion, request.static) for expansion in found]
         if request.excluded is not None or request.until is not None:
             for batch in batches:
@@ -332,7 +347,8 @@ class Sampler:
         return by_node, at_least_once(found.probs, draws), scale / draws
 
     def _draw(self, hop: Hop) -> Drawn:
-        return self._law.draw(hop, self._stream.counters.stream)
+        stream, partition = self._stream.counters.stream, self.graph.partition
+        return self._law.draw(hop, stream) if partition is None else partition.draw(self._law.draw, hop, stream)
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         """The estimator's factor. `degree_over_k` is 0 for padding, which must stay 0."""
@@ -379,7 +395,8 @@ class Sampler:
     def probabilities(self, fanout: int | None = None) -> Tensor:
         """Each edge's inclusion probability at `fanout` (by default the first hop's), in the caller's edge order.
 
-        That is with no limit in time and nothing excluded. A batch's own are its `probs`.
+        That is with no limit in time and nothing excluded. A batch's own are its `probs`. On a partitioned graph, these
+        are this rank's edges, as are those of the log-weights and the state.
         """
         if self._takes_last:
             raise ValueError("with temporal_strategy='last' an edge is taken or not by its seed's time alone")
@@ -388,7 +405,7 @@ class Sampler:
             return torch.cat([self.probabilities(by_type[key][0])[own.start : own.stop] for key, own in edges])
         k = self.fanouts[0] if fanout is None else checks.whole_number("fanout", fanout, -1)
         if k == 0:
-            return torch.zeros(self.graph.num_edges, device=self.graph.device)
+            return torch.zeros(self.graph.own.num_edges, device=self.graph.device)
         most = max(self.graph.max_degree, 1)
         if self.replace and k > 0:
             return self.graph.to_edge_order(at_least_once(self._probabilities(1), k))
@@ -396,7 +413,7 @@ class Sampler:
 
     def _probabilities(self, k: int) -> Tensor:
         """In the order of the graph's rows."""
-        return (k / self.graph.degrees).clamp(max=1).repeat_interleave(self.graph.degrees)
+        return (k / self.graph.own.degrees).clamp(max=1).repeat_interleave(self.graph.own.degrees)
 
     def stats(self) -> dict[str, float]:
         """What has been learned; empty for a sampler without a policy."""
@@ -414,6 +431,10 @@ class Sampler:
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, in plain values and CPU tensors. It loads on any back end, device or rank."""
         return {"format": STATE_FORMAT, "graph": self.graph.fingerprint, "seed": self.seed, "calls": self._stream.calls}
+
+    def live_state(self) -> dict[str, Any]:
+        """`state_dict`, but its largest tensors may be the sampler's own, to be saved or filled without a copy."""
+        return self.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state`. If it does not fit this sampler, raise and change nothing."""

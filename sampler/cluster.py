@@ -24,6 +24,8 @@ class ClusterSampler(FullSampler):
     keyword options.
     """
 
+    partitionable = False
+
     def __init__(
         self, graph: Graph, num_parts: int, num_hops: int = 2, parts_per_batch: int = 1, **options: Any
     ) -> None:

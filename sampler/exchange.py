@@ -16,11 +16,15 @@ def gather_feedback(own: Feedback, group: dist.ProcessGroup) -> list[Feedback]:
 
 def gather_rows(own: Tensor, group: dist.ProcessGroup) -> list[Tensor]:
     """Every rank's tensor, in rank order. Their lengths may differ, so this waits for the device."""
-    wire = torch.device("cuda") if own.is_cpu and not _takes_cpu_tensors(group) else own.device
-    sent = own.to(wire)
+    sent = own.to(wire_of(own, group))
     lengths = torch.cat(_gather(sent.new_tensor([len(own)], dtype=torch.int64), group)).tolist()
     padded = torch.cat([sent, sent.new_zeros(max(*lengths, 1) - len(own), *own.shape[1:])])
     return [rows[:length].to(own.device) for rows, length in zip(_gather(padded, group), lengths, strict=True)]
+
+
+def wire_of(own: Tensor, group: dist.ProcessGroup) -> torch.device:
+    """The device from which `group` can send `own`."""
+    return torch.device("cuda") if own.is_cpu and not _takes_cpu_tensors(group) else own.device
 
 
 def _takes_cpu_tensors(group: dist.ProcessGroup) -> bool:

@@ -30,6 +30,7 @@ class WeightedSampler(Sampler):
     never drawn, even at fan-out -1. It takes `Sampler`'s keyword options.
     """
 
+    partitionable = False
     _policy: Policy
 
     def __init__(self, graph: Graph, fanouts: Any, weights: Any, **options: Any) -> None:

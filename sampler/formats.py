@@ -24,6 +24,7 @@ MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "schema": [_schema_with_task],
     "result": [],
     "history": [],
+    "mapped graph": [],
 }
 """For each kind of data, entry i turns format i + 1 into the next. Add to the end, and keep a fixture of the old."""
 

@@ -1,24 +1,30 @@
 """A graph in compressed sparse column form: each node's row lists the sources of the edges into it."""
 
+import math
+import os
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.edges import as_edge_index, sort_into_rows, sparse_shape, stored_edges
-from thanos_gnn.sampler.memory import outside_inference_mode, table, versions
+from thanos_gnn.sampler.mapped import Folder
+from thanos_gnn.sampler.memory import on_disk, outside_inference_mode, table, versions
+from thanos_gnn.sampler.partition import Partition
 from thanos_gnn.sampler.types import Types, bounds, ends
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Build one with a `from_` method, and leave its tensors unchanged.
+    """Build one with `open` or a `from_` method, and leave its tensors unchanged.
 
     A typed graph has a row for each edge type and target. It numbers nodes and edges type after type.
     """
@@ -56,8 +62,68 @@ class Graph:
         if versions(self.indptr, self.indices) != vars(self)["_versions"]:
             raise ValueError("the graph's indptr or indices was changed in place: build a new graph and sampler")
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
+        if self.folder is not None and self.device.type == "cpu":
+            return Graph.open, (self.folder,)
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @classmethod
+    def _vouched(cls, **known: Any) -> Self:
+        """Nothing is read or checked. `known` has fields, and the values of cached properties."""
+        graph = object.__new__(cls)
+        vars(graph).update(known, _versions=versions(*(known[name] for name in ("indptr", "indices") if name in known)))
+        return graph
+
+    @classmethod
+    @outside_inference_mode()
+    def open(cls, path: str | os.PathLike[str], process_group: dist.ProcessGroup | None = None) -> "Graph":
+        """Map the folder that `thanos-gnn convert` wrote into memory, without reading it.
+
+        With a `process_group` it is partitioned: this rank holds a range of the rows, and draws with the others.
+        """
+        folder = Folder(path)
+        known = {name: folder.manifest[name] for name in ("max_degree", "fingerprint")} | {"folder": folder.path}
+        indptr, indices, degrees = (folder[name] for name in ("indptr", "indices", "degrees"))
+        if process_group is None:
+            return Graph._vouched(indptr=indptr, indices=indices, padded_degrees=degrees, **known)
+        partition = Partition(indptr, process_group)
+        offsets = indptr[partition.nodes.start : partition.nodes.stop + 1] - partition.edges.start
+        own = Graph._vouched(indptr=offsets, indices=indices[partition.edges])
+        return _Partitioned._vouched(indptr=indptr, padded_degrees=degrees, own=own, partition=partition, **known)
+
+    @cached_property
+    def folder(self) -> Path | None:
+        """The one that it was opened from."""
+        return None
+
+    @cached_property
+    def partition(self) -> Partition | None:
+        return None
+
+    @property
+    def own(self) -> "Graph":
+        """The rows that this rank holds, numbered from 0. Their sources keep their numbers."""
+        return vars(self).get("own", self)
+
+    def own_rows(self, values: Any) -> Any:
+        """Of `values` with a row for each node, those of the nodes that this rank holds. They may be all there is."""
+        held = self.num_nodes if self.partition is None else self.own.num_rows
+        if values.shape[0] == held:
+            return values
+        if self.partition is None or values.shape[0] != self.num_nodes:
+            raise ValueError(f"there must be a row for each of {self.num_nodes} nodes; got {values.shape[0]} rows")
+        return values[self.partition.nodes]
+
+    def require_whole(self, what: str) -> None:
+        if self.partition is not None:
+            raise ValueError(f"{what} cannot be used on a partitioned graph, where each rank holds only some rows")
+
+    @outside_inference_mode()
+    def zeros(self, *shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+        """Room for values that grow with the graph. If that is mapped from disk, so are those on the host."""
+        if self.folder is None or device.type != "cpu" or not math.prod(shape):
+            return torch.zeros(shape, dtype=dtype, device=device)
+        return torch.from_numpy(on_disk(np.uint8, math.prod(shape) * dtype.itemsize)).view(dtype).view(shape)
 
     @classmethod
     def from_edge_index(
@@ -107,11 +173,24 @@ class Graph:
     def to(self, device: torch.device | str) -> "Graph":
         if self.indptr[:0].to(device).device == self.device:
             return self
+        if self.folder is not None:
+            return self._moved(device)
         return Graph(self.indptr, self.indices.to(device), self.edge_order, self.times, self.node_times, self.types)
+
+    @outside_inference_mode()
+    def _moved(self, device: torch.device | str) -> Self:
+        known = {name: vars(self).get(name) for name in ("indptr", "indices", "padded_degrees")}
+        moved: dict[str, Any] = {name: value.to(device) for name, value in known.items() if value is not None}
+        moved |= {
+            name: vars(self)[name]
+            for name in ("max_degree", "fingerprint", "folder", "partition")
+            if name in vars(self)
+        }
+        return self._vouched(**moved, **({} if self.partition is None else {"own": self.own._moved(device)}))
 
     @cached_property
     def device(self) -> torch.device:
-        return self.indices.device
+        return self.own.indices.device
 
     @cached_property
     def layout(self) -> Types:
@@ -215,6 +294,27 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, device='{self.device}')"
+
+
+class _Partitioned(Graph):
+    """It knows every node's degree, and the sources only of its `own` rows."""
+
+    @property
+    def indices(self) -> Tensor:
+        raise ValueError("this reads all edges, and on a partitioned graph each rank holds only some rows")
+
+    @cached_property
+    def num_edges(self) -> int:
+        return int(self.indptr[-1])
+
+    def check_unchanged(self) -> None:
+        self.own.check_unchanged()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a partitioned graph belongs to its process group, and cannot be pickled")
 
 
 def offsets_from(counts: Tensor) -> Tensor:

@@ -51,9 +51,11 @@ class LearningSampler(Sampler):
         if restart_every is not None:
             restart_every = checks.whole_number("restart_every", restart_every, 1)
         super().__init__(graph, fanouts, **options)
+        if not fused:
+            graph.require_whole("fused=False")
         self.fused = fused
-        self._policy = (Policy if fused else UnfusedPolicy)(graph, self._ops, gamma, restart_every)
-        self._uniform, self._monitor = Law(graph, self._ops), Monitor(self.max_step)
+        self._policy = (Policy if fused else UnfusedPolicy)(graph.own, self._ops, gamma, restart_every)
+        self._uniform, self._monitor = Law(graph.own, self._ops), Monitor(self.max_step)
 
     @property
     def gamma(self) -> float:
@@ -123,7 +125,10 @@ class LearningSampler(Sampler):
         rewards, batch = checks.vector("rewards", rewards, batch.arms.shape[0], device), batch.to(device)
         own, group = Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs), self.process_group
         with self.turn():
-            shares = [own] if group is None else gather_feedback(own, group)
+            if self.graph.partition is not None:
+                shares = self.graph.partition.deliver(own)
+            else:
+                shares = [own] if group is None else gather_feedback(own, group)
             for feedback in shares:
                 self._policy.learn(feedback, self.eta, self.max_step, then_tick=feedback is shares[-1])
         self._monitor.record(own)
@@ -145,21 +150,34 @@ class LearningSampler(Sampler):
 
         Over the rows with more than `fanouts[0]` arms: `entropy_ratio` (1 is uniform), `capped_share` of
         arms, and `learned_row_share`. Of the latest update: `reward_mean` and `reward_max`. Since the
-        start: `updates`, `restarts` and `dropped_rewards`.
+        start: `updates`, `restarts` and `dropped_rewards`. On a partitioned graph, all ranks must call it together.
         """
         self._monitor.advise(self.eta)
-        return policy_stats(self._policy, self.fanouts[0]) | self.reward_stats()
+        return policy_stats(self._policy, self.fanouts[0], self.graph.partition) | self.reward_stats()
 
     def reward_stats(self) -> dict[str, float]:
         """The part of `stats` that is cheap enough for every step: `reward_mean` and `reward_max`."""
         return self._monitor.reward_stats()
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"policy": self._policy.state_dict()}
+        return super().state_dict() | {"policy": self._policy.state_dict() | self._held}
+
+    def live_state(self) -> dict[str, Any]:
+        if not is_stock(self.state_dict, LearningSampler.state_dict):
+            return self.state_dict()
+        return super().state_dict() | {"policy": self._policy.state_dict(live=True) | self._held}
+
+    @property
+    def _held(self) -> dict[str, list[int]]:
+        partition = self.graph.partition
+        return {} if partition is None else {"nodes": [partition.nodes.start, partition.nodes.stop]}
 
     def _load_policy(self, state: dict[str, Any] | None) -> None:
         if state is None:
             raise ValueError(f"the state holds no policy, which a {type(self).__name__} needs")
+        if (nodes := state.get("nodes")) != self._held.get("nodes"):
+            whose = "all nodes" if nodes is None else f"the nodes from {nodes[0]} up to {nodes[1]}"
+            raise ValueError(f"the state has the policy of {whose}, which are not those that this rank holds")
         self._policy.load_state_dict(state)
 
 

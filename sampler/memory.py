@@ -1,11 +1,19 @@
 """Tensors that outlive a call: allocating them, and knowing that they are still one's own."""
 
+import math
+import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+SMALL = 2**24
+"""Fewer bytes are not worth a file."""
 
 
 @contextmanager
@@ -24,6 +32,20 @@ def table(device: torch.device, dtype: type, *shape: int) -> Tensor:
     """Zeros. NumPy asks the system for huge pages and torch does not; random reads are much faster on them."""
     zeros = torch.from_numpy(np.zeros(shape, dtype))
     return zeros if device.type == "cpu" else torch.zeros_like(zeros, device=device)
+
+
+def on_disk(dtype: Any, *shape: int, folder: Path | None = None) -> np.ndarray:
+    """Zeros in a nameless file, by default among the temporary files. The system can page them out at any size."""
+    if (size := math.prod(shape) * np.dtype(dtype).itemsize) < SMALL:
+        return np.zeros(shape, dtype)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process at some later write
+            try:
+                os.posix_fallocate(file.fileno(), 0, size)
+            except OSError as error:
+                place = folder or f"{tempfile.gettempdir()} (set by TMPDIR)"
+                raise OSError(error.errno, f"cannot keep {size / 1e9:,.1f} GB in {place}: {error.strerror}") from None
+        return np.asarray(np.memmap(file, dtype, "r+" if os.fstat(file.fileno()).st_size else "w+", shape=shape))
 
 
 def versions(*tensors: Tensor) -> list[int]:

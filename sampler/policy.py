@@ -92,9 +92,10 @@ class Policy(Law):
             checks.check_all("log_weights", values, values.isfinite(), "be finite")
         return values
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, live: bool = False) -> dict[str, Any]:
+        """`live` log-weights are not copied, and those of fresh rows are stale."""
         return {
-            "log_weights": self.log_weights().cpu(),
+            "log_weights": self.weights.log_weights if live else self.log_weights().cpu(),
             "fresh": self.fresh().cpu(),
             "updates": int(self.updates),
             "dropped": int(self.dropped),

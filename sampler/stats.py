@@ -5,7 +5,9 @@ import warnings
 import torch
 
 from thanos_gnn.kernels.backend import Feedback
+from thanos_gnn.sampler.partition import Partition
 from thanos_gnn.sampler.policy import Policy
+from thanos_gnn.sampler.sharding import from_all
 
 TOO_SMALL, GOOD, TOO_LARGE = 1e-4, 0.1, 5.0
 """Median steps in log-weight: 10,000 rewards to gain a factor of e; ten to do so; a factor of 150 from one."""
@@ -18,26 +20,28 @@ class StepSizeWarning(UserWarning):
     """`eta` is too small to move the policy, or so large that one visit locks a row."""
 
 
-def policy_stats(policy: Policy, k: int) -> dict[str, float]:
+def policy_stats(policy: Policy, k: int, partition: Partition | None = None) -> dict[str, float]:
     """See `LearningSampler.stats`. Fresh rows are uniform, so only learned ones are read."""
     graph = policy.graph
     choosing = (graph.degrees > k) & (k > 0)
     learned = (choosing & ~policy.fresh()).nonzero().flatten()
     lost = capped = 0.0
-    for rows in learned.split(2**15) if len(learned) else ():
+    for rows in learned.split(2**14) if len(learned) else ():
         arms, indptr = graph.arms_of(rows)
         probs = policy.ops.exp3m_probabilities(policy.weights.log_weights[arms], indptr, k, policy.gamma)
         entropy = torch.segment_reduce(torch.special.entr(probs.double() / k), "sum", offsets=indptr)
         lost += float((1 - entropy / indptr.diff().log()).sum())
         capped += int((probs >= 1).sum())
-    num_rows = max(int(choosing.sum()), 1)
+    sums = lost, capped, len(learned), int(choosing.sum()), int(graph.degrees[choosing].sum()), int(policy.dropped)
+    shares = [sums] if partition is None else from_all(sums, partition.group)
+    lost, capped, num_learned, num_rows, num_arms, dropped = map(sum, zip(*shares, strict=True))
     return {
-        "entropy_ratio": 1 - lost / num_rows,
-        "capped_share": capped / max(int(graph.degrees[choosing].sum()), 1),
-        "learned_row_share": len(learned) / num_rows,
+        "entropy_ratio": 1 - lost / max(num_rows, 1),
+        "capped_share": capped / max(num_arms, 1),
+        "learned_row_share": num_learned / max(num_rows, 1),
         "updates": int(policy.updates),
         "restarts": int(policy.weights.generation),
-        "dropped_rewards": int(policy.dropped),
+        "dropped_rewards": dropped,
     }
 
 

@@ -63,3 +63,12 @@ def shop(seed=0):
     data[RATED_BY].edge_index = data[RATES].edge_index.flip(0)
     data[RATES].time = data[RATED_BY].time = EPOCH + torch.randint(10, (90,), generator=generator)
     return data
+
+
+def converted(folder, **arrays):
+    """`planted`, with these `arrays` in place of its own, as a mapped folder in `folder`."""
+    from thanos_gnn.harness.training.convert import convert
+
+    np.savez(folder / "planted.npz", **planted() | arrays)
+    convert({"dataset": str(folder / "planted.npz")}, folder / "mapped")
+    return folder / "mapped"

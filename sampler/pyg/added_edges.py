@@ -13,6 +13,8 @@ from thanos_gnn.sampler.types import ends
 
 
 def check_subgraph_type(sampler: Sampler) -> None:
+    if sampler.subgraph_type == "induced":
+        sampler.graph.require_whole("subgraph_type='induced'")
     if sampler.subgraph_type == "induced" and sampler.is_disjoint:
         raise ValueError("subgraph_type='induced' cannot go with disjoint=True or time_attr, as in PyG")
 

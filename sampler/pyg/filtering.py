@@ -12,6 +12,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader.utils import filter_custom_hetero_store, filter_custom_store, index_select
 
 from thanos_gnn.kernels.backend import Backend, Workspace
+from thanos_gnn.sampler.features import Features
 from thanos_gnn.sampler.pyg.origin import Origin
 from thanos_gnn.sampler.pyg.sparse import csr_rows, with_adj_t
 from thanos_gnn.sampler.pyg.stores import is_remote, stores_of
@@ -51,7 +52,7 @@ def cut(
 
     def readers(stores: dict[Any, Any], kind: str, present: dict[Any, Any]) -> list[tuple[Any, dict[str, Reader]]]:
         names = {
-            key: [name for name in store if name not in own[key] and getattr(store, kind)(name)]
+            key: [name for name in store if name not in own[key] and _is(kind, store, name)]
             for key, store in stores.items()
             if key in present
         }
@@ -70,6 +71,10 @@ def cut(
         return out
 
     return (filled(*waiting.popleft()) for _ in range(len(waiting)))  # a batch's memory goes when its user drops it
+
+
+def _is(kind: str, store: Any, name: str) -> bool:
+    return kind == "is_node_attr" if isinstance(store[name], Features) else getattr(store, kind)(name)
 
 
 def _from_remote(
@@ -135,6 +140,8 @@ def _assign(out: Any, key: Any, values: dict[str, Any]) -> None:
 
 
 def _reader(values: Any, dim: int, ops: Backend, workspace: Workspace) -> Reader:
+    if isinstance(values, Features):
+        return values.read
     if type(values) is Tensor and dim == 0 and values.layout == torch.strided:
         device = values.device
         return lambda ids: ops.gather(values, ids, workspace) if ids.device == device else _take(values, ids)

@@ -47,7 +47,8 @@ class Source(Sequence[int]):
     ) -> None:
         check_subgraph_type(sampler)
         self.sampler, self.inputs, self.positions = sampler, inputs, range(len(inputs.keys))
-        self.membership = Membership(sampler.process_group if group is None and not sampler.is_frozen else group)
+        alone = sampler.is_frozen and sampler.graph.partition is None
+        self.membership = Membership(sampler.process_group if group is None and not alone else group)
         self.shard: Shard | None = None
         self.epoch_ended = False
         self.expects_update = sampler.learns and any(fanout > 0 for fanout in sampler.fanouts)

@@ -23,7 +23,7 @@ POLICIES: dict[str, tuple[Callable[..., Sampler], tuple[str, ...]]] = {
     ),
     "uniform": (UniformSampler, ()),
     "bandit": (BanditSampler, ("gamma", "eta", "fused")),
-    "agreement": (AgreementSampler, ("gamma",)),
+    "agreement": (AgreementSampler, ("gamma", "compatibility")),
 }
 """How each is made, and the options that it takes beside `backend` and `seed`."""
 

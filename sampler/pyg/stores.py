@@ -32,6 +32,10 @@ def stores_of(data: Data | HeteroData) -> tuple[dict[Any, Any], dict[Any, Any]]:
 
 
 def graph_of(data: Any, time_attr: str | None = None) -> Graph:
+    if (held := _held_graph(data)) is not None:
+        if time_attr is not None:
+            raise ValueError("time_attr cannot go with a Graph as edge_index, whose rows are already in order")
+        return held
     edges = edges_of(data)
     num_nodes, times = _num_nodes(data, edges), {} if time_attr is None else _times(data, time_attr)
     if None in edges:
@@ -39,8 +43,21 @@ def graph_of(data: Any, time_attr: str | None = None) -> Graph:
     return Graph.from_typed_edges(edges, num_nodes, **times)
 
 
+def _held_graph(data: Any) -> Graph | None:
+    """A `Graph` may stand in for the `edge_index` of a `Data`, so that the edges are never copied."""
+    graph = data._store.get("edge_index") if isinstance(data, Data) else None
+    if not isinstance(graph, Graph):
+        return None
+    if graph.types is not None or data._store.get("num_nodes") != graph.num_nodes:
+        raise ValueError(f"a Graph as edge_index must be plain, and data must have num_nodes={graph.num_nodes}")
+    return graph
+
+
 def is_graph_of(data: Any, graph: Graph) -> bool:
     """Whether both have the same edges in the same order, which edge attributes depend on."""
+    if graph.partition is not None or _held_graph(data) is not None:
+        held = graph_of(data)
+        return held.edge_order is graph.edge_order and held.fingerprint == graph.fingerprint
     edges, nodes = edges_of(data), graph.layout.nodes
     if edges.keys() != graph.edges_by_type.keys() or _num_nodes(data, edges) != graph.layout.num_nodes:
         return False
@@ -74,7 +91,9 @@ def _edges_in(store: Any) -> Tensor:
             )
         return stored_edges(store.adj_t)
     if "edge_index" in store:
-        edges = store["edge_index"]
+        if isinstance(edges := store["edge_index"], Graph):
+            edges.require_whole("a list of all links")
+            return edges.edge_index()
         return as_edge_index("edge_index", edges.as_tensor() if isinstance(edges, EdgeIndex) else edges)
     if "adj" in store:
         raise ValueError("data.adj is not supported: give its transpose as data.adj_t, or data.edge_index")

@@ -1,0 +1,117 @@
+"""Reading the features of a batch's nodes, wherever they are kept."""
+
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.backend import Transient, get_backend
+from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.mapped import as_tensor, runs_of
+from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.seeds import on_device
+
+
+class Features:
+    """Rows of `x` on `device`. `x` is a tensor or an array: on that device, in host memory or mapped from disk.
+
+    For a GPU, host rows are copied once into pinned memory, where a kernel reads them with no wait. If the host has
+    no room for that, or `pin` is False, each read gathers them on the CPU and waits. `cache_bytes` of the rows are also
+    kept on the GPU, by default half of what it has free: those of the highest degree in `graph`, or else the first.
+
+    On a partitioned `graph`, `x` has the rows of all nodes, of which only this rank's are touched, or just those.
+    All ranks must then `read` together.
+    """
+
+    @outside_inference_mode()
+    def __init__(
+        self,
+        x: Any,
+        device: torch.device | str,
+        cache_bytes: int | None = None,
+        *,
+        graph: Graph | None = None,
+        backend: str = "auto",
+        pin: bool = True,
+    ) -> None:
+        x = as_tensor(x) if isinstance(x, np.ndarray) else x
+        if not (hasattr(x, "index_select") and len(x.shape)):
+            raise TypeError(f"x must be a tensor or an array with a row for each node; got {type(x).__name__}")
+        if cache_bytes is not None:
+            cache_bytes = checks.whole_number("cache_bytes", cache_bytes, 0)
+        self.device = torch.empty(0, device=device).device
+        self.graph, self.x = graph, x if graph is None else graph.own_rows(x)
+        self.shape = torch.Size([x.shape[0] if graph is None else graph.num_nodes, *x.shape[1:]])
+        self._ops, self._workspace = get_backend(backend, self.device), Transient()
+        self._cache: tuple[Tensor, Tensor] | None = None
+        self._is_dense = type(self.x) is Tensor and self.x.layout == torch.strided
+        if self._is_dense and self.x.is_cpu and not self.x.requires_grad and self.x.numel():
+            if self.device.type == "cuda" and pin and _can_pin(self.x):
+                self.x = self.x if self.x.is_pinned() and self.x.is_contiguous() else self.x.contiguous().pin_memory()
+            if self.device.type == "cuda":
+                self._fill_cache(torch.cuda.mem_get_info(self.device)[0] // 2 if cache_bytes is None else cache_bytes)
+
+    def _fill_cache(self, room: int) -> None:
+        """`room` includes 4 bytes for each node's place in the cache."""
+        count = min(max(room - 4 * len(self.x), 0) // self.x[:1].nbytes, len(self.x))
+        chosen = torch.arange(count)
+        if count and self.graph is not None:
+            chosen = self.graph.own_rows(self.graph.node_degrees).topk(count, sorted=False).indices.sort().values.cpu()
+        places = torch.full((len(self.x) if count else 0,), -1, dtype=torch.int32)
+        places[chosen] = torch.arange(count, dtype=torch.int32)
+        self._cache = self.x.new_empty(count, *self.shape[1:], device=self.device), places.to(self.device)
+        self.renew()
+
+    def renew(self) -> None:
+        """Bring the cache up to date with the attribute `x`, after a change to that. A captured step stays attached."""
+        if self._cache is not None:
+            rows, chosen = self._cache[0], (self._cache[1] >= 0).nonzero().flatten().cpu()
+            for run in runs_of(rows):
+                rows[run] = self.x[chosen[run]].to(self.device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.x.dtype
+
+    @property
+    def capturable(self) -> bool:
+        """Whether `read` never waits for the host, so that a CUDA graph can record it."""
+        alone = self.graph is None or self.graph.partition is None
+        return alone and (self.x.device == self.device or self._reads_host)
+
+    @property
+    def _reads_host(self) -> bool:
+        return self._cache is not None and self._ops.READS_HOST and self.x.is_pinned()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def read(self, nodes: Any) -> Tensor:
+        """The rows of the ids `nodes`, in the type of `x`. Clamp the -1 of a static batch to 0."""
+        nodes = on_device(checks.integers("nodes", nodes), self.device).contiguous()
+        if nodes.dim() != 1:
+            raise ValueError(f"nodes must be a vector of ids; got shape {list(nodes.shape)}")
+        if self.graph is None or self.graph.partition is None:
+            return self._read_own(nodes)
+        checks.check_ids("nodes", nodes, len(self))
+        return self.graph.partition.read(self._read_own, nodes)
+
+    def _read_own(self, ids: Tensor) -> Tensor:
+        x = self.x
+        if self._cache is None and x.device != self.device:
+            return x.index_select(0, ids.to(x.device)).to(self.device)
+        if self._cache is None:
+            return self._ops.gather(x, ids, self._workspace) if self._is_dense else x.index_select(0, ids)
+        ops = self._ops if self._reads_host else get_backend("torch", self.device)
+        return ops.read_rows(x, *self._cache, ids)
+
+    def __repr__(self) -> str:
+        return f"Features({list(self.shape)}, {self.dtype}, on {self.x.device}, read to {self.device})"
+
+
+def _can_pin(x: Tensor) -> bool:
+    """torch rounds pinned memory up to a power of two."""
+    return x.is_pinned() or 2 ** (x.nbytes - 1).bit_length() < 0.8 * psutil.virtual_memory().available

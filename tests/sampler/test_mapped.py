@@ -1,0 +1,150 @@
+"""Graphs that are mapped from disk, and features wherever they lie."""
+
+import copy
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+
+from tests.graphs import converted, planted
+from thanos_gnn.models import GAT, GCN, History, network
+from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
+from thanos_gnn.sampler import Features, Graph, ThanosSampler, features, mapped, memory
+from thanos_gnn.sampler.loader import ThanosLoader
+
+X = torch.from_numpy(planted()["x"])
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return converted(tmp_path)
+
+
+def in_memory(graph):
+    return Graph.from_csc(graph.indptr.clone(), graph.indices.clone())
+
+
+def test_a_mapped_graph_draws_what_it_would_in_memory(folder, backend, device):
+    graph = Graph.open(folder)
+    plain = in_memory(graph)
+    assert (graph.fingerprint, graph.max_degree) == (plain.fingerprint, plain.max_degree)
+    one, other = (ThanosSampler(g.to(device), seed=1, backend=backend).sample(range(9)) for g in (graph, plain))
+    assert torch.equal(one.edge_ids, other.edge_ids) and torch.equal(one.degrees, other.degrees)
+
+
+def test_a_copy_maps_the_same_files_and_no_edit_reaches_them(folder):
+    graph = Graph.open(folder)
+    assert len(pickle.dumps(graph)) < 1000 and copy.deepcopy(graph).folder == folder
+    graph.indices.zero_()
+    assert Graph.open(folder).indices.any()
+    with pytest.raises(ValueError, match="changed in place"):
+        ThanosSampler(graph).sample([0])
+
+
+def flip(file):
+    data = bytearray(file.read_bytes())
+    data[-3] ^= 1
+    file.write_bytes(data)
+
+
+@pytest.mark.parametrize("always_checked", [0, mapped.ALWAYS_CHECKED])
+@pytest.mark.parametrize("name", ["indptr.npy", "indices.npy", "x.npy", "graph.json"])
+@pytest.mark.parametrize(
+    "damage", [flip, lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:-4])]
+)
+def test_damage_is_refused(folder, name, damage, always_checked, monkeypatch):
+    monkeypatch.setattr(mapped, "ALWAYS_CHECKED", always_checked)
+    before = (folder / name).stat().st_ctime_ns
+    while (folder / "tick").touch() or (folder / "tick").stat().st_ctime_ns == before:  # the clock of files is coarse
+        pass
+    damage(folder / name)
+    with pytest.raises(ValueError, match=name):
+        Graph.open(folder)
+
+
+def test_a_large_file_is_read_through_only_after_it_was_touched(folder, monkeypatch):
+    read, crc = [], mapped._crc
+    monkeypatch.setattr(mapped, "ALWAYS_CHECKED", 0)
+    monkeypatch.setattr(mapped, "_crc", lambda file: read.append(file.name) or crc(file))
+    Graph.open(folder)
+    mapped.os.utime(folder / "x.npy", (1, 1))
+    Graph.open(folder), Graph.open(folder)
+    assert read == ["x.npy"]
+
+
+def test_a_newer_format_asks_for_an_upgrade(folder):
+    (folder / "graph.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(ValueError, match="upgrade thanos-gnn"):
+        Graph.open(folder)
+
+
+@pytest.mark.parametrize("kind", [GCN, GAT, GraphSAGE, GIN, MixHop])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_inference_through_files_equals_that_in_memory(folder, kind, dtype, monkeypatch):
+    monkeypatch.setattr(memory, "SMALL", 1)
+    monkeypatch.setattr(network, "_VALUES_AT_ONCE", 5000)
+    graph, model, x = Graph.open(folder), kind(8, 12, 3, 3), X.to(dtype)
+    found = model.inference(Features(x, "cpu"), graph, return_hidden=True)
+    torch.testing.assert_close(found, model.inference(x.float(), in_memory(graph), return_hidden=True))
+    torch.testing.assert_close(found[1], model.inference(x, graph))
+
+
+def test_history_through_files_equals_that_in_memory(folder, monkeypatch):
+    monkeypatch.setattr(memory, "SMALL", 1)
+    model, tables = GCN(8, 12, 3, 3, exact_first_layer=True), []
+    for graph in (Graph.open(folder), in_memory(Graph.open(folder))):
+        model.remember(model.precompute(X, graph), history := History(graph))
+        tables.append(history.state_dict()["tables"])
+    torch.testing.assert_close(*tables)
+
+
+@pytest.mark.parametrize("cache_bytes", [None, 0, 3000])
+@pytest.mark.parametrize("form", ["tensor", "half", "strided", "mapped"])
+def test_features_read_the_rows_of_any_form(folder, form, cache_bytes, backend, device):
+    x = {"tensor": X, "half": X.half(), "strided": X.T.contiguous().T}.get(form)
+    stored = np.load(folder / "x.npy", mmap_mode="r") if x is None else x
+    reader = Features(stored, device, cache_bytes, graph=Graph.open(folder), backend=backend)
+    for ids in ([299, 0, 7, 0], []):
+        assert torch.equal(reader.read(ids).cpu(), (X if x is None else x)[ids])
+    assert reader.capturable == (device.type == "cpu" or backend == "triton")
+
+
+def test_the_cache_holds_the_rows_of_highest_degree_and_follows_a_change(folder, backend, device):
+    graph = Graph.open(folder)
+    reader = Features(X.clone(), device, graph=graph, backend=backend)
+    reader._fill_cache(4 * 300 + 10 * 32)  # a CPU keeps none by itself
+    reader.x.zero_()
+    cached = reader.read(range(300)).any(1).cpu()
+    assert cached.sum() == 10 and graph.degrees[cached].min() >= graph.degrees[~cached].max()
+    reader.renew()
+    assert not reader.read(range(300)).any()
+
+
+def test_features_too_large_to_pin_are_left_where_they_are():
+    assert features._can_pin(X) and not features._can_pin(X[:1].expand(2**40, -1))
+
+
+def test_features_refuse_bad_input(folder):
+    with pytest.raises(ValueError, match="a row for each of 300 nodes"):
+        Features(X[:9], "cpu", graph=Graph.open(folder))
+    with pytest.raises(ValueError, match="cache_bytes"):
+        Features(X, "cpu", -1)
+    with pytest.raises(TypeError, match="tensor or an array"):
+        Features([1.0], "cpu")
+    with pytest.raises(IndexError):
+        Features(X, "cpu").read([300])
+
+
+@pytest.mark.filterwarnings("ignore:an epoch passed")
+def test_a_loader_takes_a_graph_and_features_in_place_of_tensors(folder):
+    graph, y = Graph.open(folder), torch.arange(300)
+    lazy = Data(x=Features(np.load(folder / "x.npy", mmap_mode="r"), "cpu"), edge_index=graph, y=y, num_nodes=300)
+    loaders = (
+        ThanosLoader(data, [3, 2], batch_size=64, shuffle=True, seed=0)
+        for data in (lazy, Data(x=X, edge_index=graph.edge_index(), y=y, num_nodes=300))
+    )
+    for one, other in zip(*loaders, strict=True):
+        torch.testing.assert_close(one.to_dict() | {"_origin": 0}, other.to_dict() | {"_origin": 0})
