@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.sampler import Features
+
+_USABLE = 0.85
+"""The rest of a GPU is left for the model, its batches and the blocks of exact inference."""
 
 
 def choose_device(name: str) -> torch.device:
@@ -36,16 +40,23 @@ def synchronize(device: torch.device) -> None:
         torch.accelerator.synchronize(device)
 
 
-def place_features(x: Tensor, device: torch.device, on_host: bool) -> Tensor:
-    """`x` on `device`, unless it is to stay on the host or would take over half of a GPU's free memory."""
-    if device.type == "cuda" and (on_host or 2 * x.nbytes > torch.cuda.mem_get_info(device)[0]):
+def place_features(x: Tensor, device: torch.device, on_host: bool, beside: int | None = None) -> Tensor:
+    """`x` on `device`, unless it is to stay on the host or a GPU has no room for it and so many bytes `beside` it.
+
+    By default those are as many as its own.
+    """
+    needed = x.nbytes + (x.nbytes if beside is None else beside)
+    if device.type == "cuda" and (on_host or needed > _USABLE * free_bytes(device)):
         return x
     return x.to(device)
 
 
+def free_bytes(device: torch.device) -> int:
+    """Of a GPU, with what torch holds and does not use."""
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + unused
+
+
 def gather_features(x: Tensor, nodes: Tensor) -> Tensor:
-    """The rows of `nodes`, on their device. Host rows cross to a GPU through pinned memory."""
-    if x.device == nodes.device:
-        return x.index_select(0, nodes)
-    pinned = torch.empty(len(nodes), x.shape[1], dtype=x.dtype, pin_memory=True)
-    return torch.index_select(x, 0, nodes.cpu(), out=pinned).to(nodes.device, non_blocking=True)
+    """The rows of `nodes`, on their device. To read more than once, keep a `Features`."""
+    return Features(x, nodes.device, 0, pin=False).read(nodes)

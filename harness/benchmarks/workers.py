@@ -38,10 +38,13 @@ class Worker:
         )
         self._reader = ThreadPoolExecutor(1)
 
-    def call(self, function: Callable[..., Any], *arguments: Any, watching: bool = False) -> dict[str, Any]:
+    def call(
+        self, function: Callable[..., Any], *arguments: Any, watching: bool = False, anonymous: bool = False
+    ) -> dict[str, Any]:
         """The dict that `function` returns there, with a `status`. The death of the process is a status too.
 
-        RSS is sampled from the start if `watching`, and otherwise between the function's calls of `watch`.
+        RSS is sampled from the start if `watching`, and otherwise between the function's calls of `watch`. With
+        `anonymous` it leaves out the pages of files, where the system tells them apart, as Linux does.
         """
         process, samples = self._process, []
         watched = process if watching else None
@@ -53,7 +56,8 @@ class Worker:
             coming = self._reader.submit(pickle.load, process.stdout)
             while psutil.virtual_memory().available > _RESERVE:
                 if watched:
-                    samples.append(watched.memory_info().rss / 1e9)
+                    memory = watched.memory_info()
+                    samples.append((memory.rss - anonymous * getattr(memory, "shared", 0)) / 1e9)
                 if not wait([coming], _INTERVAL).done:
                     continue
                 if isinstance(reply := coming.result(), dict):
@@ -78,13 +82,13 @@ class Worker:
         self._process.stdout.close()
 
 
-def measure_alone(measure: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:
+def measure_alone(measure: Callable[..., dict[str, Any]], *args: Any, anonymous: bool = False) -> dict[str, Any]:
     """The result of `measure(*args, watch)` in a fresh worker, with the RSS from `watch(True)` to `watch(False)`."""
     imports = spawn.get_preparation_data("worker")  # so that it finds `measure` wherever this process does
     del imports["authkey"]
     with closing(Worker(Path(sys.executable))) as worker:
         worker.call(spawn.prepare, imports)
-        reply = worker.call(measure, *args, watch)
+        reply = worker.call(measure, *args, watch, anonymous=anonymous)
     if mistake := reply.pop("mistake", None):
         raise UserError(mistake)
     return reply

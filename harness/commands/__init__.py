@@ -5,6 +5,7 @@ They import their work only when they run, so that `--help` needs neither pandas
 
 COMMANDS = [
     "inspect",
+    "convert",
     "train",
     "predict",
     "embed",
@@ -13,6 +14,7 @@ COMMANDS = [
     "bench_sampling",
     "bench_kernels",
     "bench_loading",
+    "bench_scaling",
     "experiment",
     "check",
 ]

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from thanos_gnn.harness.commands.options import require_data, with_settings
-from thanos_gnn.harness.training.settings import LAYOUT
+from thanos_gnn.harness.commands.options import READING, require_data, with_settings
 
 
-@with_settings(only=("dataset", "data_root", "scale", "directed", "task", "seed", "split", *LAYOUT), dataset="none")
+@with_settings(only=READING, dataset="none")
 def inspect(given: dict[str, Any]) -> None:
     """Print what `train` would read: sizes, each column's role, the classes, the split, and what is left out."""
     from thanos_gnn.harness.datasets.summary import summary

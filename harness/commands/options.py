@@ -15,6 +15,8 @@ Command = Callable[..., None]
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
 Run = Annotated[Path, typer.Option(help="The folder of a training run.", show_default=False)]
 RunOrOut = Annotated[Path | None, typer.Option(help="The folder to write to.", show_default="the run's")]
+READING = ("dataset", "data_root", "scale", "directed", "task", "seed", "split", *LAYOUT)
+"""The settings that say what is read, and how."""
 
 
 def with_settings(
@@ -45,7 +47,7 @@ def with_settings(
 
 def with_moved_settings(command: Command) -> Command:
     """The settings in which the use of a finished run may differ from the run."""
-    inherited = ("dataset", "data_root", "host_features", *LAYOUT)
+    inherited = ("dataset", "data_root", "host_features", "partition", *LAYOUT)
     shown: dict[str, Any] = dict.fromkeys(inherited, "the run's")
     return with_settings(only=(*inherited, "device", "backend"), **shown)(command)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import require_memory, spill_folder
 from thanos_gnn.harness.reporting.files import replacing
 from thanos_gnn.sampler import Graph
 
@@ -18,6 +18,8 @@ VERSION = 1
 
 def cached(data_root: Path, key: str, build: Callable[[], tuple[Graph, Nodes]]) -> tuple[Graph, Nodes]:
     """What `build` returns, from the cache where it is there and whole."""
+    if spill_folder() is not None:  # the cache would be read into memory, or be one more copy on disk
+        return build()
     path = data_root / "cache" / f"{key}.v{VERSION}.npz"
     if path.is_file():
         require_memory(path.stat().st_size, key)

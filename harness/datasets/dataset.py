@@ -1,6 +1,7 @@
 """What a reader returns, and what training receives."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -100,7 +101,7 @@ class Dataset:
     graph: Graph
     """The edges that carry messages. Links that are held out are not among them."""
     x: Tensor
-    """float32 [N, F]."""
+    """float32 [N, F], or float16 from a folder that was converted to it."""
     y: Tensor
     """int64 [N] with -1 for unlabelled nodes, or float32 [N, C] of 0 and 1 for multi-label. For
     regression, float64 [N] in the user's units, with NaN for unlabelled nodes."""
@@ -110,7 +111,7 @@ class Dataset:
     val: Tensor
     test: Tensor
     classes: list[str]
-    ids: list[str] | None
+    ids: Sequence[str] | None
     """The user's own id of each node, or None where nodes are known by number."""
     synthetic: bool
     schema: dict[str, Any]

@@ -1,11 +1,18 @@
 """From a list of edges to a simple graph, through one sort of packed 64-bit keys."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
 import numpy as np
 
+from thanos_gnn.harness.datasets.memory import spill_folder, zeros
 from thanos_gnn.sampler import Graph
 
 BYTES_PER_EDGE = 36
 """The peak of `simple_graph` for each listed edge that it mirrors, with an int32 list included."""
+
+_EDGES_AT_ONCE = 2**20
+_SORT_MEMORY = "400MB"
 
 
 def pack(high: np.ndarray, low: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -24,6 +31,8 @@ def first_of_each(keys: np.ndarray) -> np.ndarray:
 
 def simple_graph(edges: np.ndarray, num_nodes: int, mirror: bool) -> Graph:
     """The graph of [2, E] `edges` with repeats merged and self loops dropped. Every row is sorted."""
+    if (folder := spill_folder()) is not None:
+        return _sorted_on_disk(edges, num_nodes, mirror, folder)
     sources, targets = edges
     keys = np.empty((1 + mirror) * len(sources), np.int64)
     pack(targets, sources, keys[: len(sources)])
@@ -37,3 +46,34 @@ def simple_graph(edges: np.ndarray, num_nodes: int, mirror: bool) -> Graph:
     indices = keys.astype(np.int32)
     del keys
     return Graph.from_csc(starts - np.flatnonzero(~keep).searchsorted(starts), indices[keep])
+
+
+def _sorted_on_disk(edges: np.ndarray, num_nodes: int, mirror: bool, folder: Path) -> Graph:
+    """DuckDB sorts the same keys, within a limit on its memory."""
+    import duckdb
+    import pyarrow as pa
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for first in range(0, edges.shape[1], _EDGES_AT_ONCE):
+            run = edges[:, first : first + _EDGES_AT_ONCE]
+            run = run[:, run[0] != run[1]].astype(np.int64)
+            for sources, targets in (run, run[::-1])[: 1 + mirror]:
+                yield pa.record_batch([pack(targets, sources)], ["key"])
+
+    indices, indptr = zeros(np.int32, (1 + mirror) * edges.shape[1]), zeros(np.int64, num_nodes + 1)
+    count, last = 0, -1
+    options = {"memory_limit": _SORT_MEMORY, "temp_directory": str(folder / "sort"), "threads": 2}
+    try:
+        with duckdb.connect(config=options | {"autoinstall_known_extensions": False}) as database:  # type: ignore[arg-type]
+            database.execute("SET enable_progress_bar = false")
+            listed = pa.RecordBatchReader.from_batches(pa.schema({"key": pa.int64()}), batches())
+            for batch in pa.RecordBatchReader.from_stream(database.from_arrow(listed).order("key")):
+                keys = batch["key"].to_numpy()
+                if len(keys := keys[first_of_each(keys) & (keys != last)]):
+                    indices[count : count + len(keys)] = keys.astype(np.int32)
+                    rows, counts = np.unique(keys >> 32, return_counts=True)
+                    indptr[rows + 1] += counts
+                    count, last = count + len(keys), keys[-1]
+    except (duckdb.Error, pa.ArrowException) as error:
+        raise OSError(f"cannot sort the edges in {folder.parent}: {error!s:.200}") from None
+    return Graph.from_csc(np.cumsum(indptr, out=indptr), indices[:count])

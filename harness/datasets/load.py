@@ -1,5 +1,6 @@
 """The table of named data sets, and the steps that every graph takes on its way to a `Dataset`."""
 
+import errno
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from thanos_gnn.harness.datasets.dataset import Dataset, Layout, Nodes, Source, 
 from thanos_gnn.harness.datasets.edges import simple_graph
 from thanos_gnn.harness.datasets.labels import giveaways
 from thanos_gnn.harness.datasets.links import distinct_links, split_links
+from thanos_gnn.harness.datasets.mapped import is_mapped, open_mapped
+from thanos_gnn.harness.datasets.memory import kept
 from thanos_gnn.harness.datasets.npz import read_npz
 from thanos_gnn.harness.datasets.products_shaped import products_shaped
 from thanos_gnn.harness.datasets.schema import check_version, describe, features_for, labels_for
@@ -55,6 +58,7 @@ DATASETS = {
     "humloc": Entry(public.humloc, cache=False),
     "ogbn-arxiv": Entry(partial(public.ogbn, "arxiv", "time")),
     "ogbn-products": Entry(partial(public.ogbn, "products", "sales_ranking", undirected=True)),
+    "ogbn-papers100M": Entry(public.papers100m, cache=False),
     "products-shaped": Entry(products_shaped, synthetic=True),
 }
 
@@ -73,7 +77,7 @@ def load_dataset(
     refit: bool = False,
     quiet: bool = False,
 ) -> Dataset:
-    """The data set `name`, for one of `TARGETS`: a key of `DATASETS`, a folder of tables, or an `.npz`.
+    """The data set `name`, for one of `TARGETS`: a key of `DATASETS`, an `.npz`, or a folder of tables or mapped.
 
     `scale` sizes a generated graph. `seed` seeds the split, where the data set brings none, and `split` picks one
     where it brings several. `layout` names a user's files and columns. With the `schema` of a trained model, features
@@ -85,9 +89,16 @@ def load_dataset(
     if schema is not None:
         schema = check_version(schema)
         task = schema["task"]
-    _check_options(name, synthetic, scale, seed, task, split, layout)
+    mapped = not entry and is_mapped(name)
+    _check_options(name, synthetic, 1 if mapped and schema else scale, seed, task, split, layout)
     trained, rng = None if refit else schema, np.random.default_rng(seed)
 
+    if mapped:
+        if schema is None:
+            layout.refuse(f"{name} was converted, and has no columns")
+            if split:
+                raise UserError(f"{name} has the one split that it was converted with; give --split to convert")
+        return open_mapped(name, task, directed, trained)
     if entry:
         if schema is None:
             layout.refuse(f"{name} is a named data set")
@@ -183,12 +194,14 @@ def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool) ->
         except (UserError, ImportError, MemoryError):
             raise
         except Exception as error:  # each library has its own errors for a damaged file
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                raise
             cause = " ".join(f"{type(error).__name__}: {error}".split())
             raise UserError(
                 f"cannot read the files of {name} under {root} ({cause:.200}); "
                 "replace them, or move them away to download them again"
             ) from error
-        return graph, replace(nodes, x=np.ascontiguousarray(nodes.x, np.float32))
+        return graph, replace(nodes, x=kept(nodes.x, np.float32))
 
     return cached(root, f"{name}-directed" if directed else name, build) if entry.cache else build()
 

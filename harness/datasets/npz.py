@@ -13,8 +13,9 @@ from numpy.lib import format as npy
 from thanos_gnn.harness.datasets.dataset import Column, Nodes, Source, Split
 from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE
 from thanos_gnn.harness.datasets.labels import check_classes, check_count
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import kept, require_memory, zeros
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.sampler.mapped import runs_of
 
 MASKS = ("train_mask", "val_mask", "test_mask")
 BYTES_PER_VALUE = {"x": 5, "edge_index": BYTES_PER_EDGE / 2, "y": 32} | dict.fromkeys(MASKS, 10)
@@ -87,16 +88,32 @@ def _load(path: Path, task: str) -> tuple[dict[str, np.ndarray], list[Column]]:
         columns = [Column(path.name, own, "left out", "") for own in members if own not in names]
         for own, name in reversed(names.items()):
             with archive.open(members[own]) as file:
-                first = npy.read_magic(file) == (1, 0)
-                shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+                shape, _, dtype = _header(file)
             if dtype.kind not in "biuf":
                 found = "pickled objects" if dtype.hasobject else dtype
                 raise UserError(f"{path}: {own} holds {found}; save it as a dense array of numbers")
             needed += math.prod(shape) * (dtype.itemsize + BYTES_PER_VALUE[name])
             columns.insert(0, Column(path.name, own, _ROLES[name], f"{dtype.name} {list(shape)}"))
-        require_memory(needed, path)
-        read = {own: npy.read_array(archive.open(members[own]), allow_pickle=False) for own in names}
+        require_memory(0, path, spills=needed)
+        read = {own: read_array(archive, members[own]) for own in names}
         return {ALIASES.get(own, own): values for own, values in read.items()}, columns
+
+
+def _header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
+    first = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+
+
+def read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    """An array of numbers, a little at a time, into wherever `zeros` keeps it."""
+    with archive.open(member) as file:
+        shape, by_columns, dtype = _header(file)
+        if dtype.hasobject or (size := math.prod(shape) * dtype.itemsize) > archive.getinfo(member).file_size:
+            raise ValueError(f"{member} is cut short, or holds no numbers")
+        data = zeros(np.uint8, size)
+        for run in runs_of(data):
+            data[run] = np.frombuffer(file.read(len(data[run])), np.uint8, len(data[run]))
+    return data.view(dtype).reshape(shape, order="F" if by_columns else "C")
 
 
 def _sparse(path: Path, arrays: dict[str, np.ndarray], prefix: str) -> Any:
@@ -113,7 +130,11 @@ def _sparse(path: Path, arrays: dict[str, np.ndarray], prefix: str) -> Any:
 def _count_nodes(path: Path, y: np.ndarray | None, adjacency: Any, edges: np.ndarray) -> int:
     if y is not None and y.ndim:
         return len(y)
-    count = max(adjacency.shape) if adjacency is not None else max(int(np.nan_to_num(edges).max(initial=0)) + 1, 0)
+    count = (
+        max(adjacency.shape)
+        if adjacency is not None
+        else max(int(np.nan_to_num(np.fmax.reduce(edges, None, initial=0))) + 1, 0)
+    )
     require_memory(100.0 * count, f"{path}, whose nodes are numbered up to {count - 1:,},", "renumber them")
     return count
 
@@ -128,18 +149,22 @@ def _targets(path: Path, y: np.ndarray, num_nodes: int) -> np.ndarray:
 def _features(path: Path, x: np.ndarray) -> np.ndarray:
     if x.ndim != 2 or not x.size:
         raise UserError(f"{path}: x has shape {list(x.shape)}; make it [nodes, features], not empty")
-    with np.errstate(over="ignore"):
-        single = np.ascontiguousarray(x, np.float32)
-    _check(path, "x", x, np.isfinite(single), "replace it with a finite float32 number")
+    single = kept(x, np.float32)
+    for rows in runs_of(x):
+        _check(
+            path, "x", x[rows], np.isfinite(single[rows]), "replace it with a finite float32 number", (rows.start, 0)
+        )
     return single
 
 
 def _edges(path: Path, edges: np.ndarray, num_nodes: int) -> np.ndarray:
     if edges.ndim != 2 or 2 not in edges.shape:
         raise UserError(f"{path}: edge_index has shape {list(edges.shape)}; make it [2, edges]")
-    valid = (edges >= 0) & (edges < num_nodes) & _whole(edges)
-    _check(path, "edge_index", edges, valid, f"number the nodes from 0 to {num_nodes - 1}, as the rows of x")
-    return (edges if len(edges) == 2 else edges.T).astype(np.int32, copy=False)
+    cure, across = f"number the nodes from 0 to {num_nodes - 1}, as the rows of x", len(edges) == 2
+    for run in runs_of(pairs := edges.T if across else edges):
+        some, corner = (edges[:, run], (0, run.start)) if across else (edges[run], (run.start, 0))
+        _check(path, "edge_index", some, (some >= 0) & (some < num_nodes) & _whole(some), cure, corner)
+    return pairs.T if pairs.dtype == np.int32 else kept(pairs, np.int32).T
 
 
 def _labels(path: Path, y: np.ndarray, num_nodes: int) -> tuple[np.ndarray, list[str] | None]:
@@ -185,7 +210,8 @@ def _whole(values: np.ndarray) -> np.ndarray | bool:
     return values.dtype.kind != "f" or np.isfinite(values) & (values == values.round())
 
 
-def _check(path: Path, name: str, values: np.ndarray, valid: np.ndarray, cure: str) -> None:
+def _check(path: Path, name: str, values: np.ndarray, valid: np.ndarray, cure: str, corner: Any = 0) -> None:
+    """`values` may be a part of the array `name` that begins at `corner`."""
     if not valid.all():
         at = np.unravel_index(valid.argmin(), valid.shape)
-        raise UserError(f"{path}: {name}{list(map(int, at))} is {values[at]}; {cure}")
+        raise UserError(f"{path}: {name}{np.add(at, corner).tolist()} is {values[at]}; {cure}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes, Source
 from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE, first_of_each, pack
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import require_memory, zeros
 from thanos_gnn.harness.errors import UserError
 
 NODES, TRAIN_NODES, VAL_NODES = 2_449_029, 196_615, 39_323
@@ -20,15 +20,15 @@ MIN_SCALE = 1e-4
 def products_shaped(scale: float) -> Source:
     if scale < MIN_SCALE:
         raise UserError(f"--scale {scale:g} leaves too few nodes; use {MIN_SCALE:g} or more")
-    needed = NODES * scale * (4 * FEATURES + MEAN_DEGREE / 2 * BYTES_PER_EDGE + 50)
-    require_memory(needed, f"products-shaped at --scale {scale:g}", "use a smaller --scale")
+    needed, features = NODES * scale * (MEAN_DEGREE / 2 * BYTES_PER_EDGE + 50), NODES * scale * 4 * FEATURES
+    require_memory(needed, f"products-shaped at --scale {scale:g}", "use a smaller --scale", spills=features)
     num_nodes, num_train, num_val = (round(count * scale) for count in (NODES, TRAIN_NODES, VAL_NODES))
     print(f"Generating products-shaped (synthetic) with {num_nodes:,} nodes", file=sys.stderr)
 
     rng = np.random.default_rng(0)
     y = rng.permutation(num_nodes) % CLASSES
     edges = _wire(_degrees(num_nodes, rng), y, rng)
-    x = rng.standard_normal((num_nodes, FEATURES), np.float32)
+    x = rng.standard_normal(dtype=np.float32, out=zeros(np.float32, num_nodes, FEATURES))
     for label, centre in enumerate(SIGNAL * rng.standard_normal((CLASSES, FEATURES), np.float32)):
         x[y == label] += centre
     train, val, test = np.split(rng.permutation(num_nodes), [num_train, num_train + num_val])

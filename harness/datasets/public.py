@@ -4,6 +4,7 @@ import importlib
 import json
 import sys
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -15,6 +16,9 @@ import torch
 from thanos_gnn.harness.datasets.dataset import Nodes, Source
 from thanos_gnn.harness.datasets.download import require_files
 from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.npz import read_array
+
+_PAPERS_BYTES = 165e9
 
 
 def planetoid(name: str, root: Path) -> Source:
@@ -131,6 +135,24 @@ def ogbn(name: str, split: str, root: Path, undirected: bool = False) -> Source:
         _numbers(folder / file, np.int64).ravel() for file in ["raw/node-label.csv.gz", *split_files]
     )
     return Source(graph["edge_index"], Nodes(graph["node_feat"], y, (train, val, test)), undirected)
+
+
+def papers100m(root: Path) -> Source:
+    """Its arrays are read as they are, and so need no memory while they are converted."""
+    folder = root / "ogbn_papers100M"
+    split_files = [f"split/time/{part}.csv.gz" for part in ("train", "valid", "test")]
+    url = "https://snap.stanford.edu/ogb/data/nodeproppred/papers100M-bin.zip"
+    files = dict.fromkeys(["raw/data.npz", "raw/node-label.npz", *split_files], url)
+    if not (folder / "raw/data.npz").is_file():  # before a long download
+        require_memory(0, "ogbn-papers100M", spills=_PAPERS_BYTES)
+    require_files(folder, files)
+    with zipfile.ZipFile(folder / "raw/data.npz") as archive:
+        require_memory(0, "ogbn-papers100M", spills=2 * sum(member.file_size for member in archive.infolist()))
+        edges, x = (read_array(archive, f"{name}.npy") for name in ("edge_index", "node_feat"))
+    with np.load(folder / "raw/node-label.npz") as arrays:
+        y = np.nan_to_num(arrays["node_label"].ravel(), nan=-1).astype(np.int64)
+    train, val, test = (_numbers(folder / file, np.int64).ravel() for file in split_files)
+    return Source(edges, Nodes(x, y, (train, val, test)))
 
 
 def _import_ogb(module: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import kept, require_memory, zeros
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.sampler.formats import current_format, upgraded
 
@@ -19,7 +19,8 @@ def describe(nodes: Nodes, train: np.ndarray, task: str = "classes") -> dict[str
     kinds = None
     if nodes.features:
         given = nodes.kinds or [{"type": "number"}] * len(nodes.features)
-        kinds = [kind | {"gaps": gaps} for kind, gaps in zip(given, np.isnan(nodes.x).any(0).tolist(), strict=True)]
+        gappy = np.any([np.isnan(nodes.x[rows]).any(0) for rows in _blocks(*nodes.x.shape)], axis=0).tolist()
+        kinds = [kind | {"gaps": gaps} for kind, gaps in zip(given, gappy, strict=True)]
     return {
         "version": VERSION,
         "task": task,
@@ -54,15 +55,16 @@ def features_for(schema: dict[str, Any], nodes: Nodes, name: str) -> np.ndarray:
             "give a graph with the same features"
         )
     if schema["mean"] is None:
-        return np.ascontiguousarray(nodes.x, np.float32)
+        return kept(nodes.x, np.float32)
     kinds = schema["kinds"]
     grouped = [place for place, kind in enumerate(kinds) if "categories" in kind]
     plain = np.delete(np.arange(len(kinds)), grouped)
     gappy = [place for place, kind in enumerate(kinds) if kind["gaps"]]
     starts = np.cumsum([len(plain) + len(gappy), *(len(kinds[place]["categories"]) for place in grouped)])
-    require_memory(4 * len(nodes.x) * starts[-1], f"{name}, with {starts[-1]:,} features,", "--ignore some columns")
+    size = 4 * len(nodes.x) * starts[-1]
+    require_memory(0, f"{name}, with {starts[-1]:,} features,", "--ignore some columns", spills=size)
     mean, std = np.array(schema["mean"])[plain], np.array(schema["std"])[plain]
-    x = np.zeros((len(nodes.x), starts[-1]), np.float32)
+    x = zeros(np.float32, len(nodes.x), int(starts[-1]))
     for rows in _blocks(len(x), len(kinds)):
         values = (nodes.x[rows].take(plain, axis=1) - mean) / std
         with np.errstate(over="ignore"):  # the outputs are checked
@@ -110,7 +112,7 @@ def _moments(x: np.ndarray, train: np.ndarray) -> tuple[list[float], list[float]
     count = np.sum([np.isfinite(x[train[rows]]).sum(0) for rows in blocks], axis=0)
     first = x[train[0]].astype(np.float64)  # summing differences keeps a constant column exactly constant
     gaps = np.isnan(first)
-    first[gaps] = np.nan_to_num(np.fmin.reduce(x[:, gaps][train]))
+    first[gaps] = np.nan_to_num(np.fmin.reduce(x[np.ix_(train, gaps)]))
     mean = first + sum(np.nansum(x[train[rows]] - first, 0) for rows in blocks) / np.maximum(count, 1)
     std = np.sqrt(sum(np.nansum(np.square(x[train[rows]] - mean), 0) for rows in blocks) / np.maximum(count, 1))
     if len(train) < len(x) and (unseen := count == 0).any():  # other nodes' values must still get a scale

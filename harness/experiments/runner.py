@@ -22,7 +22,7 @@ from thanos_gnn.harness.reporting.summaries import intervals as intervals  # a r
 from thanos_gnn.harness.training import dataset_of, resolve
 
 Row = dict[str, Any]
-_PLACES = {"data_root", "device", "backend", "host_features"}
+_PLACES = {"data_root", "device", "backend", "host_features", "partition"}
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.harness.devices import synchronize
@@ -20,7 +21,7 @@ class History:
     """A run so far."""
 
     epochs: list[dict[str, Any]] = field(default_factory=list)
-    """Each epoch's `epoch` (from 1), `loss`, `seconds` of training and mean `feature_nodes` a step, and
+    """Each epoch's `epoch` (from 1), `loss` over all ranks, `seconds` of training and mean `feature_nodes` a step, and
     where it was scored its `val_score` and `test_score`, and `val_criterion` if another metric chooses the best."""
     best: dict[str, Any] = field(default_factory=dict)
     """The first of them with the best `val_criterion`, or else `val_score`."""
@@ -46,6 +47,9 @@ def run_epochs(
         for loss in trainer.train_on(batches):
             total += loss
             after_step(loss)
+        if trainer.group is not None:
+            dist.all_reduce(total, group=trainer.group)
+            total /= trainer.world_size
         synchronize(trainer.device)
         record = {
             "epoch": epoch,
@@ -57,7 +61,7 @@ def run_epochs(
             raise UserError(f"the loss became {float(total)} in epoch {epoch}; lower --lr or scale the features")
         if epoch % score_every == 0 or epoch == last:
             val, test = held_out_logits(trainer)
-            if not (val.isfinite().all() and test.isfinite().all()):
+            if not all(torch.stack(own.aminmax()).isfinite().all() for own in (val, test) if own.numel()):
                 raise UserError(f"the model's outputs became NaN in epoch {epoch}; lower --lr or scale the features")
             record |= {"val_score": task.score(val, task.val), "test_score": task.score(test, task.test)}
             if task.criterion:

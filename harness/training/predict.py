@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.harness.datasets.dataset import checksum
@@ -13,9 +14,11 @@ from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.files import set_aside
 from thanos_gnn.harness.training.checkpoint import Checkpoint
 from thanos_gnn.harness.training.presets import dataset_of
+from thanos_gnn.harness.training.ranks import process_group
 from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import flag, names_data
 from thanos_gnn.harness.training.trainer import Trainer
+from thanos_gnn.sampler.mapped import runs_of
 
 OWN = "the run's graph"
 _ASKS = ("probabilities", "pairs", "top")
@@ -26,10 +29,11 @@ def load_run(run: Path, **moved: Any) -> Trainer:
     return _load(Checkpoint.load(run), moved)
 
 
-def _load(saved: Checkpoint, moved: dict[str, Any]) -> Trainer:
+def _load(saved: Checkpoint, moved: dict[str, Any], group: dist.ProcessGroup | None = None) -> Trainer:
     # Nothing is scored, so the metric need not apply to this graph.
-    settings = replace(saved.settings, device="auto", backend="auto", metric="").moved(moved)
-    trainer = build_trainer(dataset_of(settings, saved.schema), settings)
+    partition = saved.settings.partition and group is not None
+    settings = replace(saved.settings, device="auto", backend="auto", metric="", partition=partition).moved(moved)
+    trainer = build_trainer(dataset_of(settings, saved.schema), settings, group if settings.partition else None)
     best = saved.history
     trainer.load_for_inference(best.best_model, best.best_sampler, not best.best_sampler or _is_own(saved, trainer))
     return trainer
@@ -51,17 +55,21 @@ def predict(run: Path, out: Path | None = None, **options: Any) -> Path:
     from thanos_gnn.harness.reporting import outputs
 
     asked = {name: value for name in _ASKS if (value := options.pop(name, None))}
-    trainer, subject, moved = _open(run, options)
-    for name in asked.keys() - inspect.signature(trainer.task.predictions).parameters:
-        raise UserError(f"{flag(name)} does not apply to a run with --task {trainer.settings.task}; leave it out")
     path = out or run / "predictions.csv"
-    files = [path, path.with_suffix(".parquet")]
-    columns = trainer.task.predictions(_finite(trainer.logits()), **asked)
-    question = [list(columns[end]) for end in ("source", "target")] if "pairs" in asked else asked.get("top")
-    subject += f", asked {checksum(repr(question))}"
-    _make_room(files, subject, needs_out=moved and out is None)
-    outputs.write_parquet(columns, files[1], subject)
-    outputs.write_for_spreadsheets(columns, path)
+    with process_group(options.get("device", "auto")) as group:
+        trainer, subject, moved = _open(run, options, group)
+        for name in asked.keys() - inspect.signature(trainer.task.predictions).parameters:
+            raise UserError(f"{flag(name)} does not apply to a run with --task {trainer.settings.task}; leave it out")
+        logits = trainer.logits()
+        if group is not None and group.rank():
+            return path
+        files = [path, path.with_suffix(".parquet")]
+        columns = trainer.task.predictions(_finite(logits), **asked)
+        question = [list(columns[end]) for end in ("source", "target")] if "pairs" in asked else asked.get("top")
+        subject += f", asked {checksum(repr(question))}"
+        _make_room(files, subject, needs_out=moved and out is None)
+        outputs.write_parquet(columns, files[1], subject)
+        outputs.write_for_spreadsheets(columns, path)
     return path
 
 
@@ -69,17 +77,21 @@ def embed(run: Path, out: Path | None = None, **moved: Any) -> Path:
     """Write each node's last hidden layer to the Parquet file `out`, by default in `run`."""
     from thanos_gnn.harness.reporting import outputs
 
-    trainer, subject, is_moved = _open(run, moved)
-    vectors = _finite(trainer.task.embeddings(*trainer.hidden_and_logits())).numpy()
-    _make_room([path := out or run / "embeddings.parquet"], subject, needs_out=is_moved and out is None)
-    columns = {"id": trainer.task.ids} | {f"dim_{place}": own for place, own in enumerate(vectors.T)}
-    outputs.write_parquet(columns, path, subject)
+    path = out or run / "embeddings.parquet"
+    with process_group(moved.get("device", "auto")) as group:
+        trainer, subject, is_moved = _open(run, moved, group)
+        vectors = _finite(trainer.task.embeddings(*trainer.hidden_and_logits())).numpy()
+        if group is not None and group.rank():
+            return path
+        _make_room([path], subject, needs_out=is_moved and out is None)
+        columns = {"id": trainer.task.ids} | {f"dim_{place}": own for place, own in enumerate(vectors.T)}
+        outputs.write_parquet(columns, path, subject)
     return path
 
 
-def _open(run: Path, moved: dict[str, Any]) -> tuple[Trainer, str, bool]:
+def _open(run: Path, moved: dict[str, Any], group: dist.ProcessGroup | None) -> tuple[Trainer, str, bool]:
     """The trainer, what tells its graph and model from all others, and whether the user named another graph."""
-    trainer = _load(saved := Checkpoint.load(run), moved)
+    trainer = _load(saved := Checkpoint.load(run), moved, group)
     for note in trainer.dataset.notes:
         say(note)
     is_own = _is_own(saved, trainer)
@@ -90,7 +102,7 @@ def _open(run: Path, moved: dict[str, Any]) -> tuple[Trainer, str, bool]:
 
 def _finite(values: Tensor) -> Tensor:
     values = values.float().cpu()
-    if count := int((~values.isfinite().all(1)).sum()):
+    if count := sum(int((~values[run].isfinite().all(1)).sum()) for run in runs_of(values)):
         raise UserError(
             f"the model gives NaN or infinity for {count:,} nodes, so nothing was written; "
             "look for features far larger than those of training, or train again with a lower --lr"

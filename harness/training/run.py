@@ -3,30 +3,39 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed as dist
-
 from thanos_gnn.harness.datasets import DATASETS, Dataset
 from thanos_gnn.harness.datasets.summary import summary
-from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.files import claiming, set_aside
 from thanos_gnn.harness.reporting.results import write_json
 from thanos_gnn.harness.training.checkpoint import NAME, Checkpoint
 from thanos_gnn.harness.training.loop import History, held_out_logits, run_epochs
+from thanos_gnn.harness.training.pieces import FOLDERS, load_pieces, remove_other_pieces, save_pieces
 from thanos_gnn.harness.training.presets import dataset_of, resolve
+from thanos_gnn.harness.training.ranks import process_group
 from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import Settings, flag, names_data
 from thanos_gnn.harness.training.trainer import Trainer
 from thanos_gnn.sampler import StepSizeWarning
 
-MOVABLE = {"epochs", "patience", "dataset", "nodes", "edges", "data_root", "device", "backend", "host_features"}
+MOVABLE = {
+    "epochs",
+    "patience",
+    "dataset",
+    "nodes",
+    "edges",
+    "data_root",
+    "device",
+    "backend",
+    "host_features",
+    "partition",
+}
 """Settings that may differ from a checkpoint's. A moved data set is recognised by its checksums."""
 OUTPUTS = (NAME, "metrics.json", "predictions.csv", "predictions.parquet", "embeddings.parquet")
 
@@ -39,7 +48,7 @@ def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, A
             stack.enter_context(claiming(out))
         saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or not names_data(given)) else None
         settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
-        group = stack.enter_context(_process_group(settings))
+        group = stack.enter_context(process_group(settings.device))
         dataset = dataset_of(settings, saved.schema if saved else None, refit=True)
         if saved is not None:
             _check_same_data(saved, dataset, out)
@@ -47,23 +56,53 @@ def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, A
         history = History() if saved is None else saved.history
         if saved is not None:
             with blaming_options():
-                trainer.load_state_dict(saved.trainer)
+                trainer.load_state_dict(_with_policy(saved.trainer, trainer, out))
         if trainer.rank > 0:
             warnings.simplefilter("ignore", StepSizeWarning)
-            list(run_epochs(trainer, history))
+            for _ in _saved_epochs(trainer, history, out) if trainer.graph.partition else run_epochs(trainer, history):
+                pass
+            if trainer.graph.partition:
+                _metrics(trainer, history)
             return None
         if not claimed:
             stack.enter_context(claiming(out))
         say(summary(dataset) + "\n")
         _announce(out, resume, len(history.epochs))
-        for record in run_epochs(trainer, history):
-            record |= trainer.sampler.stats()
-            Checkpoint(settings, dataset.schema, history, trainer.state_dict(), dataset.checksums).save(out)
+        for record in _saved_epochs(trainer, history, out):
             say(_describe(record, settings.epochs, trainer.task.criterion))
         if len(history.epochs) < settings.epochs:
             say(f"stopped, as no epoch since epoch {history.best['epoch']} was better")
         write_json(metrics := _metrics(trainer, history), out / "metrics.json")
     return metrics
+
+
+def _saved_epochs(trainer: Trainer, history: History, out: Path) -> Iterator[dict[str, Any]]:
+    """Beside a mapped graph the policy goes into a new folder, which counts once the checkpoint names it."""
+    dataset = trainer.dataset
+    for record in run_epochs(trainer, history):
+        record |= trainer.sampler.stats()
+        state = trainer.state_dict()
+        sampler = state["sampler"]
+        if in_pieces := trainer.graph.folder is not None and "log_weights" in sampler.get("policy", {}):
+            sampler["policy"] = save_pieces(sampler["policy"], trainer.graph, out)
+        if trainer.rank == 0:
+            Checkpoint(trainer.settings, dataset.schema, history, state, dataset.checksums).save(out)
+            if in_pieces:
+                remove_other_pieces(out, sampler["policy"])
+        yield record
+
+
+def _with_policy(state: dict[str, Any], trainer: Trainer, out: Path) -> dict[str, Any]:
+    """With the part of the stored policy that this rank holds."""
+    stored, own = state["sampler"].get("policy", {}), trainer.graph.partition
+    if "pieces" in stored:
+        policy = load_pieces(stored, trainer.sampler.live_state()["policy"], trainer.graph, out)
+    elif own is not None and "log_weights" in stored:
+        policy = stored | {"log_weights": stored["log_weights"][own.edges], "fresh": stored["fresh"][own.nodes]}
+        policy |= {"nodes": [own.nodes.start, own.nodes.stop], "dropped": stored["dropped"] * (own.rank == 0)}
+    else:
+        return state
+    return state | {"sampler": state["sampler"] | {"policy": policy}}
 
 
 def _check_same_data(saved: Checkpoint, dataset: Dataset, out: Path) -> None:
@@ -127,7 +166,7 @@ def _announce(out: Path, resume: bool, done: int) -> None:
     if resume:
         say(f"resuming after epoch {done}" if done else f"{out} holds no checkpoint, so the run starts afresh")
     elif (out / NAME).exists():
-        kept = set_aside([out / name for name in OUTPUTS])
+        kept = set_aside([*(out / name for name in OUTPUTS), *out.glob(FOLDERS)])
         say(f"{out} held an earlier run, which is now in {kept}; --resume continues a run")
 
 
@@ -139,18 +178,3 @@ def _describe(record: dict[str, Any], epochs: int, criterion: str | None) -> str
     if "reward_mean" in record:
         line += "  reward mean {reward_mean:.3g} max {reward_max:.3g}"
     return line.format(epochs, criterion, **record)
-
-
-@contextmanager
-def _process_group(settings: Settings) -> Iterator[dist.ProcessGroup | None]:
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield None
-        return
-    device = choose_device(settings.device)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield dist.group.WORLD
-    finally:
-        dist.destroy_process_group()

@@ -20,7 +20,7 @@ def _option(default: Any, help: str, least: float | None = None, unset: str = "n
 class Settings:
     """The defaults are the Thanos authors'. `presets.resolve` adds those of a data set and a model."""
 
-    dataset: str = _option("products-shaped", "A data set's name, a folder of tables, or an .npz file.")
+    dataset: str = _option("products-shaped", "A data set's name, a folder of tables or from convert, or an .npz.")
     data_root: str = _option("data", "Where named data sets are kept.")
     scale: float = _option(1.0, "The size of a generated graph, as a share of its full size.")
     directed: bool = _option(False, "Keep the edges' directions instead of mirroring them.")
@@ -78,6 +78,7 @@ class Settings:
     history: bool = _option(False, "GCN, sage: sum stored messages over all neighbours, and sample only the change.")
     parts_per_batch: int = _option(20, "The cluster sampler mixes the seeds of so many random parts.", least=1)
     compatibility: bool = _option(False, "Agreement: favour the classes that edges tend to join, alike or not.")
+    partition: bool = _option(False, "Under torchrun, each rank holds only a range of a converted graph's nodes.")
 
     def __post_init__(self) -> None:
         for name, spec in self.__dataclass_fields__.items():
@@ -95,6 +96,14 @@ class Settings:
             raise UserError("--history sums over the edges that --sampler cluster hides; choose another sampler")
         if self.sampler == "agreement" and (self.task != "classes" or self.model == "grarf"):
             raise UserError("--sampler agreement needs --task classes, and a model other than grarf")
+        whole = {
+            "--history": self.history,
+            "--task links": self.task == "links",
+            "--model grarf": self.model == "grarf",
+        }
+        whole[f"--sampler {self.sampler}"] = self.sampler in ("agreement", "cluster", "thanos-depround")
+        for mode in filter(whole.get, whole) if self.partition else ():
+            raise UserError(f"{mode} needs the whole graph on each rank, so it cannot go with --partition")
         look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
         if self.class_weights != "none" and self.task != "classes":
             raise UserError(f"--class-weights does not apply to --task {self.task}; leave it out")

@@ -9,18 +9,20 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.devices import choose_device, gather_features, keep_freed_memory, place_features
-from thanos_gnn.harness.errors import blaming_options
+from thanos_gnn.harness.devices import choose_device, keep_freed_memory, place_features
+from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.training.capture import CapturedStep
 from thanos_gnn.harness.training.samplers import sampler_builder
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import task_class
-from thanos_gnn.kernels.backend import Workspace, get_backend
+from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models import History
-from thanos_gnn.sampler import Batch, Sampler
+from thanos_gnn.sampler import Batch, Features, Graph, Sampler
+from thanos_gnn.sampler.mapped import runs_of
 from thanos_gnn.sampler.overrides import is_stock
 
 PHASES = ("sample", "gather", "forward", "update", "backward", "optimizer")
@@ -54,20 +56,21 @@ class Trainer:
         self.rank, self.world_size = (0, 1) if group is None else (group.rank(), group.size())
         self.device = choose_device(settings.device)
         keep_freed_memory()
-        self.graph = dataset.graph.to(self.device)
-        self.x = place_features(dataset.x, self.device, settings.host_features)
+        self.graph = self._held_graph().to(self.device)
+        self.x = self.graph.own_rows(dataset.x)
+        """The features of the nodes that this rank holds."""
         self.task = task_class(settings.task)(dataset, settings, self.device)
         self.task.choose_metric(settings.metric)
         torch.manual_seed(settings.seed)
+        self.x = place_features(self.x, self.device, settings.host_features, self._bytes_beside_features())
         with blaming_options():
             self.model: Any = self.build_model().to(self.device)
             self.sampler = self.build_sampler()
         self._ops = get_backend(self.sampler.backend, self.device)
-        self._workspace: Workspace = {}
         self.inputs = self.build_inputs()
         self.history = History(self.graph, group) if settings.history else None
         """The stored messages. Each epoch begins by renewing all, so no checkpoint holds them."""
-        self.parallel = self.model if group is None else nn.parallel.DistributedDataParallel(self.model)
+        self.parallel = self.model if group is None else DistributedDataParallel(self.model, process_group=group)
         self.captured = self._capture()
         self.optimizer = torch.optim.Adam(
             self.model.parameters(),
@@ -90,6 +93,30 @@ class Trainer:
     @y.setter
     def y(self, labels: Tensor) -> None:
         self.task.y = labels
+
+    @property
+    def inputs(self) -> Tensor:
+        """What `features` reads from."""
+        return self.features.x
+
+    @inputs.setter
+    def inputs(self, values: Tensor) -> None:
+        self.features = Features(values, self.device, graph=self.graph, backend=self.sampler.backend)
+
+    def _held_graph(self) -> Graph:
+        graph = self.dataset.graph
+        if self.settings.partition and graph.folder is None:
+            raise UserError(f"--partition needs a folder from `thanos-gnn convert`, which {self.dataset.label} is not")
+        return Graph.open(graph.folder, self.group) if self.settings.partition and graph.folder else graph
+
+    def _bytes_beside_features(self) -> int:
+        """The most that the policy, history and exact inference add on the device, if the features are there."""
+        s, own, (width, hidden, layers, classes) = self.settings, self.graph.own, self.sizes
+        policy = 0 if s.sampler in ("vanilla", "graphsage") else 9 * own.num_edges + 32 * own.num_rows
+        widest = max(hidden, classes * (s.heads if s.model == "gat" else 3))
+        values = 2 * widest + classes + width * (self.x.element_size() < 4) + 2 * width * s.precomputes
+        values += (layers - 1) * widest * s.history + classes * (s.sampler == "agreement")
+        return policy + 4 * values * own.num_rows
 
     def build_model(self) -> nn.Module:
         raise NotImplementedError
@@ -117,13 +144,13 @@ class Trainer:
         return {} if self.history is None else {"history": self.history}
 
     def _capture(self) -> CapturedStep | None:
-        on_gpu = self.device.type == "cuda" and self.inputs.device == self.device
+        on_gpu = self.device.type == "cuda" and self.features.capturable
         alone = self.group is None and self._ops.CAPTURABLE
         if not (on_gpu and alone and self.capturable and self.sampler.supports_static) or self.task.hides_edges:
             return None
         size = min(self.settings.batch_size, len(self.task.train))
         nodes = size * self.task.seeds_each * sum(accumulate(self.sampler.fanouts, mul, initial=1))
-        if nodes * max(self.inputs.shape[1], self.settings.hidden) > _MOST_PADDED_VALUES:
+        if nodes * max(self.features.shape[1], self.settings.hidden) > _MOST_PADDED_VALUES:
             return None
         return CapturedStep(lambda seeds: self.learn(seeds, static=True), size, self.device)
 
@@ -158,6 +185,7 @@ class Trainer:
     def _follow_attention(self) -> None:
         if self._weighing and self.settings.precomputes:
             self.inputs.copy_(self.build_inputs())  # in place, for a captured step
+            self.features.renew()
 
     def step(self, seeds: Tensor) -> Tensor:
         """Train on the examples `seeds`, and return the loss, without waiting for the device where that is possible."""
@@ -213,24 +241,38 @@ class Trainer:
         return loss.detach()
 
     def _features(self, nodes: Tensor) -> Tensor:
-        if type(self.inputs) is Tensor and self.inputs.layout == torch.strided and self.inputs.device == nodes.device:
-            rows = self._ops.gather(self.inputs, nodes, self._workspace)
-        else:
-            rows = gather_features(self.inputs, nodes)
-        return rows if self.history is None else rows.float()
+        rows = self.features.read(nodes)
+        return rows.float() if isinstance(rows, Tensor) and rows.element_size() < 4 else rows
+
+    def _infer(self, **options: Any) -> Any:
+        return self.model.inference(self.x, self.graph, self.settings.backend, **options, **self._weighing)
+
+    def _rows(self, table: Tensor, nodes: Tensor | None = None) -> Tensor:
+        """Those of `nodes`, by default all, from each rank's own. All ranks ask for the same."""
+        graph = self.graph
+        if nodes is None and graph.partition is None:
+            return table
+        nodes = torch.arange(graph.num_nodes) if nodes is None else nodes
+        if graph.folder is None:
+            return table[nodes.to(table.device)]
+        rows = Features(table, table.device, graph=graph)
+        out = graph.zeros(len(nodes), table.shape[1], dtype=table.dtype, device=table.device)
+        for run in runs_of(out):
+            out[run] = rows.read(nodes[run])
+        return out
 
     def logits(self) -> Tensor:
         """Every node's logits by exact inference."""
-        return self.model.inference(self.x, self.graph, self.settings.backend, **self._weighing)
+        return self._rows(self._infer())
 
     def hidden_and_logits(self) -> tuple[Tensor, Tensor]:
         """Every node's last hidden layer and logits, by exact inference."""
-        return self.model.inference(self.x, self.graph, self.settings.backend, return_hidden=True, **self._weighing)
+        hidden, logits = self._infer(return_hidden=True)
+        return self._rows(hidden), self._rows(logits)
 
     def exact_logits(self, nodes: Tensor) -> Tensor:
         """Those of `nodes` alone, which some models find much faster."""
-        logits = self.logits()
-        return logits[nodes.to(logits.device)]
+        return self._rows(self.logits() if self.graph.partition is None else self._infer(), nodes)
 
     @torch.no_grad()
     def sampled_logits(self, nodes: Tensor, seed: int = 0) -> Tensor:
@@ -243,8 +285,9 @@ class Trainer:
         return logits
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"model": self.model, "optimizer": self.optimizer, "sampler": self.sampler}
-        return {name: part.state_dict() for name, part in parts.items()}
+        """Beside a mapped graph the policy is not copied, and so changes with the next step."""
+        sampler = self.sampler.state_dict() if self.graph.folder is None else self.sampler.live_state()
+        return {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict(), "sampler": sampler}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.sampler.load_state_dict(state["sampler"])

@@ -1,7 +1,6 @@
 """Tasks and their metrics. A new one is a class and a line: the loop, checkpoints and `predict` need no more."""
 
 import json
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -184,11 +183,8 @@ def test_embed_writes_the_layer_that_the_logits_come_from(model, command, rare, 
     if model == "grarf":
         logits = network.evaluator.second(hidden)
     else:
-        logits = network._readout(
-            network._exact_layer(
-                network.layers[-1], hidden, partial(network._everywhere, graph=trainer.graph, backend="auto")
-            )
-        )
+        last, sweep = network.layers[-1], network._sweep(trainer.graph, "auto", None)
+        logits = network._exact_layer(last, last.project(hidden), sweep, network._readout)
     torch.testing.assert_close(logits, trainer.logits())
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import require_memory, spill_folder, zeros
 from thanos_gnn.harness.datasets.tables.dates import read_days
 from thanos_gnn.harness.datasets.tables.files import read_table
 from thanos_gnn.harness.datasets.tables.numbers import Numbers
@@ -25,6 +25,8 @@ from thanos_gnn.harness.datasets.tables.table import (
 )
 from thanos_gnn.harness.errors import UserError
 
+_ROWS_AT_ONCE = 2**23
+"""While spilling. Each go builds a hash table of the ids, so it takes at least as many rows as there are of those."""
 ENDS = ("source", "target")
 _OTHER_ENDS = (
     "from,to src,dst src,dest source,destination id_1,id_2 id1,id2 node_1,node_2 node1,node2 u,v "
@@ -46,27 +48,31 @@ def read_edges(
         raise UserError(f"--edge-columns takes two names, SOURCE,TARGET; got {columns!r}")
     headers = [asked] * bool(asked) + USUAL_ENDS * (not (asked and insist))
     table = read_table(path, headers)
-    require_memory(len(table) * BYTES_PER_EDGE, path)
+    require_memory(0, path, spills=len(table) * BYTES_PER_EDGE)
     keys = None if ids is None else beyond_ascii(pa.array(ids, pa.string()), canonical)
     names = next((pair for pair in headers if table.columns.keys() >= set(pair)), None)
     if names is None:
         names = _first_two(table, keys, asked if insist else ())
     elif not table.has_header and len(table):
         table.note(f"{listing(table.cell(0, name) for name in names)} is read as an edge, and not as a header", 0)
-    with ThreadPoolExecutor(2) as pool:
-        columns_read = list(pool.map(table.distinct, names))
-    texts = [beyond_ascii(own, canonical) for own, _ in columns_read]
-    if keys is None:
-        keys = _named_by(texts)
-    ends = np.empty((2, len(table)), np.int32)
-    for side, (name, own, (_, codes)) in enumerate(zip(names, texts, columns_read, strict=True)):
-        places = places_in(own, keys)
-        if (places < 0).any():
-            node = own[codes[row := first_row(places < 0, codes)]].as_py()
-            problem = f"{node!r:.60} is not an id in {owner}; add it there" if node and ids else "is empty; fill it in"
-            raise table.error(row, f"the {ENDS[side]} {problem}, or delete the edge")
-        np.take(places, codes, out=ends[side])
-        table.use(name, ENDS[side], "id")
+    step = max(_ROWS_AT_ONCE, len(ids)) if ids and spill_folder() else max(len(table), 1)
+    ends = zeros(np.int32, 2, len(table))
+    for first in range(0, max(len(table), 1), step):
+        with ThreadPoolExecutor(2) as pool:
+            columns_read = list(pool.map(table.distinct, names, [rows := slice(first, first + step)] * 2))
+        texts = [beyond_ascii(own, canonical) for own, _ in columns_read]
+        if keys is None:
+            keys = _named_by(texts)
+        for side, (name, own, (_, codes)) in enumerate(zip(names, texts, columns_read, strict=True)):
+            places = places_in(own, keys)
+            if (places < 0).any():
+                node = own[codes[row := first_row(places < 0, codes)]].as_py()
+                problem = f"{node!r:.60} is not an id in {owner}; add it there"
+                problem = problem if node and ids else "is empty; fill it in"
+                raise table.error(first + row, f"the {ENDS[side]} {problem}, or delete the edge")
+            np.take(places, codes, out=ends[side, rows])
+            table.use(name, ENDS[side], "id")
+    assert keys is not None
     return table, ends, keys.to_pylist() if ids is None else ids
 
 

@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from thanos_gnn.harness.datasets.labels import mostly_alone
 from thanos_gnn.harness.datasets.limits import MOST_CATEGORIES, MOST_COLUMNS
+from thanos_gnn.harness.datasets.memory import spill_folder
 from thanos_gnn.harness.datasets.tables.dates import read_days
 from thanos_gnn.harness.datasets.tables.numbers import GAP, Numbers
+from thanos_gnn.harness.datasets.tables.spill import spilled
 from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical, listing, matching, places_in
 
 Kind = dict[str, Any]
@@ -99,7 +101,12 @@ def spread_vector(table: Table, name: str) -> list[str]:
             f"the lists in {name!r} must be equally long, with at most {MOST_COLUMNS:,} columns in all; "
             "correct them, or leave the column out with --ignore",
         )
-    places = {f"{name}[{place}]": pc.list_element(column, place) for place in range(lengths[0])}
+    names = [f"{name}[{place}]" for place in range(lengths[0])]
+    parts = (
+        pa.table([pc.list_element(part, place) for place in range(len(names))], names)
+        for part in (column.chunks if spill_folder() else [column])
+    )
+    places = dict(zip(names, (spilled(parts) if spill_folder() else next(parts)).columns, strict=True))
     del table.columns[name]
     table.columns |= places
     return list(places)

@@ -1,11 +1,13 @@
 """Finding a graph's tables, and opening one by its suffix."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import dataset, parquet
 
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import require_memory, spill_folder
+from thanos_gnn.harness.datasets.tables.spill import spilled
 from thanos_gnn.harness.datasets.tables.table import Headers, Table, check_header, listing, numbered, plain_name
 from thanos_gnn.harness.datasets.tables.text import read_text
 from thanos_gnn.harness.errors import UserError
@@ -43,14 +45,30 @@ def _read_parquet(path: Path) -> Table:
             for group in part.row_groups
             for column in range(group.metadata.num_columns)
         )
-        require_memory(24 * values, path)
-        columns = parts.read().columns
+        require_memory(0, path, spills=24 * values)
+        columns = (_decoded(parts.read()) if spill_folder() is None else spilled(_in_runs(parts))).columns
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"cannot read {path} ({str(error).splitlines()[0]:.150}); write it again as Parquet") from None
     if not columns:
         raise UserError(f"{path} has no columns")
-    decoded = (own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in columns)
-    named = dict(zip(numbered(header), decoded, strict=True))
+    named = dict(zip(numbered(header), columns, strict=True))
     return Table(
         path, named, lambda row: "header" if row < 0 else f"row {row + 1}", unnamed=frozenset(named.keys() - header)
     )
+
+
+def _decoded(table: pa.Table) -> pa.Table:
+    columns = [own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in table.columns]
+    return pa.table(columns, table.column_names)
+
+
+def _in_runs(parts: parquet.ParquetDataset) -> Iterator[pa.Table]:
+    """With no reading ahead, so that a large row group is never in memory whole."""
+    yield _decoded(parts.schema.empty_table())
+    options = dataset.ParquetFragmentScanOptions(use_buffered_stream=True, buffer_size=2**18, pre_buffer=False)
+    for part in parts.fragments:
+        for group in part.split_by_row_group(schema=parts.schema):
+            for batch in group.to_batches(
+                parts.schema, batch_size=2**16, batch_readahead=0, fragment_scan_options=options, use_threads=False
+            ):
+                yield _decoded(pa.table(batch))

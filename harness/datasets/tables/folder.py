@@ -12,6 +12,7 @@ from thanos_gnn.harness.datasets.tables.files import SUFFIXES, find_table
 from thanos_gnn.harness.datasets.tables.nodes import read_nodes
 from thanos_gnn.harness.datasets.tables.table import Table, plain_name
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.sampler.mapped import runs_of
 
 WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average"}
 
@@ -57,7 +58,7 @@ def _read(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None
 def _check_last_row(table: Table, nodes: Nodes, ends: np.ndarray) -> None:
     """Reports end with totals, or with a line about themselves."""
     row, last = len(table) - 1, (nodes.ids or [""])[-1]
-    if row in ends:
+    if any(row in ends[:, run] for run in runs_of(ends.T)):
         return
     if last.lower().rstrip(":") in WORDS_FOR_TOTAL:
         raise table.error(row, f"{last!r} looks like a row of totals; delete it, or move it up if it is a node")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thanos_gnn.harness.datasets.dataset import Layout, Nodes
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import kept, require_memory, spill_folder, zeros
 from thanos_gnn.harness.datasets.tables.features import Kind, read_feature, spread_vector
 from thanos_gnn.harness.datasets.tables.files import read_table
 from thanos_gnn.harness.datasets.tables.labels import MASKS, read_classes, read_split
@@ -24,6 +24,7 @@ from thanos_gnn.harness.datasets.tables.table import (
     plain_name,
     plain_names,
 )
+from thanos_gnn.sampler.mapped import runs_of
 
 BYTES_PER_NODE, BYTES_PER_FEATURE = 300, 20  # an id in three forms; a value twice as float64, and as float32
 ID_COLUMNS = ("id", "node_id", "node id", "nodeid", "node", "column 1")
@@ -44,7 +45,7 @@ def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | N
         table.require(label, "--label-column")
     if not len(table):
         raise table.error(-1, "no row follows the header; add a row for each node")
-    require_memory(len(table) * (BYTES_PER_NODE + BYTES_PER_FEATURE * len(table.columns)), path)
+    require_memory(len(table) * BYTES_PER_NODE, path, spills=len(table) * BYTES_PER_FEATURE * len(table.columns))
 
     ids, numbers = _read_ids(table, id_name), Numbers(table)
     y: Any = np.full(len(table), np.nan if task == "regression" else -1)
@@ -88,7 +89,9 @@ def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | N
     features = _read_features(numbers, known, chosen, layout.date_format)
     numbers.check()
     names = _in_order_of_training(table, list(features), trained, schema)
-    x = np.stack([features[name][0] for name in names], axis=1) if names else np.empty((len(table), 0))
+    x = zeros(np.float64, len(table), len(names))
+    for rows in runs_of(x) if names else ():
+        np.stack([features[name][0][rows] for name in names], axis=1, out=x[rows])
     left_out = tuple(name for name in candidates if name in table.uses and name not in features)
     return table, Nodes(x, y, split, classes, names, ids, [features[name][1] for name in names], left_out=left_out)
 
@@ -152,7 +155,8 @@ def _read_features(
     for column in table.unused():
         for name in [column] if column in known else spread_vector(table, column):
             if feature := read_feature(numbers, name, known.get(name), date_format, name in chosen):
-                values, kind = features[name] = feature
+                values, kind = feature
+                features[name] = kept(values, np.float64, copy=spill_folder() is not None), kind
                 gaps = int(np.isnan(values).sum())
                 described = f"{len(kind['categories']):,} categories" if "categories" in kind else kind["type"]
                 table.use(name, "feature", described + (f", {gaps:,} missing" if gaps else ""))

@@ -59,9 +59,9 @@ class Table:
             raise self.error(-1, f"there is no column {name!r:.60}, only {found}; name the right one with {option}")
         return name
 
-    def distinct(self, name: str) -> tuple[pa.Array, np.ndarray]:
+    def distinct(self, name: str, rows: slice = slice(None)) -> tuple[pa.Array, np.ndarray]:
         """The column's values as trimmed text, and each row's number among them. Trimming may leave repeats."""
-        column = self.columns[name]
+        column = self.columns[name][rows]
         try:
             if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
                 column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")

@@ -2,8 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from itertools import islice, product
+from bisect import bisect
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +14,15 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from thanos_gnn.harness.datasets.limits import MOST_UNPACKED_BYTES
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import require_memory, spill_folder
+from thanos_gnn.harness.datasets.tables.spill import spilled
 from thanos_gnn.harness.datasets.tables.table import Headers, Table, check_header, numbered, plain_names
 from thanos_gnn.harness.errors import UserError
 
 DELIMITERS = ",;\t| "
 HEADER_WITHIN_LINES = 50
 COMMENTS = ("#", "%")
+_BYTES_AT_ONCE = 2**25
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
 _QUOTED = '"[^"]*(?:""[^"]*)*"'
 
@@ -32,7 +35,8 @@ class Line(NamedTuple):
 
 def read_text(path: Path, headers: Headers) -> Table:
     """If none of `headers` is found, the table has no header and begins at its first line that is no comment."""
-    data = _contents(path)
+    runs = _runs(path)
+    data, next_line = next(runs)
     head = list(islice((line for line in _lines(data) if not line.text.startswith("#")), HEADER_WITHIN_LINES))
     if not head:
         raise UserError(f"{path} is empty; start the file with a header that names {_both(headers[0])}")
@@ -46,8 +50,10 @@ def read_text(path: Path, headers: Headers) -> Table:
             raise UserError(f"{where}: this row stands above the header; move it below, or delete it")
     del data[: top.end if has_header else top.start]
     rows = _Rows(path, delimiter, header, top_line, top_line + has_header)
-    columns = rows.split(data)
-    table = Table(path, {}, rows.where, has_header, delimiter)
+    columns, place_of = (
+        (rows.split(data), rows.where) if spill_folder() is None else _spill(rows, data, next_line, runs)
+    )
+    table = Table(path, {}, place_of, has_header, delimiter)
     names = numbered(header + [""] * (len(columns) - len(header)))
     for place, (name, column) in enumerate(zip(names, columns, strict=False)):
         if place < len(header) and header[place]:
@@ -64,22 +70,77 @@ def read_text(path: Path, headers: Headers) -> Table:
     return table
 
 
-def _contents(path: Path) -> bytearray:
-    """Unpacked and checked as UTF-8. It ends with a blank line, so that even a header alone has a row below it."""
+def _runs(path: Path) -> Iterator[tuple[bytearray, int]]:
+    """Whole rows, unpacked and checked as UTF-8, each run with the number of the line after it.
+
+    Unless spilling there is one run. The last ends with a blank line, so that even a header alone has a row below it.
+    """
+    line, data = 1, bytearray()
     try:
-        require_memory(3 * (size := _unpacked_size(path)), path)
-        data = bytearray(b"\n") * (size + 3)
+        size = _BYTES_AT_ONCE if spill_folder() else _unpacked_size(path) + 1
+        require_memory(0, path, spills=3 * size)
         with pa.input_stream(path) as stream:
-            stream.readinto(data)
-        del data[: len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)]
-        if not data.isascii():
-            data.decode()
+            while True:
+                more = stream.read_buffer(size)
+                data += more
+                ended, more = len(more) < size, None
+                if line == 1 and data.startswith(codecs.BOM_UTF8):
+                    del data[: len(codecs.BOM_UTF8)]
+                if ended:
+                    data += b"\n\n\n"
+                    rest = bytearray()
+                else:
+                    rest = data[(cut := _end_of_rows(data)) :]
+                    del data[cut:]
+                if not data.isascii():
+                    data.decode()
+                line += 0 if ended else _line_at(data, len(data)) - 1
+                if data:
+                    yield data, line
+                if ended:
+                    return
+                data = rest
     except UnicodeDecodeError as error:
-        where = f"{path}, line {_line_at(data, error.start)}"
+        where = f"{path}, line {line - 1 + _line_at(data, error.start)}"
         raise UserError(f"{where}: this is not UTF-8 text; save the file as CSV in UTF-8") from None
     except OSError as error:
         raise UserError(f"cannot read {path} ({error}); check that it is whole and can be opened") from None
-    return data
+
+
+def _end_of_rows(data: bytearray) -> int:
+    """After the last line break that lies in no quoted cell. With a stray quote, after the last of all."""
+    mark = b"\n" if b"\n" in data else b"\r"
+    last = cut = data.rfind(mark, 0, -1) + 1
+    quotes = data.count(b'"', 0, cut)
+    while quotes % 2 and cut > len(data) // 2:
+        above = data.rfind(mark, 0, data.rfind(b'"', 0, cut)) + 1
+        quotes, cut = quotes - data.count(b'"', above, cut), above
+    return cut if cut > len(data) // 2 else last
+
+
+def _spill(
+    top: "_Rows", data: bytearray, next_line: int, runs: Iterator[tuple[bytearray, int]]
+) -> tuple[list[pa.ChunkedArray], Callable[[int], str]]:
+    """The columns of all runs, and the place in the file of each of their rows."""
+    starts, splitters = [0], []
+
+    def parts() -> Iterator[pa.Table]:
+        line, width = top.first_line, 0
+        for run, following in chain([(data, next_line)], runs):
+            splitters.append(rows := _Rows(top.path, top.delimiter, top.header, top.header_line, line))
+            columns = rows.split(run)
+            if len(columns[0]) and len(columns) != (width := width or len(columns)):
+                raise UserError(f"{top.path}, {rows.where(0)}: {rows.ragged(len(columns))}")
+            starts.append(starts[-1] + len(columns[0]))
+            if len(columns[0]) or not width:
+                yield pa.table(columns, list(map(str, range(len(columns)))))
+            line = following
+
+    def where(row: int) -> str:
+        run = max(bisect(starts, row) - 1, 0)
+        return splitters[run].where(row - starts[run])
+
+    return spilled(parts()).columns, where
 
 
 def _unpacked_size(path: Path) -> int:
@@ -145,7 +206,7 @@ class _Rows:
             raise self._error(data, first.start, self.ragged(width))
         names = list(map(str, range(width)))
         try:
-            self.cells = csv.read_csv(
+            cells = csv.read_csv(
                 pa.BufferReader(data),
                 csv.ReadOptions(use_threads=False, block_size=2**24, column_names=names),  # threads lose row numbers
                 csv.ParseOptions(
@@ -164,14 +225,21 @@ class _Rows:
                 raise self._error(data, first.start, self.ragged(width)) from None
             found = re.search(rb"(?<=[\r\n])%b[\r\n]" % re.escape(self.misfit.text.encode()), data)
             raise self._error(data, found.start() if found else 0, self.ragged(self.misfit.actual_columns)) from None
-        self.dropped = self._without_data()
-        return [_without(column, self.dropped) for column in self.cells.columns]
+        self.dropped = self._without_data(cells)
+        self.breaks = self._breaks(cells) if b'"' in data else np.empty(0, int)
+        return [_without(column, self.dropped) for column in cells.columns]
+
+    @staticmethod
+    def _breaks(cells: pa.Table) -> np.ndarray:
+        """For each line break within a cell, its row."""
+        counts = sum(pc.count_substring(own, "\n").to_numpy() for own in cells.columns)
+        return np.arange(len(cells)).repeat(counts)
 
     def where(self, row: int) -> str:
         if row < 0:
             return f"line {self.header_line}"
         parsed = _before_dropping(row, self.dropped)
-        breaks = sum(pc.sum(pc.count_substring(own[:parsed], "\n"), min_count=0).as_py() for own in self.cells.columns)
+        breaks = np.searchsorted(self.breaks, parsed)
         return f"line {self.first_line + _before_dropping(parsed, np.array(self.skipped, int)) + breaks}"
 
     def ragged(self, width: int) -> str:
@@ -218,9 +286,9 @@ class _Rows:
         self.misfit = row
         return "error"
 
-    def _without_data(self) -> np.ndarray:
+    def _without_data(self, cells: pa.Table) -> np.ndarray:
         """The parsed rows that are blank, repeat the header or, where there is no header, are comments."""
-        first = self.cells.column(0)
+        first = cells.column(0)
         if not any(self.header):
             doubtful = pc.or_(*(pc.or_(pc.equal(first, mark), pc.starts_with(first, f"{mark} ")) for mark in COMMENTS))
         else:
@@ -228,7 +296,7 @@ class _Rows:
         rows = pc.indices_nonzero(pc.or_(doubtful, _blank(first))).to_numpy().astype(np.int64)
         if not len(rows):
             return rows
-        some = self.cells.take(rows)
+        some = cells.take(rows)
         blank, repeated = np.ones(len(rows), bool), np.ones(len(rows), bool)
         for name, column in zip(self.header + [""] * some.num_columns, some.columns, strict=False):
             blank &= _blank(column).to_numpy()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from thanos_gnn.harness.datasets import DATASETS, Dataset
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+from thanos_gnn.sampler.mapped import runs_of
 
 _YES = {"1", "1.0", "+1", "true", "yes"}
 
@@ -39,7 +40,8 @@ class Classes(Task):
             rows, confidences = (logits > 0).tolist(), logits.abs().amin(1).sigmoid()
             names = ["|".join(name for name, on in zip(classes, row, strict=True) if on) for row in rows]
         else:
-            confidences, numbers = logits.softmax(1).max(1)
+            best = [logits[run].softmax(1).max(1) for run in runs_of(logits)]
+            confidences, numbers = map(torch.cat, zip(*best, strict=True))
             names = [classes[number] for number in numbers.tolist()]
         columns: dict[str, Any] = {"id": self.ids, "prediction": names, "confidence": confidences.numpy()}
         if probabilities:  # in float64, so that the surest nodes do not all tie at 1
@@ -94,10 +96,12 @@ def measures(logits: Tensor, y: Tensor, positive: int | None = None) -> Measures
         return metrics.f1_score(true, said, labels=counted, average=average, zero_division=0)
 
     def ranking(measure: Any) -> float:
-        odds = (outputs.double().log_softmax(1) if true.ndim == 1 else outputs).numpy()
+        if true.ndim == 2:
+            return np.mean([measure(true[:, own], outputs[:, own].numpy()) for own in ranked])
         if positive is not None:
-            odds = (outputs - outputs.flip(1)).numpy()
-        return np.mean([measure(true == own if true.ndim == 1 else true[:, own], odds[:, own]) for own in ranked])
+            return measure(true == positive, (outputs[:, positive] - outputs[:, 1 - positive]).numpy())
+        totals = torch.cat([outputs[run].double().logsumexp(1) for run in runs_of(outputs)])
+        return np.mean([measure(true == own, (outputs[:, own] - totals).numpy()) for own in ranked])
 
     found: Measures = {"accuracy": lambda: metrics.accuracy_score(true, said)} if true.ndim == 1 else {}
     found |= {"macro_f1": lambda: f1("macro"), "micro_f1": lambda: f1("micro")}

@@ -136,7 +136,7 @@ def test_compare_runs_again_when_the_graph_has_changed(command, tmp_path):
     np.savez(path, **planted(seed=1))
     assert command(*arguments)[2].count("\n") == 24
     rows = read_csv(tmp_path / "compare.csv")
-    assert len(rows) == 44 and (rows["seconds"] > rows["setup_seconds"]).all()
+    assert len(rows) == 48 and (rows["seconds"] > rows["setup_seconds"]).all()
 
 
 @pytest.mark.parametrize(

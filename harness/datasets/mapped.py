@@ -1,0 +1,98 @@
+"""A whole `Dataset` as a folder that is mapped into memory: `thanos-gnn convert` writes it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thanos_gnn.harness.datasets.dataset import Column, Dataset, checksum
+from thanos_gnn.harness.datasets.schema import check_version
+from thanos_gnn.harness.errors import UserError, blaming_options
+from thanos_gnn.sampler import Graph
+from thanos_gnn.sampler.mapped import MANIFEST, Folder, runs_of, write_folder
+
+_TENSORS = ("x", "y", "train", "val", "test")
+_FACTS = ("classes", "synthetic", "schema", "directed", "notes")
+_READ_ALIKE = ("task", "num_features", "features", "kinds", "mean", "std", "classes", "multilabel")
+
+
+class Ids(Sequence[str]):
+    """Texts that lie end to end as UTF-8, and are decoded only when they are asked for."""
+
+    def __init__(self, text: np.ndarray, offsets: np.ndarray) -> None:
+        self.text, self.offsets = text, offsets
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, node: Any) -> Any:
+        if isinstance(at := range(len(self))[node], range):
+            return [self[own] for own in at]
+        return self.text[self.offsets[at] : self.offsets[at + 1]].tobytes().decode()
+
+    def __arrow_array__(self, type: Any = None) -> Any:
+        import pyarrow as pa
+
+        whole = pa.LargeStringArray.from_buffers(len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.text))
+        return pa.chunked_array(
+            [whole[first : first + 2**20].cast(pa.string()) for first in range(0, len(self), 2**20)]
+        )
+
+    def __repr__(self) -> str:
+        return f"Ids({checksum(self.text, self.offsets)})"
+
+
+def is_mapped(name: str) -> bool:
+    """By any two of its files, so that one which has lost a file is called damaged."""
+    folder = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    return sum((folder / file).is_file() for file in (MANIFEST, "indptr.npy", "degrees.npy")) > 1
+
+
+def write_mapped(dataset: Dataset, path: Path, half: bool) -> None:
+    graph, x, checksums = dataset.graph, dataset.x.numpy(), dict(dataset.checksums)
+    tensors = {"indptr": graph.offsets, "indices": graph.indices, "degrees": graph.padded_degrees}
+    tensors |= {name: getattr(dataset, name) for name in _TENSORS}
+    arrays: dict[str, Any] = {name: (values.numpy(), values.numpy().dtype) for name, values in tensors.items()}
+    if half:
+        if (largest := max(np.abs(x[rows]).max() for rows in runs_of(x))) > np.finfo(np.float16).max:
+            raise UserError(f"a feature is as large as {largest:g}, and 16 bits end at 65504; leave out --half")
+        arrays["x"], checksums["features"] = (x, np.float16), checksums["features"] + " in 16 bits"
+    if dataset.ids is not None:
+        lengths = np.fromiter((len(own.encode()) for own in dataset.ids), np.int64, len(dataset.ids))
+        arrays["ids"] = np.frombuffer("".join(dataset.ids).encode(), np.uint8), np.uint8
+        arrays["id_offsets"] = np.concatenate([[0], lengths.cumsum()]), np.int64
+    facts = {name: getattr(dataset, name) for name in _FACTS} | {"columns": dataset.columns, "checksums": checksums}
+    write_folder(path, arrays, {"max_degree": graph.max_degree, "fingerprint": graph.fingerprint, "dataset": facts})
+
+
+def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | None) -> Dataset:
+    """`trained` is the schema of a model that is to read it. Its features are already in their final units."""
+    with blaming_options():
+        folder, graph = Folder(name), Graph.open(name)
+    facts = folder.manifest["dataset"]
+    schema = check_version(facts["schema"])
+    if task != schema["task"]:
+        cure = "links are learned from tables or an .npz" if task == "links" else f"give --task {schema['task']}"
+        raise UserError(f"{name} was converted for --task {schema['task']}, not {task}; {cure}")
+    if directed and not facts["directed"]:
+        raise UserError(f"the edges of {name} were mirrored; convert it again with --directed, or leave that out")
+    if differing := [key for key in _READ_ALIKE if trained is not None and trained[key] != schema[key]]:
+        raise UserError(
+            f"{name} differs from the model's graph in its {differing[0].replace('_', ' ')}; "
+            "convert it with --like and the run's folder, or give the files that it was converted from"
+        )
+    if trained is None and not all(len(folder[part]) for part in _TENSORS[2:]):
+        raise UserError(f"{name} was converted for predicting, and lacks labels; convert it again without --like")
+    stored: dict[str, Any] = (
+        {key: facts[key] for key in _FACTS} | {key: folder[key] for key in _TENSORS} | {"schema": trained or schema}
+    )
+    dataset = Dataset(
+        name=name,
+        graph=graph,
+        ids=Ids(folder["ids"].numpy(), folder["id_offsets"].numpy()) if "ids" in folder else None,
+        columns=[Column(*own) for own in facts["columns"]],
+        **stored,
+    )
+    vars(dataset)["checksums"] = facts["checksums"]
+    return dataset

@@ -1,0 +1,168 @@
+"""A converted graph is the one that its files give, and trains alike."""
+
+import gzip
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from tests.graphs import converted, planted, planted_tables
+from thanos_gnn.harness.datasets import edges, load_dataset, memory
+from thanos_gnn.harness.datasets.tables import edges as edge_tables
+from thanos_gnn.harness.datasets.tables import text
+from thanos_gnn.harness.training import Checkpoint, pieces
+from thanos_gnn.sampler import mapped
+from thanos_gnn.sampler import memory as tables
+
+RUN = ("--hidden", 8, "--batch-size", 64, "--eta", 0.1, "--restart-every", 4)
+
+
+@pytest.fixture(autouse=True)
+def small_runs(monkeypatch):
+    """So that a small graph takes many of each."""
+    monkeypatch.setattr(tables, "SMALL", 1)
+    monkeypatch.setattr(mapped, "_BYTES_AT_ONCE", 2000)
+    monkeypatch.setattr(text, "_BYTES_AT_ONCE", 3000)
+    monkeypatch.setattr(edges, "_EDGES_AT_ONCE", 400)
+    monkeypatch.setattr(edge_tables, "_ROWS_AT_ONCE", 400)
+    monkeypatch.setattr(pieces, "_LENGTH", 1000)
+
+
+def same(folder, source, **options):
+    found, expected = load_dataset(folder, folder), load_dataset(source, folder.parent, **options)
+    assert found.graph.folder == folder and found.schema == expected.schema and found.checksums == expected.checksums
+    for name in ("x", "y", "train", "val", "test"):
+        assert torch.equal(getattr(found, name), getattr(expected, name))
+    assert torch.equal(found.graph.edge_index(), expected.graph.edge_index())
+    return found.ids is None if expected.ids is None else list(found.ids) == expected.ids
+
+
+@pytest.mark.parametrize("kind", ["csv", "csv.gz", "parquet", "crlf"])
+def test_tables_convert_to_what_they_load_as(command, tmp_path, kind):
+    towns = [f'Zürich,\n"{node % 3}"' for node in range(300)]
+    source = planted_tables(tmp_path / "tables", town=towns, age=[np.nan, 3.5, 7] * 100)
+    for file in list(source.iterdir()) if kind != "csv" else ():
+        table = pd.read_csv(file)
+        file.unlink()
+        if kind == "parquet":
+            vectors = {"vector": list(np.eye(3)[table.index % 3])} if file.stem == "nodes" else {}
+            table.assign(**vectors).to_parquet(file.with_suffix(".parquet"), row_group_size=70)
+        elif kind == "crlf":
+            table.to_csv(file, index=False, lineterminator="\r\n", encoding="utf-8-sig", sep=";")
+        else:
+            table.to_csv(file.with_suffix(".csv.gz"), index=False)
+    status, output, _ = command("convert", "--dataset", source, "--out", tmp_path / "mapped")
+    assert status == 0 and "300 nodes" in output and same(tmp_path / "mapped", source)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mapped", "tables"]
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("form", [np.asarray, np.transpose, np.asfortranarray, np.float32])
+def test_arrays_convert_to_what_they_load_as(command, tmp_path, form, directed):
+    graph = planted()
+    listed = np.concatenate([graph["edge_index"], graph["edge_index"][::-1, :500], [[4, 9], [4, 9]]], axis=1)
+    np.savez_compressed(
+        source := tmp_path / "g.npz", **graph | {"edge_index": form(listed), "x": np.float64(graph["x"])}
+    )
+    assert command("convert", "--dataset", source, "--out", tmp_path / "mapped", *["--directed"] * directed)[0] == 0
+    assert same(tmp_path / "mapped", source, directed=directed)
+
+
+def test_a_named_data_set_converts(command, tmp_path):
+    options = ("--dataset", "products-shaped", "--scale", 0.0005, "--data-root", tmp_path)
+    assert "(synthetic)" in command("convert", *options, "--out", tmp_path / "mapped")[1]
+    assert same(tmp_path / "mapped", "products-shaped", scale=0.0005)
+
+
+def test_papers100m_is_read_in_ogbs_layout(command, tmp_path, monkeypatch):
+    graph, root = planted(), tmp_path / "ogbn_papers100M"
+    (root / "raw").mkdir(parents=True), (root / "split/time").mkdir(parents=True)
+    np.savez_compressed(root / "raw/data.npz", edge_index=graph["edge_index"], node_feat=graph["x"])
+    np.savez(root / "raw/node-label.npz", node_label=np.where(np.arange(300) < 30, graph["y"], np.nan)[:, None])
+    for number, part in enumerate(("train", "valid", "test")):
+        ids = "\n".join(map(str, range(10 * number, 10 * number + 10)))
+        (root / f"split/time/{part}.csv.gz").write_bytes(gzip.compress(ids.encode()))
+    options = ("--dataset", "ogbn-papers100M", "--data-root", tmp_path)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
+    assert "thanos-gnn convert" in command("inspect", *options)[2]
+    assert command("convert", *options, "--out", tmp_path / "mapped")[0] == 0
+    found = load_dataset(tmp_path / "mapped", tmp_path)
+    assert found.val.tolist() == list(range(10, 20)) and found.y[28:32].tolist() == [1, 2, -1, -1]
+
+
+@pytest.mark.parametrize(("bad", "cause"), [(b"7,ghost", "is not an id"), (b"7,8,9", "3;"), (b"\xff,1", "UTF-8")])
+def test_a_fault_far_down_a_table_is_named_by_its_line_and_leaves_nothing(command, tmp_path, bad, cause):
+    file = planted_tables(tmp_path / "tables") / "edges.csv"
+    lines = file.read_bytes().splitlines()
+    file.write_bytes(b"\n".join([*lines[:50], b"", *lines[50:1200], bad, *lines[1200:]]))
+    status, _, error = command("convert", "--dataset", file.parent, "--out", tmp_path / "mapped")
+    assert status == 2 and "line 1202" in error and cause in error
+    assert [path.name for path in tmp_path.iterdir()] == ["tables"]
+
+
+def test_refusals_name_their_cause(command, tmp_path, small_graph):
+    folder, run = converted(tmp_path), ("--out", tmp_path / "run")
+    np.savez(tmp_path / "wide.npz", **planted() | {"x": planted()["x"] * 1e5})
+    for arguments, cause in [
+        (("convert", "--dataset", small_graph, "--out", folder), "not an empty folder"),
+        (("convert", "--dataset", small_graph, "--task", "links", *run), "cannot be converted"),
+        (("convert", "--dataset", tmp_path / "wide.npz", "--half", *run), "65504"),
+        (("train", "--dataset", folder, "--task", "regression", *run), "converted for --task classes"),
+        (("train", "--dataset", folder, "--directed", *run), "mirrored"),
+        (("train", "--dataset", folder, "--split", 1, *run), "one split"),
+        (("train", "--dataset", folder, "--partition", "--history", *run), "--history needs the whole graph"),
+        (("train", "--dataset", folder, "--partition", "--sampler", "cluster", *run), "--sampler cluster needs"),
+        (("train", "--dataset", small_graph, "--partition", *run), "needs a folder from"),
+    ]:
+        status, _, error = command(*arguments)
+        assert status == 2 and cause in error, error
+    (folder / "indices.npy").unlink()
+    assert "indices.npy is missing" in command("inspect", "--dataset", folder)[2]
+
+
+def losses(run):
+    return [epoch["loss"] for epoch in json.loads((run / "metrics.json").read_text())["epochs"]]
+
+
+def test_a_run_from_disk_is_the_run_in_memory_and_resumes_from_its_pieces(command, tmp_path):
+    source, folder, run = planted_tables(tmp_path / "tables"), tmp_path / "mapped", tmp_path / "run"
+    command("convert", "--dataset", source, "--out", folder)
+    assert command("train", "--dataset", source, *RUN, "--epochs", 4, "--out", tmp_path / "whole")[0] == 0
+    assert command("train", "--dataset", folder, *RUN, "--epochs", 2, "--out", run)[0] == 0
+    assert len(Checkpoint.load(run).trainer["sampler"]["policy"]["pieces"]) == 4
+    assert command("train", "--out", run, "--resume", "--epochs", 4)[0] == 0
+    assert losses(run) == losses(tmp_path / "whole")
+    for own in (run, tmp_path / "whole"):
+        assert command("predict", "--run", own)[0] == command("embed", "--run", own)[0] == 0
+    found, expected = (pd.read_parquet(own / "predictions.parquet") for own in (run, tmp_path / "whole"))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+    (stored,) = run.glob("policy-*")
+    data = next(stored.glob("*.distcp"))
+    data.write_bytes(data.read_bytes()[:2000] + b"\1" * 500 + data.read_bytes()[2500:])
+    assert "is damaged" in command("train", "--out", run, "--resume", "--epochs", 5)[2]
+    shutil.rmtree(stored)
+    assert "is damaged or missing" in command("train", "--out", run, "--resume", "--epochs", 5)[2]
+
+
+@pytest.mark.parametrize("options", [(), ("--history",), ("--model", "gat"), ("--model", "grarf")])
+def test_features_in_16_bits_train(command, tmp_path, small_graph, options):
+    command("convert", "--dataset", small_graph, "--half", "--out", tmp_path / "mapped")
+    assert np.load(tmp_path / "mapped" / "x.npy").dtype == np.float16
+    arguments = ("--dataset", tmp_path / "mapped", *RUN, "--lr", 0.05, "--epochs", 5, *options)
+    assert command("train", *arguments, "--out", tmp_path / "run")[0] == 0
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test_score"] > 0.6
+
+
+def test_another_graph_is_converted_like_the_runs_own(command, tmp_path):
+    run, other = tmp_path / "run", planted_tables(tmp_path / "other", num_nodes=90)
+    command("train", "--dataset", planted_tables(tmp_path / "tables"), *RUN, "--epochs", 1, "--out", run)
+    command("convert", "--dataset", other, "--out", tmp_path / "unlike")
+    assert "--like" in command("predict", "--run", run, "--dataset", tmp_path / "unlike")[2]
+    assert command("convert", "--dataset", other, "--like", run, "--out", tmp_path / "like")[0] == 0
+    for source in (other, tmp_path / "like"):
+        assert command("predict", "--run", run, "--dataset", source, "--out", run / source.name)[0] == 0
+    pd.testing.assert_frame_equal(*(pd.read_csv(run / name / "predictions.csv") for name in ("other", "like")))
