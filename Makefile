@@ -18,7 +18,7 @@ NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or 
 # Installing leaves each module to be compiled when it is first imported, and the tests start Python dozens of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-sparse test-floors lint docs peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency
+.PHONY: bench test test-sparse test-floors lint docs peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency gpu-scaling
 # Timings must have the machine to themselves.
 .NOTPARALLEL:
 
@@ -72,7 +72,7 @@ $(PEERS)/dgl:
 		&& "$@/bin/python" -m pip install --no-deps torchdata==0.8.0; } || { rm -rf "$@"; exit 1; }
 
 # Uses $(PYTHON) as it is and downloads nothing. Each part can be run alone.
-gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency
+gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency gpu-scaling
 
 gpu-present: $(LINKS)
 	@test "$(DEVICE)" = cpu || $(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("$(NO_GPU)")'
@@ -96,6 +96,9 @@ gpu-peers: gpu-present
 
 gpu-efficiency: gpu-present
 	$(HARNESS) bench $(GRAPH) --device $(DEVICE) --budget 20 --out "$(RESULTS)/gpu/efficiency"
+
+gpu-scaling: gpu-present
+	$(HARNESS) bench-scaling --scale $(SCALE) --data-root "$(DATA)" --device $(DEVICE) --out "$(RESULTS)/gpu/scaling"
 
 # uv installs several times faster, but only pip's configuration may say which build of torch to take.
 .venv/installed: pyproject.toml constraints.txt
