@@ -1,14 +1,15 @@
 """Reading the features of a batch's nodes, wherever they are kept."""
 
+import os
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Transient, get_backend
+from thanos_gnn.sampler.free_memory import available_bytes
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.mapped import as_tensor, runs_of
 from thanos_gnn.sampler.memory import outside_inference_mode
@@ -48,11 +49,13 @@ class Features:
         self._ops, self._workspace = get_backend(backend, self.device), Transient()
         self._cache: tuple[Tensor, Tensor] | None = None
         self._is_dense = type(self.x) is Tensor and self.x.layout == torch.strided
-        if self._is_dense and self.x.is_cpu and not self.x.requires_grad and self.x.numel():
-            if self.device.type == "cuda" and pin and _can_pin(self.x):
-                self.x = self.x if self.x.is_pinned() and self.x.is_contiguous() else self.x.contiguous().pin_memory()
-            if self.device.type == "cuda":
-                self._fill_cache(torch.cuda.mem_get_info(self.device)[0] // 2 if cache_bytes is None else cache_bytes)
+        on_host = self._is_dense and self.x.is_cpu and not self.x.requires_grad and self.x.numel()
+        if on_host and self.device.type == "cuda":
+            if pin and _can_pin(self.x):
+                self.x = self.x.contiguous().pin_memory()
+            # After this copy, torch reuses the pinned block only once the stream is done with it, kernels included.
+            self.x[:1].to(self.device, non_blocking=True)
+            self._fill_cache(torch.cuda.mem_get_info(self.device)[0] // 2 if cache_bytes is None else cache_bytes)
 
     def _fill_cache(self, room: int) -> None:
         """`room` includes 4 bytes for each node's place in the cache."""
@@ -84,18 +87,23 @@ class Features:
 
     @property
     def _reads_host(self) -> bool:
-        return self._cache is not None and self._ops.READS_HOST and self.x.is_pinned()
+        return self._cache is not None and self._ops.READS_HOST and self.x.is_pinned() and self.x.is_contiguous()
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def read(self, nodes: Any) -> Tensor:
-        """The rows of the ids `nodes`, in the type of `x`. Clamp the -1 of a static batch to 0."""
+        """The rows of the ids `nodes`, in the type of `x`. Clamp the -1 of a static batch to 0.
+
+        A read of pinned rows cannot raise without a wait, so there an id that is out of range gives zeros.
+        """
         nodes = on_device(checks.integers("nodes", nodes), self.device).contiguous()
         if nodes.dim() != 1:
             raise ValueError(f"nodes must be a vector of ids; got shape {list(nodes.shape)}")
         if self.graph is None or self.graph.partition is None:
             return self._read_own(nodes)
+        if self.x.requires_grad and torch.is_grad_enabled():
+            self.graph.require_whole("learnable features")
         checks.check_ids("nodes", nodes, len(self))
         return self.graph.partition.read(self._read_own, nodes)
 
@@ -113,5 +121,6 @@ class Features:
 
 
 def _can_pin(x: Tensor) -> bool:
-    """torch rounds pinned memory up to a power of two."""
-    return x.is_pinned() or 2 ** (x.nbytes - 1).bit_length() < 0.8 * psutil.virtual_memory().available
+    """torch rounds pinned memory up to a power of two. A machine's ranks all ask at once, and each pins its own."""
+    copies = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return (x.is_pinned() and x.is_contiguous()) or copies * 2 ** (x.nbytes - 1).bit_length() < 0.8 * available_bytes()

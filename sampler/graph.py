@@ -64,7 +64,7 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         if self.folder is not None and self.device.type == "cpu":
-            return Graph.open, (self.folder,)
+            return _reopened, (self.folder, self.fingerprint)
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @classmethod
@@ -329,3 +329,9 @@ def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     rowptr = offsets_from(counts)
     shifts = torch.repeat_interleave(starts - rowptr[:-1], counts)
     return shifts.add_(torch.arange(len(shifts), device=shifts.device)), rowptr
+
+
+def _reopened(folder: Path, fingerprint: Any) -> Graph:
+    if (graph := Graph.open(folder)).fingerprint != fingerprint:
+        raise ValueError(f"{folder} holds another graph than when this was pickled; restore the folder")
+    return graph

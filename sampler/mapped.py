@@ -21,6 +21,8 @@ ALWAYS_CHECKED = 2**24
 """A file of up to so many bytes is read through whenever its folder is opened."""
 
 _BYTES_AT_ONCE = 2**24
+_unwritten: dict[Path, str] = {}
+"""What `CHECKED` would say, for each folder that cannot be written to."""
 
 
 class Folder:
@@ -47,6 +49,7 @@ class Folder:
         passed, stamps = "", []
         with suppress(OSError):
             passed = (self.path / CHECKED).read_text(errors="replace")
+        passed = _unwritten.get(self.path, passed)
         for name, expected in self.manifest["files"].items():
             if not (file := self.path / name).is_file():
                 raise self._damaged(f"{name} is missing")
@@ -56,8 +59,10 @@ class Folder:
             if (size <= ALWAYS_CHECKED or stamp not in passed) and _crc(file) != expected["crc32"]:
                 raise self._damaged(f"the contents of {name} have changed")
         if passed != "".join(stamps):
-            with suppress(OSError):  # a folder that cannot be written to is read through each time
+            try:
                 (self.path / CHECKED).write_text("".join(stamps))
+            except OSError:
+                _unwritten[self.path] = "".join(stamps)
 
     def __contains__(self, name: str) -> bool:
         return f"{name}.npy" in self.manifest["files"]

@@ -30,8 +30,9 @@ def outside_inference_mode() -> Iterator[None]:
 @outside_inference_mode()
 def table(device: torch.device, dtype: type, *shape: int) -> Tensor:
     """Zeros. NumPy asks the system for huge pages and torch does not; random reads are much faster on them."""
-    zeros = torch.from_numpy(np.zeros(shape, dtype))
-    return zeros if device.type == "cpu" else torch.zeros_like(zeros, device=device)
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, dtype))
+    return torch.zeros(shape, dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=device)
 
 
 def on_disk(dtype: Any, *shape: int, folder: Path | None = None) -> np.ndarray:

@@ -73,7 +73,10 @@ def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iter
     yield Call("split_types", partial(ops.split_types, found.arms, starts, [found.num_sampled_edges]), len(found.arms))
     features = torch.ones(graph.num_nodes, FEATURES, device=graph.device)
     yield Call("gather", partial(ops.gather, features, found.nodes, {}), len(found.arms))
-    del features
+    host = features.cpu().pin_memory() if features.is_cuda else features
+    uncached = features[:0].clone(), graph.indices.new_empty(0, dtype=torch.int32)
+    yield Call("read_rows", partial(ops.read_rows, host, *uncached, found.nodes), len(found.arms))
+    del features, host
 
     drawn, rewards = policy.draw(hop, stream), small_rewards(graph, count)
     feedback = Feedback(rows, rowptr, drawn.arms, rewards, drawn.probs)

@@ -64,7 +64,10 @@ def _parameter(spec: Any, default: Any) -> inspect.Parameter:
     if spec.name in LAYOUT:
         panel = "Your own tables"
     shown = shown or spec.metadata["unset"]
-    option = typer.Option(flag(spec.name), help=spec.metadata["help"], show_default=shown, rich_help_panel=panel)
+    name = flag(spec.name)
+    if spec.name in ("host_features", "partition"):  # a run's own choice can be undone later
+        name += f"/--no-{name[2:]}"
+    option = typer.Option(name, help=spec.metadata["help"], show_default=shown, rich_help_panel=panel)
     annotation = cast(Any, Annotated)[kind | None, option]
     return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.sampler.free_memory import CONTAINER_LIMIT as CONTAINER_LIMIT  # a released name
+from thanos_gnn.sampler.free_memory import available_bytes as available_bytes
 from thanos_gnn.sampler.mapped import runs_of
 from thanos_gnn.sampler.memory import on_disk
 
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-MEMBERSHIP = Path("/proc/self/cgroup")
 _SPILL: ContextVar[Path | None] = ContextVar("spill", default=None)
 
 
@@ -45,34 +44,6 @@ def kept(values: np.ndarray, dtype: Any, copy: bool = False) -> np.ndarray:
         for rows in runs_of(values):
             out[rows] = values[rows]
     return out
-
-
-def available_bytes() -> int:
-    """The machine's free memory, or what a control group's limit leaves this process if that is less."""
-    available, own = psutil.virtual_memory().available, psutil.Process().memory_info().rss
-    for file in _limit_files():
-        if file.exists() and (limit := file.read_text().strip()).isdigit():
-            available = min(available, max(int(limit) - max(own, _held(file.with_name("memory.stat"))), 0))
-    return available
-
-
-def _limit_files() -> Iterator[Path]:
-    """Of this process's group and every group above it, under cgroup v2 and v1. A container sees only the top one."""
-    root = CONTAINER_LIMIT.parent
-    yield CONTAINER_LIMIT
-    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        for group in (own := Path(path.lstrip("/")), *own.parents):
-            if not controllers:
-                yield root / group / CONTAINER_LIMIT.name
-            elif "memory" in controllers.split(","):
-                yield root / "memory" / group / "memory.limit_in_bytes"
-
-
-def _held(stat: Path) -> int:
-    """What a group's processes hold and cannot give back, which leaves out cached files."""
-    values = dict(map(str.split, stat.read_text().splitlines())) if stat.exists() else {}
-    return int(values.get("anon") or values.get("total_rss") or 0)
 
 
 def require_memory(needed: float, what: object, cure: str = "use a smaller graph", spills: float = 0) -> None:

@@ -32,13 +32,15 @@ def save_pieces(policy: dict[str, Any], graph: Graph, run: Path) -> dict[str, An
         f"{name} {start + first} {start + first + len(piece)}": piece
         for name, start in _starts(graph).items()
         for first in range(0, len(policy[name]), _LENGTH)
-        if len(piece := _alone(policy[name][first : first + _LENGTH]))
+        if len(piece := policy[name][first : first + _LENGTH])
     }
     own = f"policy-{uuid.uuid4().hex[:8]}", {key: _crc(piece) for key, piece in pieces.items()}, policy["dropped"]
     group = None if graph.partition is None else graph.partition.group
     names, checksums, dropped = zip(*([own] if group is None else from_all(own, group)), strict=True)
     with _checkpointing(f"cannot write {run / names[0]}") as checkpoint:
-        checkpoint.save(pieces, checkpoint_id=run / names[0], process_group=group, no_dist=group is None)
+        # The writer keeps a copy of all that goes into a file until it closes that.
+        writer = checkpoint.FileSystemWriter(run / names[0], single_file_per_rank=False, per_thread_copy_ahead=0)
+        checkpoint.save(pieces, storage_writer=writer, process_group=group, no_dist=group is None)
     listed = {key: crc for each in checksums for key, crc in each.items()}
     return {"folder": names[0], "pieces": listed, "updates": policy["updates"], "dropped": sum(dropped)}
 
@@ -65,11 +67,6 @@ def remove_other_pieces(run: Path, kept: dict[str, Any]) -> None:
     for folder in run.glob(FOLDERS):
         if folder.name != kept["folder"]:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _alone(piece: Tensor) -> Tensor:
-    """With a storage of just its own bytes. The writer would copy a slice, and keep the copies of all."""
-    return torch.from_numpy(piece.numpy()) if piece.is_cpu else piece
 
 
 def _crc(piece: Tensor) -> int:

@@ -1,6 +1,8 @@
 """Using the best epoch of a finished run."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +35,7 @@ def _load(saved: Checkpoint, moved: dict[str, Any], group: dist.ProcessGroup | N
     # Nothing is scored, so the metric need not apply to this graph.
     partition = saved.settings.partition and group is not None
     settings = replace(saved.settings, device="auto", backend="auto", metric="", partition=partition).moved(moved)
-    trainer = build_trainer(dataset_of(settings, saved.schema), settings, group if settings.partition else None)
+    trainer = build_trainer(dataset_of(settings, saved.schema), settings, group)
     best = saved.history
     trainer.load_for_inference(best.best_model, best.best_sampler, not best.best_sampler or _is_own(saved, trainer))
     return trainer
@@ -56,12 +58,11 @@ def predict(run: Path, out: Path | None = None, **options: Any) -> Path:
 
     asked = {name: value for name in _ASKS if (value := options.pop(name, None))}
     path = out or run / "predictions.csv"
-    with process_group(options.get("device", "auto")) as group:
-        trainer, subject, moved = _open(run, options, group)
+    with _opened(run, options) as (trainer, subject, moved):
         for name in asked.keys() - inspect.signature(trainer.task.predictions).parameters:
             raise UserError(f"{flag(name)} does not apply to a run with --task {trainer.settings.task}; leave it out")
         logits = trainer.logits()
-        if group is not None and group.rank():
+        if trainer.rank:
             return path
         files = [path, path.with_suffix(".parquet")]
         columns = trainer.task.predictions(_finite(logits), **asked)
@@ -78,26 +79,34 @@ def embed(run: Path, out: Path | None = None, **moved: Any) -> Path:
     from thanos_gnn.harness.reporting import outputs
 
     path = out or run / "embeddings.parquet"
-    with process_group(moved.get("device", "auto")) as group:
-        trainer, subject, is_moved = _open(run, moved, group)
-        vectors = _finite(trainer.task.embeddings(*trainer.hidden_and_logits())).numpy()
-        if group is not None and group.rank():
+    with _opened(run, moved) as (trainer, subject, is_moved):
+        layers = trainer.hidden_and_logits()
+        if trainer.rank:
             return path
+        vectors = _finite(trainer.task.embeddings(*layers)).numpy()
         _make_room([path], subject, needs_out=is_moved and out is None)
         columns = {"id": trainer.task.ids} | {f"dim_{place}": own for place, own in enumerate(vectors.T)}
         outputs.write_parquet(columns, path, subject)
     return path
 
 
-def _open(run: Path, moved: dict[str, Any], group: dist.ProcessGroup | None) -> tuple[Trainer, str, bool]:
-    """The trainer, what tells its graph and model from all others, and whether the user named another graph."""
-    trainer = _load(saved := Checkpoint.load(run), moved, group)
-    for note in trainer.dataset.notes:
-        say(note)
-    is_own = _is_own(saved, trainer)
-    graph = checksum(*_identity(trainer).values(), repr(trainer.dataset.ids))
-    subject = f"{OWN if is_own else 'another graph'} {graph}, model {checksum(*saved.history.best_model.values())}"
-    return trainer, subject, names_data(moved) and not is_own
+@contextmanager
+def _opened(run: Path, moved: dict[str, Any]) -> Iterator[tuple[Trainer, str, bool]]:
+    """The trainer, what tells its graph and model from all others, and whether the user named another graph.
+
+    Only a partitioned graph needs the other ranks.
+    """
+    saved = Checkpoint.load(run)
+    together = moved.get("partition", saved.settings.partition)
+    with process_group(moved.get("device", "auto")) if together else nullcontext() as group:
+        trainer = _load(saved, moved, group)
+        for note in trainer.dataset.notes:
+            say(note)
+        is_own = _is_own(saved, trainer)
+        graph = checksum(*_identity(trainer).values(), repr(trainer.dataset.ids))
+        model = checksum(*saved.history.best_model.values())
+        subject = f"{OWN if is_own else 'another graph'} {graph}, model {model}"
+        yield trainer, subject, names_data(moved) and not is_own
 
 
 def _finite(values: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -23,5 +24,8 @@ def process_group(device_name: str) -> Iterator[dist.ProcessGroup | None]:
                 torch.cuda.set_device(device)
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
+        # Writing may outlast NCCL's ten minutes. Gloo can wait that long, and still notices a rank that died.
+        leaving = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+        stack.callback(dist.destroy_process_group, leaving)
         yield dist.group.WORLD
-        dist.barrier()
+        dist.barrier(leaving)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.devices import choose_device, keep_freed_memory, place_features
+from thanos_gnn.harness.devices import choose_device, free_bytes, keep_freed_memory, place_features
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.training.capture import CapturedStep
 from thanos_gnn.harness.training.samplers import sampler_builder
@@ -101,7 +101,8 @@ class Trainer:
 
     @inputs.setter
     def inputs(self, values: Tensor) -> None:
-        self.features = Features(values, self.device, graph=self.graph, backend=self.sampler.backend)
+        cache = max(free_bytes(self.device) - self._history_bytes(), 0) // 2 if self.device.type == "cuda" else None
+        self.features = Features(values, self.device, cache, graph=self.graph, backend=self.sampler.backend)
 
     def _held_graph(self) -> Graph:
         graph = self.dataset.graph
@@ -111,12 +112,18 @@ class Trainer:
 
     def _bytes_beside_features(self) -> int:
         """The most that the policy, history and exact inference add on the device, if the features are there."""
-        s, own, (width, hidden, layers, classes) = self.settings, self.graph.own, self.sizes
+        s, own, (width, _, _, classes) = self.settings, self.graph.own, self.sizes
         policy = 0 if s.sampler in ("vanilla", "graphsage") else 9 * own.num_edges + 32 * own.num_rows
-        widest = max(hidden, classes * (s.heads if s.model == "gat" else 3))
-        values = 2 * widest + classes + width * (self.x.element_size() < 4) + 2 * width * s.precomputes
-        values += (layers - 1) * widest * s.history + classes * (s.sampler == "agreement")
-        return policy + 4 * values * own.num_rows
+        values = 2 * self._widest() + classes + width * (self.x.element_size() < 4) + 2 * width * s.precomputes
+        values += classes * (s.sampler == "agreement")
+        return policy + 4 * values * own.num_rows + self._history_bytes()
+
+    def _history_bytes(self) -> int:
+        return 4 * (len(self.settings.fanouts) - 1) * self._widest() * self.graph.own.num_rows * self.settings.history
+
+    def _widest(self) -> int:
+        s = self.settings
+        return max(s.hidden, self.task.out_channels * (s.heads if s.model == "gat" else 3))
 
     def build_model(self) -> nn.Module:
         raise NotImplementedError
@@ -248,17 +255,21 @@ class Trainer:
         return self.model.inference(self.x, self.graph, self.settings.backend, **options, **self._weighing)
 
     def _rows(self, table: Tensor, nodes: Tensor | None = None) -> Tensor:
-        """Those of `nodes`, by default all, from each rank's own. All ranks ask for the same."""
-        graph = self.graph
+        """Those of `nodes`, from each rank's own. All ranks ask for the same.
+
+        Without `nodes`, all rows: of a partitioned graph, those go to the host of rank 0 alone.
+        """
+        graph, device, receives = self.graph, table.device, True
         if nodes is None and graph.partition is None:
             return table
-        nodes = torch.arange(graph.num_nodes) if nodes is None else nodes
+        if nodes is None:
+            nodes, device, receives = torch.arange(graph.num_nodes), torch.device("cpu"), self.rank == 0
         if graph.folder is None:
-            return table[nodes.to(table.device)]
-        rows = Features(table, table.device, graph=graph)
-        out = graph.zeros(len(nodes), table.shape[1], dtype=table.dtype, device=table.device)
-        for run in runs_of(out):
-            out[run] = rows.read(nodes[run])
+            return table[nodes.to(device)]
+        rows, width = Features(table, table.device, graph=graph), table.shape[1]
+        out = graph.zeros(len(nodes) * receives, width, dtype=table.dtype, device=device)
+        for run in runs_of(table.new_empty(width).expand(len(nodes), width)):
+            out[run] = rows.read(nodes[run] if receives else nodes[:0])
         return out
 
     def logits(self) -> Tensor:

@@ -114,6 +114,8 @@ class Loading(DataLoader):
         self.lookahead = int(
             lookahead or (source.sampler.default_lookahead(source.inputs.most_seeds(size)) if size else 1)
         )
+        if (partition := source.sampler.graph.partition) is not None:  # draws and reads must pair up across ranks
+            self.lookahead = min(from_all(self.lookahead, partition.group))
         self._steps = None if self.process_group is None else max(from_all(len(self._indices), self.process_group))
 
     @property

@@ -141,11 +141,19 @@ def test_a_run_from_disk_is_the_run_in_memory_and_resumes_from_its_pieces(comman
     pd.testing.assert_frame_equal(found, expected, atol=1e-5)
 
     (stored,) = run.glob("policy-*")
-    data = next(stored.glob("*.distcp"))
+    data = max(stored.glob("*.distcp"), key=lambda file: file.stat().st_size)
     data.write_bytes(data.read_bytes()[:2000] + b"\1" * 500 + data.read_bytes()[2500:])
     assert "is damaged" in command("train", "--out", run, "--resume", "--epochs", 5)[2]
     shutil.rmtree(stored)
     assert "is damaged or missing" in command("train", "--out", run, "--resume", "--epochs", 5)[2]
+
+
+def test_a_resumed_run_can_leave_its_partition(command, tmp_path):
+    run = tmp_path / "run"
+    command("train", "--dataset", converted(tmp_path), *RUN, "--partition", "--epochs", 1, "--out", run)
+    for epochs, option in ((2, ()), (3, ("--no-partition",))):
+        assert command("train", "--out", run, "--resume", "--epochs", epochs, *option)[0] == 0
+        assert Checkpoint.load(run).settings.partition == (not option)
 
 
 @pytest.mark.parametrize("options", [(), ("--history",), ("--model", "gat"), ("--model", "grarf")])

@@ -14,12 +14,12 @@ import pytest
 import torch
 
 from tests.graphs import planted, planted_tables
-from thanos_gnn.harness.datasets import memory
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments import runner
 from thanos_gnn.harness.reporting.files import replacing
 from thanos_gnn.harness.reporting.results import as_text, read_csv, write_csv
 from thanos_gnn.harness.training import Checkpoint
+from thanos_gnn.sampler import free_memory
 
 HERE = Path(__file__).parent
 
@@ -85,8 +85,8 @@ def test_a_flipped_weight_in_format_1_is_refused(tmp_path):
         Checkpoint.load(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["format_1/tables", "format_2"])
-def test_stored_runs_on_tables_predict_and_resume(command, tmp_path, name):
+@pytest.mark.parametrize("name", ["format_1/tables", "format_2", "format_2/mapped"])
+def test_stored_runs_on_tables_and_a_converted_graph_predict_and_resume(command, tmp_path, name):
     """Never regenerate these. Format 1's model has row numbers and a mask among its features, and a class NULL."""
     run = shutil.copytree(HERE / name, tmp_path / "run")
     assert command("predict", "--run", run, "--dataset", run)[0] == 0
@@ -155,13 +155,13 @@ def test_what_a_killed_writer_left_is_cleared_and_nothing_else(tmp_path):
     ],
 )
 def test_the_limit_of_any_group_above_counts_less_what_it_holds(tmp_path, monkeypatch, membership, limit, stat):
-    monkeypatch.setattr(memory, "CONTAINER_LIMIT", tmp_path / "memory.max")
-    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "cgroup")
-    memory.MEMBERSHIP.write_text(membership)
+    monkeypatch.setattr(free_memory, "CONTAINER_LIMIT", tmp_path / "memory.max")
+    monkeypatch.setattr(free_memory, "MEMBERSHIP", tmp_path / "cgroup")
+    free_memory.MEMBERSHIP.write_text(membership)
     (tmp_path / limit).parent.mkdir(parents=True)
     (tmp_path / limit).write_text(f"{10**12 + 1234}\n")
     (tmp_path / limit).with_name("memory.stat").write_text(f"file 5\n{stat} {10**12}\n")
-    assert memory.available_bytes() == 1234
+    assert free_memory.available_bytes() == 1234
 
 
 def test_rows_are_reused_only_for_the_same_code_back_end_and_files(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -75,6 +76,23 @@ def test_a_large_file_is_read_through_only_after_it_was_touched(folder, monkeypa
     assert read == ["x.npy"]
 
 
+def test_a_folder_that_cannot_be_written_to_is_read_through_once(folder, monkeypatch):
+    read, crc = [], mapped._crc
+    monkeypatch.setattr(mapped, "ALWAYS_CHECKED", 0)
+    monkeypatch.setattr(mapped, "CHECKED", "no such folder/.checked")
+    monkeypatch.setattr(mapped, "_crc", lambda file: read.append(file.name) or crc(file))
+    Graph.open(folder), Graph.open(folder)
+    assert read.count("x.npy") == 1
+
+
+def test_a_pickled_graph_refuses_a_folder_that_now_holds_another(folder, tmp_path):
+    pickled = pickle.dumps(Graph.open(folder))
+    (tmp_path / "other").mkdir(), shutil.rmtree(folder)
+    converted(tmp_path / "other", edge_index=planted()["edge_index"][:, :500]).rename(folder)
+    with pytest.raises(ValueError, match="another graph"):
+        pickle.loads(pickled)
+
+
 def test_a_newer_format_asks_for_an_upgrade(folder):
     (folder / "graph.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(ValueError, match="upgrade thanos-gnn"):
@@ -123,8 +141,15 @@ def test_the_cache_holds_the_rows_of_highest_degree_and_follows_a_change(folder,
     assert not reader.read(range(300)).any()
 
 
-def test_features_too_large_to_pin_are_left_where_they_are():
-    assert features._can_pin(X) and not features._can_pin(X[:1].expand(2**40, -1))
+def test_features_are_pinned_only_if_all_ranks_of_the_machine_have_room(monkeypatch):
+    monkeypatch.setattr(features, "available_bytes", lambda: 3 * X.nbytes)
+    assert features._can_pin(X) and not features._can_pin(X.repeat(2, 1))
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert not features._can_pin(X)
+
+
+def test_a_table_for_a_device_takes_no_room_on_the_host():
+    assert memory.table(torch.device("meta"), np.float32, 2**45).dtype == torch.float32
 
 
 def test_features_refuse_bad_input(folder):

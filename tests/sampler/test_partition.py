@@ -18,7 +18,7 @@ from torch_geometric.data import Data
 
 from tests.graphs import converted, planted
 from thanos_gnn.harness.training import Checkpoint, build_trainer, dataset_of, fit, resolve, run, train
-from thanos_gnn.harness.training.predict import predict
+from thanos_gnn.harness.training.predict import embed, predict
 from thanos_gnn.models import GAT, GCN, History, network
 from thanos_gnn.models.baselines import MixHop
 from thanos_gnn.sampler import (
@@ -74,6 +74,13 @@ def loaded(graph, group):
     return steps
 
 
+def unequal_batches(graph, group):
+    """Each rank asks to draw another number of batches at once."""
+    data, rank = Data(x=Features(X, "cpu", graph=graph), edge_index=graph, num_nodes=300), group.rank()
+    loader = ThanosLoader(data, [2], range(rank, 30), batch_size=4, lookahead=2 + rank, process_group=group)
+    return [(batch.x, X[batch.n_id]) for batch in loader]
+
+
 def inferred(graph):
     torch.manual_seed(0)
     return [kind(8, 12, 2, 3).inference(X, graph) for kind in (GCN, GAT, MixHop)]
@@ -98,6 +105,7 @@ def refusals(graph):
         "history": lambda: History(graph),
         "induced": lambda: ThanosLoader(data, [3], subgraph_type="induced"),
         "links": lambda: ThanosLinkLoader(data, [3]),
+        "learnable": lambda: Features(torch.nn.Parameter(X), "cpu", graph=graph).read([0]),
         "all edges": graph.edge_index,
     }
     messages = {}
@@ -115,6 +123,7 @@ def record(out, group):
     found |= {"loader": [loaded(graph, group) for graph in (part, whole)], "inference": [*map(inferred, (part, whole))]}
     for name, options in {"gcn": {}, "exact first": {"exact_first_layer": True, "model": "sage"}}.items():
         found[name] = [trained(folder, group, partition=partition, **options) for partition in (True, False)]
+    found["unequal"] = unequal_batches(part, group)
     found |= {"nodes": part.partition.nodes, "edges": part.own.num_edges, "refusals": refusals(part)}
     (out / f"{group.size()}-{group.rank()}.pickle").write_bytes(pickle.dumps(found))
 
@@ -131,7 +140,9 @@ def main(out, rank):
     train(given | {"epochs": 1, "partition": False}, out / "resumed")
     train({"epochs": 2, "partition": True}, out / "resumed", resume=True)
     train({"epochs": 4}, out / "resumed", resume=True)
-    predict(out / "whole")
+    predict(out / "whole"), embed(out / "whole")
+    if rank == 0:  # and the others are not needed
+        predict(out / "whole", out / "first" / "predictions.csv", partition=False)
 
     def killed_in_the_third_epoch(trainer, history, epochs=run.run_epochs):
         return epochs(trainer, history, after_step=lambda _: len(history.epochs) == 2 and rank == 1 and os._exit(9))
@@ -189,6 +200,11 @@ def test_the_loader_yields_what_a_replicated_one_does(ranks):
         equal(*rank["loader"])
 
 
+def test_loaders_that_look_unequally_far_ahead_stay_in_step(ranks):
+    for rank in ranks:
+        equal(*zip(*rank["unequal"], strict=True))
+
+
 def test_each_rank_infers_its_own_nodes(ranks):
     for rank in ranks:
         own, whole = rank["inference"]
@@ -214,10 +230,9 @@ def test_a_run_resumes_exactly_even_from_a_replicated_one(out):
     assert losses(out / "resumed") == pytest.approx(losses(out / "whole"), rel=1e-6)
 
 
-def test_predictions_are_those_of_one_process(out):
-    found = pd.read_parquet(out / "whole" / "predictions.parquet")
-    alone = predict(out / "whole", out / "alone" / "predictions.csv").with_suffix(".parquet")
-    pd.testing.assert_frame_equal(found, pd.read_parquet(alone), atol=1e-5)
+def test_predictions_and_embeddings_are_those_of_one_process(out):
+    for alone in (out / "first" / "predictions.parquet", embed(out / "whole", out / "alone" / "embeddings.parquet")):
+        pd.testing.assert_frame_equal(pd.read_parquet(out / "whole" / alone.name), pd.read_parquet(alone), atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")

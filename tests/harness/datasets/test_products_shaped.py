@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from tests.harness.datasets.helpers import assert_same, assert_well_formed, refusal, sizes
-from thanos_gnn.harness.datasets import cache, load_dataset, memory
+from thanos_gnn.harness.datasets import cache, load_dataset
+from thanos_gnn.sampler import free_memory
 
 
 def tiny(root, **options):
@@ -93,10 +94,10 @@ def test_a_scale_too_large_for_memory_is_refused_with_the_estimate(tmp_path):
 
 
 def test_a_container_limit_counts_as_memory(dataset, root, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "CONTAINER_LIMIT", tmp_path / "memory.max")
-    memory.CONTAINER_LIMIT.write_text("max\n")
+    monkeypatch.setattr(free_memory, "CONTAINER_LIMIT", tmp_path / "memory.max")
+    free_memory.CONTAINER_LIMIT.write_text("max\n")
     tiny(tmp_path)
-    memory.CONTAINER_LIMIT.write_text("1000000\n")
+    free_memory.CONTAINER_LIMIT.write_text("1000000\n")
     assert "0.0 GB is free" in refusal("products-shaped", root, scale=0.02)
 
 
