@@ -13,7 +13,7 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import MAX_BATCHES, Adjacency, Drawn, Expansion, Hop, Request, get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.kernels.room import AFFORDABLE, most_edges
-from thanos_gnn.kernels.torch_ops.expand import expand_with
+from thanos_gnn.kernels.torch_ops.expand import expand_together, expand_with
 from thanos_gnn.sampler.batch import Attention, Batch
 from thanos_gnn.sampler.fanouts import Fanouts, Plan, as_fanouts, at_least_once, draws_of, largest, plan
 from thanos_gnn.sampler.formats import current_format, upgraded
@@ -298,15 +298,18 @@ class Sampler:
 
     @outside_inference_mode()  # where tensors have no versions for the seal
     def _sample(self, request: Request) -> list[Batch]:
-        stream, law, partitioned = self._stream, self._law, self.graph.partition is not None
+        stream, law, partition = self._stream, self._law, self.graph.partition
         with self.turn():
             stream.claim()
-            if self._fuses_hops and not partitioned:
+            if not self._fuses_hops:
+                self.graph.require_whole("a sampler with its own way to draw a hop")
+                found = expand_with(self._draw, self._adjacency, request, stream.counters)
+            elif partition is not None:
+                found = expand_together(partial(partition.draw, law.draw), self._adjacency, request, stream.counters)
+            else:
                 found = self._ops.expand(
                     self._adjacency, law.weights, law.gamma, request, stream.counters, stream.workspace
                 )
-            else:
-                found = expand_with(self._draw, self._adjacency, request, stream.counters, partitioned)
         batches = [self._batch(expansion, request.static) for expansion in found]
         if request.excluded is not None or request.until is not None:
             for batch in batches:
@@ -347,8 +350,7 @@ class Sampler:
         return by_node, at_least_once(found.probs, draws), scale / draws
 
     def _draw(self, hop: Hop) -> Drawn:
-        stream, partition = self._stream.counters.stream, self.graph.partition
-        return self._law.draw(hop, stream) if partition is None else partition.draw(self._law.draw, hop, stream)
+        return self._law.draw(hop, self._stream.counters.stream)
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         """The estimator's factor. `degree_over_k` is 0 for padding, which must stay 0."""

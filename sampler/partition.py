@@ -35,29 +35,38 @@ class Partition:
         rows, _ = self._send("features", read_own(asked - self.nodes.start), theirs, counts)
         return torch.empty_like(rows).index_copy_(0, order, rows)
 
-    def draw(self, draw_own: Callable[[Hop, Tensor], Drawn], hop: Hop, stream: Tensor) -> Drawn:
-        """Each row is drawn by its owner, with the asker's stream and at its position in the asker's frontier."""
-        slots = hop.rowptr.diff()
-        order, counts = self._by_owner(hop.rows)
-        questions = torch.stack([order, hop.rows[order], slots[order], stream.expand(len(order))], dim=1)
-        asked, theirs = self._send("frontiers", questions, counts)
-        answers = [self._answer(draw_own, hop, own) for own in asked.split(theirs)]
-        expected = torch.stack([own.sum() for own in questions[:, 2].split(counts)]).tolist()
-        found, _ = self._send("frontiers", torch.cat(answers), [*map(len, answers)], expected)
-        targets, places = torch.repeat_interleave(questions[:, 0], questions[:, 2]).sort(stable=True)
-        arms, sources, pairs = found[places].T.contiguous()
-        probs, scale = _unpaired(pairs)
-        return Drawn(arms, sources, targets + hop.first_target, probs, scale)
+    def draw(self, draw_own: Callable[[Hop, Tensor], Drawn], hops: list[Hop], stream: Tensor) -> list[Drawn]:
+        """One hop of several batches, in one exchange.
 
-    def _answer(self, draw_own: Callable[[Hop, Tensor], Drawn], hop: Hop, questions: Tensor) -> Tensor:
-        """The rows of other owners are padding, so that each of this one's keeps its random numbers."""
-        positions, rows, slots, streams = questions.T
-        if not (num_edges := int(slots.sum())):
-            return questions.new_empty(0, 3)
-        frontier = rows.new_full((int(positions[-1]) + 1,), -1).index_copy_(0, positions, rows - self.nodes.start)
-        rowptr = rows.new_zeros(len(frontier) + 1).index_copy_(0, positions + 1, slots).cumsum_(0)
-        drawn = draw_own(Hop(frontier, rowptr, num_edges, hop.fanout, hop.depth, 0), streams[:1].clone())
-        return torch.stack([drawn.arms + self.edges.start, drawn.sources, _paired(drawn.probs, drawn.scale)], dim=1)
+        Each row is drawn by its owner, with the stream of the asker's batch and at its position in that frontier.
+        """
+        questions = torch.cat([_questions(hop, stream + batch) for batch, hop in enumerate(hops)])
+        order, counts = self._by_owner(questions[:, 1])
+        sent = questions[order]
+        asked, theirs = self._send("frontiers", sent, counts)
+        answers = [self._answers(draw_own, hops[0], own) for own in asked.split(theirs)]
+        expected = torch.stack([own.sum() for own in sent[:, 2].split(counts)]).tolist()
+        found, _ = self._send("frontiers", torch.cat(answers), [*map(len, answers)], expected)
+        rows, places = torch.repeat_interleave(order, sent[:, 2]).sort(stable=True)
+        arms, sources, pairs = found[places].T.contiguous()
+        sizes = [hop.num_edges for hop in hops]
+        columns = (values.split(sizes) for values in (arms, sources, questions[rows, 0], *_unpaired(pairs)))
+        drawn = map(Drawn, *columns)
+        return [own._replace(targets=own.targets + hop.first_target) for own, hop in zip(drawn, hops, strict=True)]
+
+    def _answers(self, draw_own: Callable[[Hop, Tensor], Drawn], hop: Hop, questions: Tensor) -> Tensor:
+        """To one rank. The rows of other owners are padding, so that each of this one's keeps its random numbers."""
+        found = [questions.new_empty(0, 3)]
+        for batch in questions.split(questions[:, 3].unique_consecutive(return_counts=True)[1].tolist()):
+            positions, rows, slots, streams = batch.T
+            if not (num_edges := int(slots.sum())):
+                continue
+            frontier = rows.new_full((int(positions[-1]) + 1,), -1).index_copy_(0, positions, rows - self.nodes.start)
+            rowptr = rows.new_zeros(len(frontier) + 1).index_copy_(0, positions + 1, slots).cumsum_(0)
+            drawn = draw_own(Hop(frontier, rowptr, num_edges, hop.fanout, hop.depth, 0), streams[:1].clone())
+            pairs = _paired(drawn.probs, drawn.scale)
+            found.append(torch.stack([drawn.arms + self.edges.start, drawn.sources, pairs], dim=1))
+        return torch.cat(found)
 
     def deliver(self, feedback: Feedback) -> list[Feedback]:
         """Every rank's feedback on this one's rows, in rank order and in this one's own numbers."""
@@ -90,6 +99,12 @@ class Partition:
         dist.all_to_all_single(received, sent, list(theirs), list(counts), self.group)
         self.bytes_sent[purpose] += (len(rows) - counts[self.rank]) * rows[:1].nbytes
         return received.to(rows.device), list(theirs)
+
+
+def _questions(hop: Hop, stream: Tensor) -> Tensor:
+    """For each row of the frontier: its position, number, count of slots and stream."""
+    positions = torch.arange(len(hop.rows), device=hop.rows.device)
+    return torch.stack([positions, hop.rows, hop.rowptr.diff(), stream.expand(len(positions))], dim=1)
 
 
 def _paired(first: Tensor, second: Tensor) -> Tensor:

@@ -217,17 +217,25 @@ class Trainer:
         for first in range(0, len(batches), ahead):
             group = batches[first : first + ahead]
             limits = {"excluded": [*map(self.task.excluded, group)]} if self.task.hides_edges else {}
-            yield from map(self._learn_from, group, self.sampler.sample_many([*map(self.task.seeds, group)], **limits))
+            drawn = self.sampler.sample_many([*map(self.task.seeds, group)], **limits)
+            if self.graph.partition is None:
+                yield from map(self._learn_from, group, drawn)
+            else:  # one exchange between the ranks serves them all
+                nodes = [batch.nodes for batch in drawn]
+                yield from map(
+                    self._learn_from, group, drawn, self._features(torch.cat(nodes)).split([*map(len, nodes)])
+                )
 
     def learn(self, seeds: Tensor, static: bool = False) -> Tensor:
         limits = {"excluded": self.task.excluded(seeds)} if self.task.hides_edges else {}
         return self._learn_from(seeds, self.sampler.sample(self.task.seeds(seeds), static, **limits))
 
-    def _learn_from(self, examples: Tensor, batch: Batch) -> Tensor:
+    def _learn_from(self, examples: Tensor, batch: Batch, x: Tensor | None = None) -> Tensor:
         self.batch, static = batch, batch.static
         self.feature_nodes += (batch.nodes >= 0).sum() if static else batch.nodes.shape[0]
         self.phase_ended("sample")
-        x = self._features(batch.nodes.clamp(min=0) if static else batch.nodes)
+        if x is None:
+            x = self._features(batch.nodes.clamp(min=0) if static else batch.nodes)
         self.phase_ended("gather")
         if self.sampler.learns:
             logits, messages = self.parallel(x, batch, return_messages=True, **self._recalling)

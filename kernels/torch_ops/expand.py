@@ -1,7 +1,8 @@
-"""All hops of each batch in turn, around any `draw`. Nodes are numbered by a sort, so static shapes stay fixed."""
+"""All hops of each batch, around any `draw`. Nodes are numbered by a sort, so static shapes stay fixed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,10 @@ from thanos_gnn.kernels.torch_ops.draw import draw
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, rank_of, whole
 from thanos_gnn.kernels.torch_ops.rows import arange, offsets
 
+DrawMany = Callable[[list[Hop], Tensor], list[Drawn]]
+_Walk = Generator[Any, Drawn, None]
+"""Yields each `Hop` of a batch and is sent what that drew, then yields the `Expansion`."""
+
 
 def expand(
     graph: Adjacency, weights: Weights | None, gamma: float, request: Request, counters: Counters, workspace: Workspace
@@ -22,35 +27,48 @@ def expand(
 
 
 def expand_with(
-    draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request, counters: Counters, collective: bool = False
+    draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request, counters: Counters
 ) -> list[Expansion]:
-    """`Backend.expand` with another way to draw a hop. If the request is static, only `draw` can wait.
+    """`Backend.expand` with another way to draw a hop. If the request is static, only `draw` can wait."""
 
-    A `collective` one is called even for a hop that has no edge.
-    """
+    def draw_one(hops: list[Hop], stream: Tensor) -> list[Drawn]:
+        none = hops[0].rows[:0]
+        return [draw(*hops) if hops[0].num_edges else Drawn(none, none, none, none.float(), none.float())]
 
-    def draw_any(hop: Hop) -> Drawn:
-        none = hop.rows[:0]
-        return draw(hop) if hop.num_edges or collective else Drawn(none, none, none, none.float(), none.float())
+    return [_in_step(draw_one, [walk], request, counters)[0] for walk in _walks(graph, request, counters)]
 
+
+def expand_together(draw: DrawMany, graph: Adjacency, request: Request, counters: Counters) -> list[Expansion]:
+    """The same, but `draw` gets a hop of every batch at once, even with no edge, and the first batch's stream."""
+    return _in_step(draw, _walks(graph, request, counters), request, counters)
+
+
+def _in_step(draw: DrawMany, walks: list[_Walk], request: Request, counters: Counters) -> list[Expansion]:
+    steps = [next(walk) for walk in walks]
+    for _ in request.fanouts:
+        steps = [walk.send(drawn) for walk, drawn in zip(walks, draw(steps, counters.stream), strict=True)]
+    counters.stream.add_(len(walks))
+    return steps
+
+
+def _walks(graph: Adjacency, request: Request, counters: Counters) -> list[_Walk]:
     seeds, num_nodes = request.seeds, graph.num_nodes
     if request.static:
         seeds = seeds.clamp(min=-1).masked_fill_(seeds >= num_nodes, -1)
         counters.bad_seeds.add_((seeds != request.seeds).sum())
     else:
         checks.check_ids("seeds", seeds, num_nodes)
-    found, first = [], 0
+    walks, first = [], 0
     for batch, size in enumerate(request.sizes):
         own = slice(first, first + size)
         until = None if request.until is None else request.until[own]
         excluded = None if request.excluded is None else request.excluded - batch * len(graph.indices)
-        found.append(_one_batch(draw_any, graph, request._replace(seeds=seeds[own], until=until, excluded=excluded)))
-        counters.stream.add_(1)
+        walks.append(_walk(graph, request._replace(seeds=seeds[own], until=until, excluded=excluded)))
         first += size
-    return found
+    return walks
 
 
-def _one_batch(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request) -> Expansion:
+def _walk(graph: Adjacency, request: Request) -> _Walk:
     """A node is known by its key, group * N + node, or -1 for padding."""
     seeds, static, stride, lanes = request.seeds, request.static, max(graph.num_nodes, 1), request.lanes
     keys = torch.where(seeds >= 0, seeds + arange(seeds) * stride * request.disjoint, -1)
@@ -58,7 +76,7 @@ def _one_batch(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request)
     for depth in range(len(request.fanouts)):
         first = len(keys) - num_nodes[-1]
         hop = _hop(graph, request, *_unpack(keys[first:], stride), depth, first * lanes)
-        drawn = draw(hop)
+        drawn = yield hop
         targets = drawn.targets // lanes
         reached = torch.where(drawn.sources >= 0, keys.take(targets) // stride * stride + drawn.sources, -1)
         local, new = _number(keys, reached, static)
@@ -71,7 +89,7 @@ def _one_batch(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request)
     arms, sources, targets, probs, degree_over_k = map(torch.cat, zip(*hops, strict=True))
     expanded = nodes[: sum(num_nodes[:-1])]
     is_first = _first_positions(expanded) == arange(expanded)
-    return Expansion(
+    yield Expansion(
         nodes=nodes,
         degrees=_look_up(graph.degrees, nodes, 0),
         edge_index=torch.stack([sources, targets]).remainder_(max(len(nodes), 1)),

@@ -1,5 +1,6 @@
 """Classifying nodes, with one label a node or several."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,14 +41,21 @@ class Classes(Task):
             rows, confidences = (logits > 0).tolist(), logits.abs().amin(1).sigmoid()
             names = ["|".join(name for name, on in zip(classes, row, strict=True) if on) for row in rows]
         else:
-            best = [logits[run].softmax(1).max(1) for run in runs_of(logits)]
-            confidences, numbers = map(torch.cat, zip(*best, strict=True))
-            names = [classes[number] for number in numbers.tolist()]
+            confidences = _by_runs(lambda rows: rows.softmax(1).amax(1), logits)
+            names = [classes[number] for number in logits.argmax(1).tolist()]
         columns: dict[str, Any] = {"id": self.ids, "prediction": names, "confidence": confidences.numpy()}
         if probabilities:  # in float64, so that the surest nodes do not all tie at 1
             each = logits.double().sigmoid() if self.dataset.multilabel else logits.double().softmax(1)
             columns |= {f"probability_{name}": own.numpy() for name, own in zip(classes, each.T, strict=True)}
         return columns
+
+
+def _by_runs(function: Callable[[Tensor], Tensor], logits: Tensor) -> Tensor:
+    """One value a row. A list of small results would keep the allocator from reusing the large temporaries."""
+    out = function(logits[:0]).new_empty(len(logits))
+    for run in runs_of(logits):
+        out[run] = function(logits[run])
+    return out
 
 
 def _positive(dataset: Dataset) -> int:
@@ -100,7 +108,7 @@ def measures(logits: Tensor, y: Tensor, positive: int | None = None) -> Measures
             return np.mean([measure(true[:, own], outputs[:, own].numpy()) for own in ranked])
         if positive is not None:
             return measure(true == positive, (outputs[:, positive] - outputs[:, 1 - positive]).numpy())
-        totals = torch.cat([outputs[run].double().logsumexp(1) for run in runs_of(outputs)])
+        totals = _by_runs(lambda rows: rows.double().logsumexp(1), outputs)
         return np.mean([measure(true == own, (outputs[:, own] - totals).numpy()) for own in ranked])
 
     found: Measures = {"accuracy": lambda: metrics.accuracy_score(true, said)} if true.ndim == 1 else {}
