@@ -122,8 +122,10 @@ class Trainer:
         return 4 * (len(self.settings.fanouts) - 1) * self._widest() * self.graph.own.num_rows * self.settings.history
 
     def _widest(self) -> int:
+        """The most values that a layer projects a node to."""
         s = self.settings
-        return max(s.hidden, self.task.out_channels * (s.heads if s.model == "gat" else 3))
+        copies = {"gat": s.heads, "mixhop": 3}.get(s.model, 1)
+        return max(s.hidden, copies * self.task.out_channels) * (2 if s.model == "sage" else 1)
 
     def build_model(self) -> nn.Module:
         raise NotImplementedError
