@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from thanos_gnn.harness.datasets import DATASETS, Dataset
 from thanos_gnn.harness.training.settings import Settings
+from thanos_gnn.harness.training.tasks.rankings import average_precision, roc_auc
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
 from thanos_gnn.sampler.mapped import runs_of
 
@@ -114,6 +115,6 @@ def measures(logits: Tensor, y: Tensor, positive: int | None = None) -> Measures
     found: Measures = {"accuracy": lambda: metrics.accuracy_score(true, said)} if true.ndim == 1 else {}
     found |= {"macro_f1": lambda: f1("macro"), "micro_f1": lambda: f1("micro")}
     if ranked:
-        found["roc_auc"] = lambda: ranking(metrics.roc_auc_score)
-        found["average_precision"] = lambda: ranking(metrics.average_precision_score)
+        found["roc_auc"] = lambda: ranking(roc_auc)
+        found["average_precision"] = lambda: ranking(average_precision)
     return found

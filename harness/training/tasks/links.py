@@ -12,6 +12,7 @@ from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.training.settings import Settings
+from thanos_gnn.harness.training.tasks.rankings import average_precision, roc_auc
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
 from thanos_gnn.kernels.rng import fold
 
@@ -91,16 +92,14 @@ class Links(Task):
         return (nn.functional.softplus(-link) + nn.functional.softplus(stranger) * self.usable[examples]) / 2
 
     def measures(self, logits: Tensor, examples: Tensor) -> Measures:
-        from sklearn import metrics
-
         def ranking(measure: Any) -> float:
             link, stranger = self._logits(logits.detach().float()).cpu()
             stranger = stranger[self.usable[examples].cpu()]
             return measure(np.arange(len(link) + len(stranger)) < len(link), torch.cat([link, stranger]).numpy())
 
         return {
-            "roc_auc": lambda: ranking(metrics.roc_auc_score),
-            "average_precision": lambda: ranking(metrics.average_precision_score),
+            "roc_auc": lambda: ranking(roc_auc),
+            "average_precision": lambda: ranking(average_precision),
             "mrr": lambda: self._mrr(logits.detach().float().cpu(), self.triples[:, examples].cpu()),
         }
 
