@@ -40,7 +40,7 @@ def same(folder, source, **options):
     return found.ids is None if expected.ids is None else list(found.ids) == expected.ids
 
 
-@pytest.mark.parametrize("kind", ["csv", "csv.gz", "parquet", "crlf"])
+@pytest.mark.parametrize("kind", ["csv", "csv.gz", "parquet", "parts", "crlf"])
 def test_tables_convert_to_what_they_load_as(command, tmp_path, kind):
     towns = [f'Zürich,\n"{node % 3}"' for node in range(300)]
     source = planted_tables(tmp_path / "tables", town=towns, age=[np.nan, 3.5, 7] * 100)
@@ -50,6 +50,9 @@ def test_tables_convert_to_what_they_load_as(command, tmp_path, kind):
         if kind == "parquet":
             vectors = {"vector": list(np.eye(3)[table.index % 3])} if file.stem == "nodes" else {}
             table.assign(**vectors).to_parquet(file.with_suffix(".parquet"), row_group_size=70)
+        elif kind == "parts":
+            table = table.assign(shard=table.index % 2, kind=pd.Categorical(["a", "b"])[table.index // 2 % 2])
+            table.to_parquet(file.with_suffix(".parquet"), partition_cols=["shard"], index=False)
         elif kind == "crlf":
             table.to_csv(file, index=False, lineterminator="\r\n", encoding="utf-8-sig", sep=";")
         else:

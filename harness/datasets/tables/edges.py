@@ -25,7 +25,7 @@ from thanos_gnn.harness.datasets.tables.table import (
 )
 from thanos_gnn.harness.errors import UserError
 
-_ROWS_AT_ONCE = 2**23
+_ROWS_AT_ONCE = 2**22
 """While spilling. Each go builds a hash table of the ids, so it takes at least as many rows as there are of those."""
 ENDS = ("source", "target")
 _OTHER_ENDS = (

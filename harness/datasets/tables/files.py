@@ -63,12 +63,12 @@ def _decoded(table: pa.Table) -> pa.Table:
 
 
 def _in_runs(parts: parquet.ParquetDataset) -> Iterator[pa.Table]:
-    """With no reading ahead, so that a large row group is never in memory whole."""
-    yield _decoded(parts.schema.empty_table())
-    options = dataset.ParquetFragmentScanOptions(use_buffered_stream=True, buffer_size=2**18, pre_buffer=False)
+    """The data set's own scanner would hold a whole row group. A part's folder may name a column that it lacks."""
+    yield (empty := _decoded(parts.schema.empty_table()))
     for part in parts.fragments:
-        for group in part.split_by_row_group(schema=parts.schema):
-            for batch in group.to_batches(
-                parts.schema, batch_size=2**16, batch_readahead=0, fragment_scan_options=options, use_threads=False
-            ):
-                yield _decoded(pa.table(batch))
+        keys, names = dataset.get_partition_keys(part.partition_expression), empty.column_names
+        with parquet.ParquetFile(part.path, buffer_size=2**18, pre_buffer=False) as file:
+            for run in file.iter_batches(2**16, use_threads=False):
+                own = dict(zip(run.column_names, run.columns, strict=True))
+                columns = [own[name] if name in own else pa.repeat(keys.get(name), len(run)) for name in names]
+                yield pa.table(columns, names).cast(empty.schema)
