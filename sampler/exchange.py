@@ -9,7 +9,7 @@ from thanos_gnn.kernels.backend import Feedback
 
 def gather_feedback(own: Feedback, group: dist.ProcessGroup) -> list[Feedback]:
     """Every rank's feedback, in rank order. Their sizes differ, so this waits for the device."""
-    values = torch.stack([own.rewards, own.probs], dim=1).view(torch.int64).flatten()
+    values = paired(own.rewards, own.probs)
     message = torch.cat([own.rows.new_tensor([len(own.rows), len(own.arms)]), own.rows, own.rowptr, own.arms, values])
     return [_unpack(message[2:], *message[:2].tolist()) for message in gather_rows(message, group)]
 
@@ -27,6 +27,16 @@ def wire_of(own: Tensor, group: dist.ProcessGroup) -> torch.device:
     return torch.device("cuda") if own.is_cpu and not _takes_cpu_tensors(group) else own.device
 
 
+def paired(first: Tensor, second: Tensor) -> Tensor:
+    """Two float32 in one int64."""
+    return torch.stack([first, second], dim=1).flatten().view(torch.int64)
+
+
+def unpaired(pairs: Tensor) -> tuple[Tensor, Tensor]:
+    values = torch.empty(len(pairs), dtype=torch.int64, device=pairs.device).copy_(pairs).view(torch.float32)
+    return values[0::2].clone(), values[1::2].clone()
+
+
 def _takes_cpu_tensors(group: dist.ProcessGroup) -> bool:
     """By its back end for each device. One that torch chose by default has no name of its own."""
     served = dict(pair.split(":") for pair in dist.get_backend_config(group).split(","))
@@ -41,6 +51,5 @@ def _gather(own: Tensor, group: dist.ProcessGroup) -> list[Tensor]:
 
 def _unpack(message: Tensor, num_rows: int, num_edges: int) -> Feedback:
     sizes = [num_rows, num_rows + 1, num_edges, num_edges]
-    rows, rowptr, arms, values = (part.clone() for part in message[: sum(sizes)].split(sizes))
-    pairs = values.view(torch.float32)
-    return Feedback(rows, rowptr, arms, pairs[0::2].contiguous(), pairs[1::2].contiguous())
+    rows, rowptr, arms, values = message[: sum(sizes)].split(sizes)
+    return Feedback(rows.clone(), rowptr.clone(), arms.clone(), *unpaired(values))

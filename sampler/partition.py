@@ -8,7 +8,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import Drawn, Feedback, Hop
-from thanos_gnn.sampler.exchange import wire_of
+from thanos_gnn.kernels.torch_ops.rows import arange, offsets
+from thanos_gnn.sampler.exchange import paired, unpaired, wire_of
 
 
 class Partition:
@@ -50,7 +51,7 @@ class Partition:
         rows, places = torch.repeat_interleave(order, sent[:, 2]).sort(stable=True)
         arms, sources, pairs = found[places].T.contiguous()
         sizes = [hop.num_edges for hop in hops]
-        columns = (values.split(sizes) for values in (arms, sources, questions[rows, 0], *_unpaired(pairs)))
+        columns = (values.split(sizes) for values in (arms, sources, questions[rows, 0], *unpaired(pairs)))
         drawn = map(Drawn, *columns)
         return [own._replace(targets=own.targets + hop.first_target) for own, hop in zip(drawn, hops, strict=True)]
 
@@ -64,22 +65,21 @@ class Partition:
             frontier = rows.new_full((int(positions[-1]) + 1,), -1).index_copy_(0, positions, rows - self.nodes.start)
             rowptr = rows.new_zeros(len(frontier) + 1).index_copy_(0, positions + 1, slots).cumsum_(0)
             drawn = draw_own(Hop(frontier, rowptr, num_edges, hop.fanout, hop.depth, 0), streams[:1].clone())
-            pairs = _paired(drawn.probs, drawn.scale)
+            pairs = paired(drawn.probs, drawn.scale)
             found.append(torch.stack([drawn.arms + self.edges.start, drawn.sources, pairs], dim=1))
         return torch.cat(found)
 
     def deliver(self, feedback: Feedback) -> list[Feedback]:
         """Every rank's feedback on this one's rows, in rank order and in this one's own numbers."""
         rows = feedback.rows.repeat_interleave(feedback.rowptr.diff(), output_size=len(feedback.arms))
-        edges = torch.stack([rows, feedback.arms, _paired(feedback.rewards, feedback.probs)], dim=1)[rows >= 0]
+        edges = torch.stack([rows, feedback.arms, paired(feedback.rewards, feedback.probs)], dim=1)[rows >= 0]
         order, counts = self._by_owner(edges[:, 0])
         received, theirs = self._send("rewards", edges[order], counts)
         return [self._as_feedback(*own.T) for own in received.split(theirs)]
 
     def _as_feedback(self, rows: Tensor, arms: Tensor, pairs: Tensor) -> Feedback:
         rows, counts = rows.unique_consecutive(return_counts=True)
-        rowptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-        return Feedback(rows - self.nodes.start, rowptr, arms - self.edges.start, *_unpaired(pairs))
+        return Feedback(rows - self.nodes.start, offsets(counts), arms - self.edges.start, *unpaired(pairs))
 
     def _by_owner(self, nodes: Tensor) -> tuple[Tensor, list[int]]:
         """The stable order that sorts `nodes` by owner, and how many each has."""
@@ -103,15 +103,4 @@ class Partition:
 
 def _questions(hop: Hop, stream: Tensor) -> Tensor:
     """For each row of the frontier: its position, number, count of slots and stream."""
-    positions = torch.arange(len(hop.rows), device=hop.rows.device)
-    return torch.stack([positions, hop.rows, hop.rowptr.diff(), stream.expand(len(positions))], dim=1)
-
-
-def _paired(first: Tensor, second: Tensor) -> Tensor:
-    """Two float32 in one int64."""
-    return torch.stack([first, second], dim=1).flatten().view(torch.int64)
-
-
-def _unpaired(pairs: Tensor) -> tuple[Tensor, Tensor]:
-    values = torch.empty(len(pairs), dtype=torch.int64, device=pairs.device).copy_(pairs).view(torch.float32)
-    return values[0::2].clone(), values[1::2].clone()
+    return torch.stack([arange(hop.rows), hop.rows, hop.rowptr.diff(), stream.expand(len(hop.rows))], dim=1)

@@ -66,7 +66,6 @@ class Trainer:
         with blaming_options():
             self.model: Any = self.build_model().to(self.device)
             self.sampler = self.build_sampler()
-        self._ops = get_backend(self.sampler.backend, self.device)
         self.inputs = self.build_inputs()
         self.history = History(self.graph, group) if settings.history else None
         """The stored messages. Each epoch begins by renewing all, so no checkpoint holds them."""
@@ -105,10 +104,11 @@ class Trainer:
         self.features = Features(values, self.device, cache, graph=self.graph, backend=self.sampler.backend)
 
     def _held_graph(self) -> Graph:
-        graph = self.dataset.graph
-        if self.settings.partition and graph.folder is None:
+        if not self.settings.partition:
+            return self.dataset.graph
+        if (folder := self.dataset.graph.folder) is None:
             raise UserError(f"--partition needs a folder from `thanos-gnn convert`, which {self.dataset.label} is not")
-        return Graph.open(graph.folder, self.group) if self.settings.partition and graph.folder else graph
+        return Graph.open(folder, self.group)
 
     def _bytes_beside_features(self) -> int:
         """The most that the policy, history and exact inference add on the device, if the features are there."""
@@ -154,7 +154,7 @@ class Trainer:
 
     def _capture(self) -> CapturedStep | None:
         on_gpu = self.device.type == "cuda" and self.features.capturable
-        alone = self.group is None and self._ops.CAPTURABLE
+        alone = self.group is None and get_backend(self.sampler.backend, self.device).CAPTURABLE
         if not (on_gpu and alone and self.capturable and self.sampler.supports_static) or self.task.hides_edges:
             return None
         size = min(self.settings.batch_size, len(self.task.train))
