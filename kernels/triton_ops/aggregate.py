@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, flat_tile, kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import extent, own_items, row_of
 
 
@@ -48,7 +48,7 @@ def aggregate(x: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor) -> Ten
     num_rows, (_, heads, width) = len(rowptr) - 1, x.shape
     out = x.new_empty(num_rows, heads, width)
     columns = feature_tile(128, heads * width)
-    rows, slots = row_tile(512 // columns, 4, num_rows, len(sources), columns)
+    rows, slots = 512 // columns, 4
     grid = triton.cdiv(num_rows, rows), triton.cdiv(heads * width, columns)
     args = out, x, rowptr, sources, weight, num_rows
     launch(aggregate_kernel, grid, *args, HEADS=heads, WIDTH=width, ROWS=rows, SLOTS=slots, COLUMNS=columns)
@@ -74,7 +74,7 @@ def aggregate_grad_x(grad: Tensor, rowptr: Tensor, sources: Tensor, weight: Tens
     ordered, edges = sources.int().sort(stable=True)  # local ids fit 32 bits, which halves the sort's passes
     every_source = torch.arange(num_sources + 1, dtype=torch.int32, device=grad.device)
     targets = torch.empty_like(edges)
-    size = flat_tile(256, len(edges))
+    size = 256
     args = targets, rowptr, edges, len(rowptr) - 1, len(edges)
     launch(find_rows_kernel, (triton.cdiv(len(edges), size),), *args, SIZE=size)
     return aggregate(grad, torch.searchsorted(ordered, every_source), targets, weight.index_select(0, edges))
@@ -112,7 +112,7 @@ def aggregate_grad_weight(grad: Tensor, rowptr: Tensor, sources: Tensor, x: Tens
     num_edges, (_, heads, width) = len(sources), x.shape
     out = x.new_empty(num_edges, heads)
     columns = feature_tile(64, width)
-    size = flat_tile(2048 // columns, num_edges, columns)
+    size = 2048 // columns
     args = out, grad, rowptr, sources, x, len(rowptr) - 1, num_edges
     grid = triton.cdiv(num_edges, size), heads
     launch(grad_weight_kernel, grid, *args, HEADS=heads, WIDTH=width, SIZE=size, COLUMNS=columns)

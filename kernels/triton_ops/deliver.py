@@ -7,7 +7,7 @@ import triton.language as tl
 
 from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request
 from thanos_gnn.kernels.triton_ops.gather import pieces
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import own_items
 from thanos_gnn.kernels.triton_ops.scratch import Scratch, hop_counts, per_edge, per_node, per_row, values_of
 
@@ -121,7 +121,7 @@ def deliver(
         name: each and like.get(name, scratch.words).new_empty(sum(each)) for name, each in lengths.items()
     }
     longest = max(*nodes, *rows, *edges) + 1
-    size = flat_tile(512, longest)
+    size = 512
     args = scratch.words, scratch.values, scratch.counts, scratch.max_nodes, scratch.room, scratch.width, scratch.hops
     tables = int(request.static), request.lanes, graph.degrees, graph.edge_ids, *counters
     launch(deliver_kernel, (-(-longest // size), len(sizes)), *args, *tables, *out.values(), SIZE=size)

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import PAIRING_TILE
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import extent, own_items
 
 TILE = tl.constexpr(PAIRING_TILE)
@@ -79,7 +79,7 @@ def depround_kernel(
 def depround(probs: Tensor, indptr: Tensor, uniforms: Tensor) -> Tensor:
     chosen = torch.empty_like(probs, dtype=torch.bool)
     num_rows = len(indptr) - 1
-    rows = flat_tile(4, num_rows, PAIRING_TILE)
+    rows = 4
     args = chosen, probs, indptr, uniforms, num_rows
     launch(depround_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, num_warps=1)
     return chosen

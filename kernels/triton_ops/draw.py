@@ -5,12 +5,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels import backend
 from thanos_gnn.kernels.backend import Drawn, Hop, Weights
-from thanos_gnn.kernels.triton_ops.capping import RUN, cap
+from thanos_gnn.kernels.triton_ops.capping import cap
 from thanos_gnn.kernels.triton_ops.clashes import FEW, falls_back, floyd, note_many, seen_before
 from thanos_gnn.kernels.triton_ops.eligible import holes_in, past_holes
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, registers, row_tile
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch, registers
 from thanos_gnn.kernels.triton_ops.numbering import claim
 from thanos_gnn.kernels.triton_ops.rng import row_key
 from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, only_if, own_items, row_of, store_flat
@@ -224,15 +223,13 @@ def take_all(
         _emit(drawn, indices, claims, slot, live, arm, first_target + position, 1.0, 1.0)
 
 
-def tiles(k: int, num_rows: int, num_slots: int, num_arms: int, excluded: Tensor | None) -> tuple[int, dict[str, int]]:
+def tiles(k: int, num_rows: int, num_slots: int, excluded: Tensor | None) -> tuple[int, dict[str, int]]:
     """The programs and launch options for a hop. ROWS is 0 where it takes every arm."""
     if k == ALL:
-        slots = flat_tile(256, num_slots)
+        slots = 256
         return triton.cdiv(num_slots, slots), {"ROWS": 0, "SLOTS": slots, "SPAN": 0}
     # One warp, with a thread for each slot and for each segment.
-    slots = min(flat_tile(8, k), 64)
-    segments = num_arms // (backend.BLOCK * RUN.value)
-    rows, span = row_tile(4, 8, num_rows, segments, max(4, slots, slots * slots // backend.BLOCK))
+    rows, slots, span = 4, 8, 8
     budget = registers(96 if excluded is None else 168)
     return triton.cdiv(num_rows, rows), {"ROWS": rows, "SLOTS": slots, "SPAN": span, "num_warps": 1, **budget}
 
@@ -295,7 +292,7 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
     drawn = Drawn(*(indptr.new_empty(hop.num_edges, dtype=dtype) for dtype in dtypes))
     if hop.num_edges:
         k = ALL if hop.fanout == -1 else min(hop.fanout, ALL)
-        programs, options = tiles(k, len(hop.rows), hop.num_edges, len(indices), hop.excluded)
+        programs, options = tiles(k, len(hop.rows), hop.num_edges, hop.excluded)
         eligible = *(hop.ranges or (None, None)), *exclusion_arguments(hop.excluded, indices)
         args = indptr, indices, hop.rows, *eligible, hop.rowptr, stream, *drawn, *policy_arguments(weights, k)
         launch(draw_kernel, (programs,), *args, len(hop.rows), hop.first_target, hop.depth, k, float(gamma), **options)

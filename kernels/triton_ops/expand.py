@@ -27,7 +27,7 @@ from thanos_gnn.kernels.triton_ops.draw import (
     tiles,
 )
 from thanos_gnn.kernels.triton_ops.frontier import count_kernel, enter_kernel, number_kernel
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, registers
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch, registers
 from thanos_gnn.kernels.triton_ops.replay import Replay, can_replay, is_capturing
 from thanos_gnn.kernels.triton_ops.scratch import (
     MOST_TALLIES,
@@ -142,18 +142,18 @@ class Plan:
         kind = {"RANGES": request.has_ranges, "ROUTED": routes is not None}
 
         budget = {} if excluded is None and routes is None else registers(128)  # or the assembler spills to save a few
-        rows, size = scratch.width * lanes, flat_tile(512, scratch.width)
-        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=size, num_warps=8, **budget)
+        rows = scratch.width * lanes
+        launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=512, num_warps=8, **budget)
         for depth, (k, next_k) in enumerate(pairwise([*fanouts, 0])):
             edges = min(bounds[depth], scratch.room)
             if edges:
-                programs, options = tiles(k, rows, edges, graph.indices.shape[0], excluded)
+                programs, options = tiles(k, rows, edges, excluded)
                 tensors = graph.indptr, graph.indices, *policy_arguments(self.weights, k), self.stream
                 args = *scratch, *tensors, *exclusion, lanes, group_keys, depth, k, self.gamma
                 launch(hop_kernel, (programs, batches), *args, **kind, **options)
             # The last launch also empties the table, however few edges its hop has.
             items = max(rows, edges, 1, (1 << scratch.bits) // 8 * (depth == scratch.hops - 1))
-            size = flat_tile(256, items)
+            size = 256
             grid = min(triton.cdiv(items, size), MOST_TALLIES.value), batches
             launch(count_kernel, grid, *shared, next_k, depth, SIZE=size, **budget)
             launch(number_kernel, grid, *shared, next_k, depth, SIZE=size, **budget)

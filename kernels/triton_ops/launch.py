@@ -11,9 +11,6 @@ import triton
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 
-WIDE_TILES = INTERPRETED
-"""The interpreter pays for each operation and hardly for its size, so it gets few, large programs."""
-
 
 def kernel(*aligned: str) -> Callable[[Callable[..., None]], Any]:
     """`triton.jit` for an entry point, specialised on nothing but its constants and the `aligned` pointers.
@@ -42,24 +39,6 @@ def registers(most: int) -> dict[str, int]:
     """Launch options that give NVIDIA's assembler a budget of registers a thread."""
     nvidia = not INTERPRETED and triton.runtime.driver.active.get_current_target().backend == "cuda"
     return {"maxnreg": most} if nvidia else {}
-
-
-def flat_tile(size: int, count: int, depth: int = 1) -> int:
-    """How many of `count` items, each `depth` values wide, one program takes: `size` on a GPU."""
-    if not WIDE_TILES:
-        return size
-    return min(triton.next_power_of_2(max(count, 2)), 2**16 // depth)
-
-
-def row_tile(rows: int, span: int, count: int, total: int, depth: int = 1) -> tuple[int, int]:
-    """How many rows one program takes, and how many items of each at a time: `rows` and `span` on a GPU.
-
-    There are `count` rows and `total` items, each `depth` values wide.
-    """
-    if not WIDE_TILES:
-        return rows, span
-    rows = flat_tile(rows, count, 2 * depth)
-    return rows, max(flat_tile(span, total // 4, rows * depth), min(span, 16))
 
 
 def feature_tile(limit: int, width: int) -> int:

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, fast_exp, load_flat, own_items, store_flat
 
 LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
@@ -157,7 +157,7 @@ def probabilities_kernel(
 def exp3m_probabilities(log_weights: Tensor, indptr: Tensor, k: int, gamma: float) -> Tensor:
     probs = torch.empty_like(log_weights)
     num_rows = len(indptr) - 1
-    rows, span = row_tile(4, 64, num_rows, len(probs))
+    rows, span = 4, 64
     args = probs, log_weights, indptr, num_rows, min(k, 2**31 - 1), float(gamma)
     launch(probabilities_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, SPAN=span, num_warps=1)
     return probs

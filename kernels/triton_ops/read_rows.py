@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, flat_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import own_items
 
 _WORDS = {4: torch.int32, 2: torch.int16, 1: torch.int8}
@@ -43,7 +43,7 @@ def read_rows(host: Tensor, cache: Tensor, places: Tensor, ids: Tensor) -> Tenso
     size = min(host.element_size(), 4)
     width = out[0].nbytes // size
     columns = feature_tile(128, width)
-    rows = flat_tile(1024 // columns, count, columns)
+    rows = 1024 // columns
     words = [table.view(-1).view(_WORDS[size]) for table in (out, host, cache)]
     grid = triton.cdiv(count, rows), triton.cdiv(width, columns)
     args = *words, places, ids, count, host.shape[0], places.shape[0]

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 
 CLAIM, RANK, NUMBER = tl.constexpr(1), tl.constexpr(2), tl.constexpr(4)
 
@@ -62,7 +62,7 @@ def relabel(ids: Tensor, table: Tensor, base: int, static: bool) -> tuple[Tensor
     numbers, new_ids = torch.empty_like(ids), torch.empty_like(ids)
     if len(ids) == 0:
         return numbers, new_ids
-    size = flat_tile(4096, len(ids))
+    size = 4096
     programs = triton.cdiv(len(ids), size)
     owners, ranks, counts = table.new_empty(len(ids)), table.new_empty(len(ids)), table.new_empty(programs)
 

@@ -7,11 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_GRAPH_DEVICE = "cuda"
-
 
 def can_replay(device: torch.device) -> bool:
-    return device.type == _GRAPH_DEVICE
+    return device.type == "cuda"
 
 
 def is_capturing(device: torch.device) -> bool:

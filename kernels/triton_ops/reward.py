@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import INF, extent, own_items
 
 
@@ -90,7 +90,7 @@ def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tenso
         return h.new_zeros(sources.shape[0])
     rewards = h.new_empty(sources.shape[0])
     columns = feature_tile(256, width)
-    rows, slots = row_tile(512 // columns, 4, num_rows, len(sources), columns)
+    rows, slots = 512 // columns, 4
     args = rewards, h, rowptr, sources, edge_weight, num_rows, int(normalized)
     grid = (triton.cdiv(num_rows, rows),)
     launch(reward_kernel, grid, *args, WIDTH=width, ROWS=rows, SLOTS=slots, COLUMNS=columns)

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels import rng
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import own_items
 
 GOLDEN = tl.constexpr(rng.GOLDEN)
@@ -42,6 +42,6 @@ def uniforms_kernel(out: tl.tensor, stream: tl.tensor, count: tl.int64, SIZE: tl
 
 def uniforms(stream: Tensor, count: int) -> Tensor:
     out = stream.new_empty(count, dtype=torch.float64)
-    size = flat_tile(512, count)
+    size = 512
     launch(uniforms_kernel, (triton.cdiv(count, size),), out, stream, count, SIZE=size)
     return out

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import extent, own_items
 
 SHARES = 8
@@ -54,7 +54,7 @@ def sum_rows(values: Tensor, indptr: Tensor, indices: Tensor, rows: Tensor, weig
     num_rows, width = rows.shape[0], values.shape[1]
     out = values.new_empty(SHARES, num_rows, width, dtype=torch.float32)
     columns = feature_tile(64, width)
-    tile, slots = row_tile(1, 32, num_rows, indices.shape[0] // SHARES, columns)
+    tile, slots = 1, 32
     grid = triton.cdiv(num_rows, tile), triton.cdiv(width, columns), SHARES
     args = out, values.view(torch.int16), indptr, indices, rows, weight, num_rows
     launch(sum_rows_kernel, grid, *args, WIDTH=width, ROWS=tile, SLOTS=slots, COLUMNS=columns)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels import backend
 from thanos_gnn.kernels.backend import Weights
-from thanos_gnn.kernels.triton_ops.launch import kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import INF, extent, fast_exp, load_flat, own_items
 
 BLOCK = tl.constexpr(backend.BLOCK)
@@ -51,6 +51,6 @@ def summarize_kernel(
 
 def summarize(indptr: Tensor, weights: Weights) -> None:
     num_rows = len(indptr) - 1
-    rows, span = row_tile(4, 8, num_rows, len(weights.log_weights) // backend.BLOCK, backend.BLOCK)
+    rows, span = 4, 8
     args = weights.summaries, weights.log_weights, indptr, num_rows
     launch(summarize_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, SPAN=span, num_warps=1)

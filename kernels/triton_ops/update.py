@@ -6,7 +6,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels import backend
 from thanos_gnn.kernels.backend import Clock, Feedback, Weights
-from thanos_gnn.kernels.triton_ops.launch import flat_tile, kernel, launch, row_tile
+from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, refresh, row_summaries
 
@@ -48,7 +48,7 @@ def update_weights_kernel(
 def update_weights(
     log_weights: Tensor, arms: Tensor, rewards: Tensor, probs: Tensor, capped: Tensor, eta: float
 ) -> None:
-    size = flat_tile(256, len(arms))
+    size = 256
     args = log_weights, arms, rewards, probs, capped, len(arms), float(eta)
     launch(update_weights_kernel, (triton.cdiv(len(arms), size),), *args, SIZE=size)
 
@@ -174,8 +174,7 @@ def update_policy(
     clock: Clock | None = None,
 ) -> None:
     num_rows = feedback.rows.shape[0]
-    rows, slots = row_tile(4, 8, num_rows, feedback.arms.shape[0], backend.BLOCK)
-    _, span = row_tile(4, 4, num_rows, weights.log_weights.shape[0] // backend.BLOCK, backend.BLOCK)
+    rows, slots, span = 4, 8, 4
     args = *weights, indptr, *feedback, dropped, *(clock or (None, 1, None)), num_rows, float(eta), float(max_step)
     grid = (min(num_rows // rows + 1, MOST_PROGRAMS),)
     launch(update_policy_kernel, grid, *args, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1)
