@@ -91,6 +91,8 @@ class Hop(NamedTuple):
     draws no more arms than it has slots. Only a row that is drawn without weights may start late."""
     excluded: Tensor | None = None
     """Ascending, distinct arms that are not eligible. A number that is no arm is ignored."""
+    tickets: Tensor | None = None
+    """As in `Adjacency`."""
 
 
 class Drawn(NamedTuple):
@@ -120,6 +122,9 @@ class Adjacency(NamedTuple):
     """What a batch calls each arm, if not by its position."""
     times: Tensor | None = None
     """[E] int64, ascending within each row. Read only where a `Request` has `until`."""
+    tickets: Tensor | None = None
+    """[E], of the type of `indices`, below 2³¹ and distinct within a row. With them, and without weights, draws are
+    *shared*: see `reference.draw_shared`. Where no edge is repeated, they are `indices`."""
 
     @property
     def num_nodes(self) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from thanos_gnn.kernels.backend import CERTAIN, PAIRING_TILE
-from thanos_gnn.kernels.rng import row_key, uniform
+from thanos_gnn.kernels.rng import hop_key, row_key, ticket_number, uniform
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -139,6 +139,18 @@ def draw_uniform(degree: int, k: int, numbers: Iterator[float]) -> list[int]:
     return picks
 
 
+def draw_shared(tickets: Sequence[int], k: int, key: int) -> tuple[list[int], list[float]]:
+    """`draw` for a row that takes the arms whose tickets have the k smallest numbers, in row order.
+
+    Every k-subset is equally likely. But all rows of a hop have one `rng.hop_key`, so they tend to take the same
+    neighbours (Balın and Çatalyürek, "Layer-Neighbor Sampling", NeurIPS 2023). The next hop has other numbers: a row
+    is there because of the last hop's, so with those its own draw would not be uniform.
+    """
+    k = len(tickets) if k == -1 else min(k, len(tickets))
+    ranked = sorted(range(len(tickets)), key=lambda arm: ticket_number(key, tickets[arm]))
+    return sorted(ranked[:k]), [k / len(tickets)] * k
+
+
 def draw(log_weights: ArrayLike, fresh: bool, k: int, gamma: float, key: int) -> tuple[list[int], list[float]]:
     """One row of the fused draw, from slots 0, 1, ... of its `rng.row_key`: the arms and their probabilities.
 
@@ -171,11 +183,13 @@ def expand(
     excluded: Container[int] = (),
     node_starts: Sequence[int] = (),
     routes: Sequence[Any] = (),
+    shared: bool = False,
 ) -> dict[str, list[Any]]:
     """One batch, as lists named after the fields of `backend.Expansion`. `routes` is `backend.Routes.table`.
 
-    `choose(row, eligible, k, key)` is `draw` on a row's eligible arms. Those are the ones that are not `excluded`,
-    whose `times` are not after the `until` of the node's seed, and of those the last few if the route has a window.
+    `choose(row, eligible, k, key)` is `draw`, or if `shared` then `draw_shared`, on a row's eligible arms. Those are
+    the ones that are not `excluded`, whose `times` are not after the `until` of the node's seed, and of those the last
+    few if the route has a window.
     """
 
     def lanes(depth: int, node: int) -> list[tuple[int, int, int]]:
@@ -198,7 +212,8 @@ def expand(
             arms = range(indptr[row], indptr[row + 1]) if row >= 0 else range(0)
             eligible = [arm for arm in arms if arm not in excluded and (not until or times[arm] <= until[group])]
             eligible = eligible[-window:]
-            picks, probs = choose(row, eligible, k, row_key(state, depth, position)) if k and eligible else ((), ())
+            key = hop_key(state, depth) if shared else row_key(state, depth, position)
+            picks, probs = choose(row, eligible, k, key) if k and eligible else ((), ())
             for pick, prob in zip(picks, probs, strict=True):
                 member = group, indices[eligible[pick]]
                 if member not in numbers:

@@ -6,7 +6,9 @@ number of threads changes it. Each back end has these few lines in its own langu
 
 GOLDEN = 0x9E3779B97F4A7C15
 MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-_MASK = 2**64 - 1
+TICKET_MULTIPLIERS = (0xED5AD4BB, 0xAC4C1B51, 0x31848BAB)
+"""Those of Wellons's `triple32` hash."""
+_MASK, _HALF = 2**64 - 1, 2**32 - 1
 
 
 def fold(key: int, counter: int) -> int:
@@ -22,10 +24,24 @@ def stream_start(seed: int, rank: int = 0) -> int:
     return fold(fold(seed, 0), rank) >> 2
 
 
+def hop_key(state: int, depth: int) -> int:
+    return fold(fold(state, 0), depth)
+
+
 def row_key(state: int, depth: int, row: int) -> int:
-    return fold(fold(fold(state, 0), depth), row)
+    return fold(hop_key(state, depth), row)
 
 
 def uniform(key: int, slot: int) -> float:
     """A number in [0, 1) with 53 random bits, enough to reach every arm of any row at its rate."""
     return (fold(key, slot) >> 11) * 2.0**-53
+
+
+def ticket_number(key: int, ticket: int) -> int:
+    """What a ticket below 2³² draws under a `hop_key`. Every step can be undone, so no two tickets tie.
+
+    A shared draw needs one for each arm of a row, so this keeps to 32-bit steps, of which a CPU takes eight at once.
+    """
+    z = ((ticket ^ (ticket >> 16) ^ key) * TICKET_MULTIPLIERS[0]) & _HALF
+    z = (((z ^ (z >> 15)) + (key >> 32)) * TICKET_MULTIPLIERS[1]) & _HALF
+    return ((z ^ (z >> 15)) * TICKET_MULTIPLIERS[2]) & _HALF

@@ -25,15 +25,22 @@ from thanos_gnn.kernels.check.inputs import Inputs, Policy
 
 class DrawChecks(Inputs):
     def draw_error(
-        self, policy: Policy, nodes: Sequence[int], k: int, gamma: float, padded: bool = False, seed: int = 0
+        self,
+        policy: Policy,
+        nodes: Sequence[int],
+        k: int,
+        gamma: float,
+        padded: bool = False,
+        seed: int = 0,
+        shared: bool = False,
     ) -> float:
-        """`padded` gives every row k slots. A policy with no learned row is drawn without its weights."""
+        """`padded` gives every row k slots. If `shared`, or with no learned row, the weights are not passed."""
         indptr, rows, fresh = policy.indptr.tolist(), policy.rows(), policy.fresh()
         degrees = [len(rows[node]) if node >= 0 else 0 for node in nodes]
         counts = degrees if k == -1 else [min(k, degree) for degree in degrees]
         hop = self.hop(nodes, [k] * len(nodes) if padded else counts, k, depth=2, first_target=5)
-        state = rng.stream_start(seed)
-        stream, weights = self.tensor([state], torch.int64), None if fresh.all() else policy.weights
+        hop, state = hop._replace(tickets=self.tickets(policy) if shared else None), rng.stream_start(seed)
+        stream, weights = self.tensor([state], torch.int64), None if shared or fresh.all() else policy.weights
         drawn = self.ops.draw(policy.indptr, policy.indices, weights, gamma, hop, stream)
         require_equal("the stream", stream.item(), state)
         require_equal(
@@ -47,8 +54,14 @@ class DrawChecks(Inputs):
             if counts[position]:
                 slots = slice(start, start + counts[position])
                 picks = (drawn.arms[slots] - indptr[node]).tolist()
-                key = rng.row_key(state, hop.depth, position)
-                probs = _explain_picks(picks, rows[node], fresh[node], k, gamma, key)
+                if hop.tickets is None:
+                    key = rng.row_key(state, hop.depth, position)
+                    probs = _explain_picks(picks, rows[node], fresh[node], k, gamma, key)
+                else:
+                    tickets = hop.tickets[indptr[node] : indptr[node + 1]].tolist()
+                    wanted, shares = reference.draw_shared(tickets, k, rng.hop_key(state, hop.depth))
+                    require_equal("the picks", picks, wanted)
+                    probs = np.array(shares)
                 expected.arms[slots] = torch.tensor(picks) + indptr[node]
                 expected.sources[slots] = policy.indices[drawn.arms[slots]]
                 expected.targets[slots] = hop.first_target + position
@@ -72,6 +85,7 @@ class DrawChecks(Inputs):
         timed: bool = False,
         excluded_share: float = 0.0,
         routed: bool | Routes = False,
+        shared: bool = False,
     ) -> float:
         """Each of `calls` is a list of batches of seeds. All run on one workspace before any result is read.
 
@@ -85,8 +99,8 @@ class DrawChecks(Inputs):
         edge_ids = self.tensor(random.permutation(len(times)), torch.int64)
         graph = Adjacency(
             policy.indptr, policy.indices, int(degrees.max()), degrees + 1, edge_ids, self.tensor(times, torch.int64)
-        )
-        weights, state = None if fresh.all() else policy.weights, rng.stream_start(0)
+        )._replace(tickets=self.tickets(policy) if shared else None)
+        weights, state = None if shared or fresh.all() else policy.weights, rng.stream_start(0)
         counters = Counters(self.tensor([state], torch.int64), self.tensor([7], torch.int64))
         routes = (
             self._routes(len(rows), fanouts, graph.max_degree, weights is None) if routed is True else routed or None
@@ -109,9 +123,12 @@ class DrawChecks(Inputs):
         require_equal("bad seeds", counters.bad_seeds.item(), 7 + sum(not -1 <= v < len(rows) for v in chain(*batches)))
 
         indptr, error = policy.indptr.tolist(), 0.0
+        tickets = None if graph.tickets is None else array(graph.tickets)
 
         def choose(row: int, eligible: list[int], k: int, key: int) -> tuple[list[int], list[float]]:
             """The back end's next picks, once they are shown to be the reference's."""
+            if tickets is not None:
+                return reference.draw_shared(tickets[eligible].tolist(), k, key)
             positions = {arm: position for position, arm in enumerate(eligible)}
             picks = [
                 positions.get(arm, -1) for arm in islice(arms, len(eligible) if k == -1 else min(k, len(eligible)))
@@ -124,7 +141,7 @@ class DrawChecks(Inputs):
         for number, (found, ids, limit) in enumerate(zip(results, batches, chain(*until), strict=True)):
             arms = iter(found.arms[found.arms >= 0].tolist())
             given: Any = ids, fanouts, choose, state + number, static, disjoint, times, limit, out[number], *routing
-            expected = reference.expand(indptr, policy.indices.tolist(), *given)
+            expected = reference.expand(indptr, policy.indices.tolist(), *given, shared=shared)
             for name, table, at, padding in (
                 ("degrees", graph.degrees, "nodes", 0),
                 ("edge_ids", edge_ids, "arms", -1),

@@ -56,6 +56,11 @@ class Inputs:
         indices = self.tensor(np.arange(len(log_weights)) * 7 % max(len(rows), 1), dtype)
         return Policy(indptr, indices, Weights(log_weights, self.tensor(summaries), stamps, generation))
 
+    def tickets(self, policy: Policy) -> Tensor:
+        """Neighbouring rows have many in common, and some lie just below the limit of 2³¹."""
+        rows = [(np.arange(degree) * 3 + row) % 2**31 for row, degree in enumerate(policy.indptr.diff().tolist(), -9)]
+        return self.tensor(join(rows), policy.indices.dtype)
+
     def hop(self, nodes: ArrayLike, sizes: ArrayLike, k: int, depth: int = 0, first_target: int = 0) -> Hop:
         """A hop that gives each of `nodes` its number of output slots in `sizes`."""
         rowptr = np.cumsum([0, *np.asarray(sizes)])
