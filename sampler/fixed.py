@@ -10,10 +10,30 @@ from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.fanouts import Plan
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.policy import Policy
+from thanos_gnn.sampler.tickets import tickets_of
 
 
 class UniformSampler(Sampler):
-    """GraphSAGE: every k-subset of a node's D neighbours is equally likely, and `scale` is D / k."""
+    """GraphSAGE: every k-subset of a node's D neighbours is equally likely, and `scale` is D / k.
+
+    With `shared`, that still holds for each node, but the nodes of a hop tend to choose the same neighbours, so a
+    large batch has fewer nodes (LABOR; Balın and Çatalyürek, 2023). It takes `Sampler`'s keyword options.
+    """
+
+    def __init__(self, graph: Graph, fanouts: Any = (3, 3), *, shared: bool = False, **options: Any) -> None:
+        super().__init__(graph, fanouts, **options)
+        if shared:
+            self._adjacency = self._adjacency._replace(tickets=tickets_of(graph))
+            self._plan()
+
+    @property
+    def shared(self) -> bool:
+        return self._adjacency.tickets is not None
+
+    def _plan(self) -> Plan:
+        if self.replace and self.shared:
+            raise ValueError("shared draws take distinct neighbours, so they cannot go with replace=True")
+        return super()._plan()
 
 
 class FullSampler(Sampler):

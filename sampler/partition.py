@@ -64,7 +64,8 @@ class Partition:
                 continue
             frontier = rows.new_full((int(positions[-1]) + 1,), -1).index_copy_(0, positions, rows - self.nodes.start)
             rowptr = rows.new_zeros(len(frontier) + 1).index_copy_(0, positions + 1, slots).cumsum_(0)
-            drawn = draw_own(Hop(frontier, rowptr, num_edges, hop.fanout, hop.depth, 0), streams[:1].clone())
+            asked = Hop(frontier, rowptr, num_edges, hop.fanout, hop.depth, 0, tickets=hop.tickets)
+            drawn = draw_own(asked, streams[:1].clone())
             pairs = paired(drawn.probs, drawn.scale)
             found.append(torch.stack([drawn.arms + self.edges.start, drawn.sources, pairs], dim=1))
         return torch.cat(found)

@@ -30,7 +30,7 @@ from thanos_gnn.harness.training.registry import trainer_class
 from thanos_gnn.harness.training.settings import flag
 
 _STEPS, _MOST_EPOCHS, _WIDTH = 300, 50, 100
-_TRIED = [*SAMPLERS, "normalized-sharp", "exact-first-layer", *OURS]
+_TRIED = [*SAMPLERS, "shared", "normalized-sharp", "exact-first-layer", *OURS]
 _TIE = 0.005
 _NOTE = (
     "± is a 95 % interval over seeds. A difference is within noise if its interval holds 0, and more\n"

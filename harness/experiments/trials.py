@@ -22,6 +22,7 @@ _NORMALIZED = {"sampler": "thanos", "reward": "normalized", "restart_every": 100
 VARIANTS: dict[str, dict[str, Any]] = {
     "vanilla": {"sampler": "vanilla"},
     "graphsage": {"sampler": "graphsage"},
+    "shared": {"sampler": "shared"},
     "cluster": {"sampler": "cluster"},
     "bandit": {"sampler": "bandit"},
     "thanos": {"sampler": "thanos", "reward": "paper"},

@@ -13,6 +13,7 @@ from thanos_gnn.harness.reporting.summaries import intervals
 COLORS = {
     "vanilla": "black",
     "graphsage": "tab:gray",
+    "shared": "darkslategray",
     "cluster": "tab:green",
     "bandit": "tab:orange",
     "thanos": "tab:blue",

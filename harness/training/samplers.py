@@ -33,6 +33,7 @@ def _cluster(graph: Graph, s: Settings, **options: Any) -> Sampler:
 SAMPLERS: dict[str, Callable[..., Sampler]] = {
     "vanilla": lambda graph, s, **options: FullSampler(graph, len(s.fanouts), **options),
     "graphsage": lambda graph, s, **options: UniformSampler(graph, s.fanouts, **options),
+    "shared": lambda graph, s, **options: UniformSampler(graph, s.fanouts, shared=True, **options),
     "bandit": lambda graph, s, **options: BanditSampler(graph, s.fanouts, s.gamma, s.eta, **options),
     "thanos": _thanos,
     "thanos-depround": lambda graph, s, **options: _thanos(graph, s, fused=False, **options),

@@ -38,7 +38,9 @@ class Settings:
     node_vector: str = _option("sage", "What GRARF's evaluator reads of a node: sage, an encoding, or raw features.")
     constructor_lr: float = _option(0.001, "Adam's learning rate for GRARF's constructor.", least=0)
 
-    sampler: str = _option("thanos", "vanilla, graphsage, bandit, thanos, thanos-depround, agreement or cluster.")
+    sampler: str = _option(
+        "thanos", "vanilla, graphsage, shared, bandit, thanos, thanos-depround, agreement or cluster."
+    )
     fanouts: tuple[int, ...] = _option((3, 3), "Neighbours a node at each hop, such as 3,3; one hop a layer.")
     gamma: float = _option(0.4, "The share of uniform exploration.")
     eta: float = _option(0.01, "The policy's step size.")

@@ -113,7 +113,7 @@ class Trainer:
     def _bytes_beside_features(self) -> int:
         """The most that the policy, history and exact inference add on the device, if the features are there."""
         s, own, (width, _, _, classes) = self.settings, self.graph.own, self.sizes
-        policy = 0 if s.sampler in ("vanilla", "graphsage") else 9 * own.num_edges + 32 * own.num_rows
+        policy = 0 if s.sampler in ("vanilla", "graphsage", "shared") else 9 * own.num_edges + 32 * own.num_rows
         values = 2 * self._widest() + classes + width * (self.x.element_size() < 4) + 2 * width * s.precomputes
         values += classes * (s.sampler == "agreement")
         return policy + 4 * values * own.num_rows + self._history_bytes()

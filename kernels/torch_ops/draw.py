@@ -8,7 +8,7 @@ from torch import Tensor
 from thanos_gnn.kernels.backend import CERTAIN, Drawn, Hop, Weights
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, eligible
 from thanos_gnn.kernels.torch_ops.probabilities import cap
-from thanos_gnn.kernels.torch_ops.rng import row_key, uniform
+from thanos_gnn.kernels.torch_ops.rng import hop_key, row_key, ticket_number, uniform
 from thanos_gnn.kernels.torch_ops.rows import arange, expand, offsets, where
 
 
@@ -21,10 +21,16 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
     probs = torch.ones(hop.num_edges, dtype=torch.float32, device=indptr.device)
     for k, choosing in by_fanout(degrees, counts):
         lanes = torch.arange(2 * k, device=indptr.device)
-        numbers = uniform(row_key(stream, hop.depth, choosing)[:, None], lanes)
         slots = hop.rowptr[choosing, None] + lanes[:k]
-        picks[slots] = _floyd(degrees[choosing], numbers[:, :k])
         probs[slots] = (k / degrees[choosing, None].double()).float()
+        if hop.tickets is not None and weights is None:
+            owner, position = expand(degrees[choosing])
+            tickets = hop.tickets.index_select(0, arm_at(starts[choosing][owner] + position, hop.excluded))
+            numbers = ticket_number(hop_key(stream, hop.depth), tickets.long())
+            picks[slots] = position[_smallest(numbers, owner, degrees[choosing], k)]
+            continue
+        numbers = uniform(row_key(stream, hop.depth, choosing)[:, None], lanes)
+        picks[slots] = _floyd(degrees[choosing], numbers[:, :k])
         if weights is not None and len(at := where(weights.stamps[hop.rows[choosing]] == weights.generation)):
             learned = choosing[at]
             owner, position = expand(degrees[learned])
@@ -63,6 +69,12 @@ def _floyd(degrees: Tensor, numbers: Tensor) -> Tensor:
     for _ in range(k.bit_length()):  # each round looks twice as far along the chain
         taken, depends_on = taken | taken.gather(1, depends_on), depends_on.gather(1, depends_on)
     return torch.where(taken, spare + slots, firsts)
+
+
+def _smallest(numbers: Tensor, row: Tensor, degrees: Tensor, k: int) -> Tensor:
+    """[R, k] ascending positions of each row's smallest `numbers`, which are distinct and below 2³²."""
+    order = (row << 32 | numbers).argsort()
+    return order[offsets(degrees)[:-1, None] + torch.arange(k, device=row.device)].sort().values
 
 
 def _weighted(

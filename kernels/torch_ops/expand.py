@@ -130,7 +130,8 @@ def _hop(graph: Adjacency, request: Request, groups: Tensor, nodes: Tensor, dept
         fanout = -1 if fanout >= graph.max_degree and routes is None else fanout
         rowptr = offsets(degrees.clamp(max=most))
         num_edges = int(rowptr[-1])
-    return Hop(rows, rowptr, num_edges, fanout, depth, first, (starts, stops) if request.has_ranges else None, excluded)
+    ranges = (starts, stops) if request.has_ranges else None
+    return Hop(rows, rowptr, num_edges, fanout, depth, first, ranges, excluded, graph.tickets)
 
 
 def _not_later(graph: Adjacency, low: Tensor, high: Tensor, until: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.rng import GOLDEN, MULTIPLIERS
+from thanos_gnn.kernels.rng import GOLDEN, MULTIPLIERS, TICKET_MULTIPLIERS
 from thanos_gnn.kernels.torch_ops.rows import chunks
 
 
@@ -12,6 +12,7 @@ def _signed(value: int) -> int:
 
 
 _GOLDEN, _FIRST, _SECOND = map(_signed, (GOLDEN, *MULTIPLIERS))
+_HALF = 2**32 - 1
 
 
 def fold(key: Tensor, counter: Tensor | int) -> Tensor:
@@ -21,12 +22,22 @@ def fold(key: Tensor, counter: Tensor | int) -> Tensor:
     return z ^ _shift(z, 31)
 
 
+def hop_key(stream: Tensor, depth: int) -> Tensor:
+    return fold(fold(stream, 0), depth)
+
+
 def row_key(stream: Tensor, depth: int, row: Tensor | int) -> Tensor:
-    return fold(fold(fold(stream, 0), depth), row)
+    return fold(hop_key(stream, depth), row)
 
 
 def uniform(key: Tensor, slot: Tensor) -> Tensor:
     return _shift(fold(key, slot), 11).double() * 2.0**-53
+
+
+def ticket_number(key: Tensor, ticket: Tensor) -> Tensor:
+    z = ((ticket ^ (ticket >> 16) ^ key) * TICKET_MULTIPLIERS[0]) & _HALF
+    z = (((z ^ (z >> 15)) + (key >> 32)) * TICKET_MULTIPLIERS[1]) & _HALF
+    return ((z ^ (z >> 15)) * TICKET_MULTIPLIERS[2]) & _HALF
 
 
 def uniforms(stream: Tensor, count: int) -> Tensor:

@@ -22,6 +22,7 @@ POLICIES: dict[str, tuple[Callable[..., Sampler], tuple[str, ...]]] = {
         ("gamma", "eta", "restart_every", "reward", "fused"),
     ),
     "uniform": (UniformSampler, ()),
+    "shared": (partial(UniformSampler, shared=True), ()),
     "bandit": (BanditSampler, ("gamma", "eta", "fused")),
     "agreement": (AgreementSampler, ("gamma", "compatibility")),
 }

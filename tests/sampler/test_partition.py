@@ -49,6 +49,7 @@ SAMPLERS = {
     "torch": lambda graph, **options: ThanosSampler(graph, [3, 2], eta=0.3, backend="torch", **options),
     "bandit": lambda graph, **options: BanditSampler(graph, [2, 0, 2], disjoint=True, **options),
     "uniform": lambda graph, **options: UniformSampler(graph, [3, 3], **options),
+    "shared": lambda graph, **options: UniformSampler(graph, [3, 3], shared=True, **options),
     "vanilla": FullSampler,
 }
 FIELDS = ("nodes", "degrees", "edge_index", "edge_ids", "probs", "scale", "rowptr", "rows", "num_sampled_nodes")
