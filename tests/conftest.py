@@ -1,26 +1,19 @@
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests import interpreter
-
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
-    if find_spec("triton"):
-        interpreter.speed_up()
+pytest_plugins = ["tests.simulator.plugin"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-TARGETS = [("numba", "cpu"), ("torch", "cpu"), ("triton", "cpu")]
-if torch.cuda.is_available():
-    TARGETS[2:] = [("triton", "cuda"), ("torch", "cuda")]
+ON_GPU = [pytest.param((backend, "cuda"), marks=pytest.mark.gpu) for backend in ("triton", "torch")]
+TARGETS = [("numba", "cpu"), ("torch", "cpu"), *ON_GPU]
 
 
 def pytest_collection_modifyitems(items):
@@ -35,7 +28,7 @@ def target(request):
 
 @pytest.fixture
 def backend(target):
-    """The name of each back end in turn. Triton is compiled where there is a GPU, and interpreted elsewhere."""
+    """The name of each back end in turn. Where there is no GPU, `cuda` is the simulated one."""
     return target[0]
 
 

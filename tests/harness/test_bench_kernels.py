@@ -45,7 +45,7 @@ def test_relabel_does_its_whole_work_at_every_call():
     assert len(new) > 2 and min(new) == max(new) > 0
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_events_give_one_timing_a_call_after_warm_up():
     calls = torch.zeros((), device="cuda")
     seconds = kernel_times.time_call(Call("count", lambda: calls.add_(1), 1), calls.device, 1e-6)

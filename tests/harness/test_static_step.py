@@ -5,6 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from thanos_gnn.harness.training import build_trainer
+from thanos_gnn.harness.training.capture import WARM_UP_STEPS
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 
 READS = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_dim", "bincount", "equal", "is_nonzero"}
@@ -52,11 +53,12 @@ def test_padding_changes_no_loss_gradient_or_policy(model, sampler, small_graph,
     assert static.feature_nodes == ordinary.feature_nodes
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(("model", "sampler"), CASES)
 def test_the_static_step_reads_nothing_back(model, sampler, small_graph, monkeypatch):
     trainer = trainer_on(small_graph, model, sampler, backend="triton")
     seeds = torch.arange(8, device=trainer.device)
-    for _ in range(2):  # on a GPU the sampler records its own graph in the second
+    for _ in range(2):  # the sampler records its own graph in the second
         trainer.learn(seeds, static=True)
     monkeypatch.setattr(torch.Tensor, "tolist", lambda _: pytest.fail("tolist reads from the device"))
     with Trace() as full:
@@ -72,12 +74,17 @@ def test_the_static_step_reads_nothing_back(model, sampler, small_graph, monkeyp
     assert full.operations == partial.operations
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize(("model", "sampler"), CASES)
-def test_a_captured_step_trains_like_an_eager_one(model, sampler, small_graph):
-    captured = trainer_on(small_graph, model, sampler, batch_size=32)
-    eager = trainer_on(small_graph, model, sampler, batch_size=32, host_features=True)
-    assert captured.captured is not None and eager.captured is None
-    for seeds in captured.start_epoch(1) * 2:
-        torch.testing.assert_close(captured.step(seeds), eager.step(seeds), rtol=1e-3, atol=1e-4)
+@pytest.mark.parametrize("host_features", [False, True], ids=["features on the GPU", "on the host"])
+def test_a_captured_step_trains_like_an_eager_one(model, sampler, host_features, small_graph):
+    captured = trainer_on(small_graph, model, sampler, batch_size=32, host_features=host_features)
+    eager = trainer_on(small_graph, model, sampler, batch_size=32)
+    assert captured.captured is not None
+    steps = 0
+    for epoch in (1, 2):
+        for seeds, same_seeds in zip(captured.start_epoch(epoch), eager.start_epoch(epoch), strict=True):
+            torch.testing.assert_close(captured.step(seeds), eager.learn(same_seeds), rtol=1e-3, atol=1e-4)
+            steps += 1
+    assert steps > WARM_UP_STEPS + 1
     assert captured.sampler.state_dict()["calls"] == eager.sampler.state_dict()["calls"]

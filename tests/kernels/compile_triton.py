@@ -7,21 +7,15 @@ specialises their arguments as usual; only the launch itself is left out. TRITON
 """
 
 import json
-import re
-import subprocess
 import sys
-import tempfile
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import torch
 import triton
-from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.compiler import CUDABackend
-from triton.compiler.compiler import parse
 from triton.runtime.jit import JITFunction
 
+from tests.simulator.driver import resources
 from thanos_gnn.kernels import triton_ops as ops
 from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Request, Routes, Weights
 from thanos_gnn.kernels.triton_ops.launch import registers
@@ -82,44 +76,6 @@ def call_every_launcher(size, offset):
         ops.aggregate_grad_weight(x, indptr, sources, x)
 
 
-def resources(cubin):
-    """Registers a thread, and bytes of local memory, which is where spills go."""
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
-    used, stack, local = map(int, re.search(r"REG:(\d+) STACK:(\d+) .*LOCAL:(\d+)", usage).groups())
-    return {"registers": used, "spilled_bytes": stack + local}
-
-
-def coalesce_once():
-    """Choosing the layouts of loads and stores is nearly half of the work, and is the same on sm_80 as on sm_90.
-
-    The first of them to meet a kernel runs Triton's passes as they are. The second takes over their state after that
-    choice, and runs the rest.
-    """
-    lower, convert, coalesce = CUDABackend.make_ttgir, passes.ttir.add_convert_to_ttgpuir, passes.ttgpuir.add_coalesce
-    coalesced = {}
-
-    def make_ttgir(module, metadata, options, capability):
-        context, key, target = module.context, (str(module), options.num_warps), f"cuda:{capability}"
-        if key in coalesced:
-            with tempfile.NamedTemporaryFile("w", suffix=".ttgir") as file:
-                file.write(re.sub(r"cuda:\d+", target, coalesced[key]))
-                file.flush()
-                module = parse(file.name, "ttgir", context)
-        else:
-            manager = ir.pass_manager(context)
-            convert(manager, target, options.num_warps, 32, options.num_ctas)
-            coalesce(manager)
-            manager.run(module, "coalesce")
-            coalesced[key] = str(module)
-        with patch.object(passes.ttir, "add_convert_to_ttgpuir"), patch.object(passes.ttgpuir, "add_coalesce"):
-            return lower(module, metadata, options, capability)
-
-    CUDABackend.make_ttgir = staticmethod(make_ttgir)
-
-
 def main(gpus):
     run, seen = JITFunction.run, set()
 
@@ -130,7 +86,7 @@ def main(gpus):
             report = {"gpu": gpu, "kernel": binary.name, "batch": batch, "constants": constants}
             report |= {"bytes": len(binary.kernel), "shared_bytes": binary.metadata.shared}
             print(
-                json.dumps(report | (resources(binary.kernel) if TARGETS[gpu].backend == "cuda" else {})),
+                json.dumps(report | (resources(binary.kernel)._asdict() if TARGETS[gpu].backend == "cuda" else {})),
                 flush=True,
             )
 
@@ -141,7 +97,6 @@ def main(gpus):
             get_current_target=lambda: TARGETS[gpu], get_current_device=lambda: gpu, get_current_stream=lambda _: 0
         )
     )
-    coalesce_once()
     for gpu in gpus:  # noqa: B007
         registers.cache_clear()
         for batch, (size, offset) in enumerate([(37, 0), (1, 1), (16, 3), (8192, 0)]):  # noqa: B007

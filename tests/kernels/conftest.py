@@ -12,9 +12,3 @@ def ops(backend, device):
 @pytest.fixture
 def check(ops, device):
     return Checker(ops, device)
-
-
-@pytest.fixture
-def interpreted(backend, device):
-    """Whether this is Triton's interpreter, which gets fewer hypothesis examples and no million-arm loop."""
-    return backend == "triton" and device.type == "cpu"

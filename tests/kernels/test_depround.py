@@ -13,8 +13,8 @@ def probabilities(rows, k, gamma):
     return [reference.exp3m_probabilities(row, k, gamma)[0] for row in rows]
 
 
-def test_any_rows_get_the_picks_of_the_reference(check, interpreted):
-    @settings(max_examples=6 if interpreted else 60)
+def test_any_rows_get_the_picks_of_the_reference(check):
+    @settings(max_examples=60)
     @given(log_weight_rows(impossible=True), fanouts, gammas)
     def compare(rows, k, gamma):
         assert check.depround_error(probabilities(rows, k, gamma)) == 0
@@ -63,9 +63,7 @@ def test_frequencies_correlations_and_independent_rows(check, backend, places):
     laws.assert_independent(masks[::2, 0], masks[1::2, 0], [0.7, 0.3])
 
 
-def test_a_million_arms_are_reached_at_their_rates(check, backend, interpreted):
-    if interpreted:
-        pytest.skip("15,625 tiles in a row take the interpreter minutes")
+def test_a_million_arms_are_reached_at_their_rates(check, backend):
     probs, indptr = check.pack([np.repeat([0.001, 0.003, 0.0005, 0.0035], 250_000)])
     chosen = depround(probs, indptr, seed=0, backend=backend).cpu()
     assert chosen.sum() == 2000

@@ -28,8 +28,8 @@ def repeat(check, ops):
     return repeat
 
 
-def test_any_rows_get_the_picks_of_the_reference(check, interpreted):
-    @settings(max_examples=25 if interpreted else 100)
+def test_any_rows_get_the_picks_of_the_reference(check):
+    @settings(max_examples=100)
     @given(log_weight_rows(), fanouts, gammas)
     def compare(rows, k, gamma):
         nodes = [*range(len(rows)), 1]
@@ -131,10 +131,8 @@ def test_a_learned_row_of_a_million_arms_gets_the_picks_of_the_reference(check):
     assert check.draw_error(check.policy([MILLION]), [0] * 3, 3, 0.1) <= TOLERANCE
 
 
-def test_a_learned_row_of_a_million_arms_is_reached_everywhere(check, repeat, interpreted):
+def test_a_learned_row_of_a_million_arms_is_reached_everywhere(check, repeat):
     """Each pick lies in its stratum, which a float32 running sum would miss by thousands of arms."""
-    if interpreted:
-        pytest.skip("2,000 searches of this row take the interpreter a minute")
     k = 500
     arms, _ = repeat(check.policy([MILLION]), 4, k, 0.1)
     within = reference.exp3m_probabilities(MILLION, k, 0.1)[0].cumsum()[arms] - np.arange(k)
@@ -143,10 +141,8 @@ def test_a_learned_row_of_a_million_arms_is_reached_everywhere(check, repeat, in
         laws.assert_rates(np.bincount(region.ravel(), minlength=8), arms.size, np.full(8, 1 / 8))
 
 
-def test_a_uniform_draw_of_a_million_arms_ends(check, repeat, interpreted):
+def test_a_uniform_draw_of_a_million_arms_ends(check, repeat):
     """Comparing every pair of picks would take 5e11 steps."""
-    if interpreted:
-        pytest.skip("`test_gpu_tiles.py` counts the interpreter's steps instead")
     (arms,), probs = repeat(check.policy([np.zeros(1_250_000)], fresh=[0]), 1, 10**6)
     assert len(np.unique(arms)) == 10**6 and (probs == np.float32(0.8)).all()
 

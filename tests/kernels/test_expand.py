@@ -45,8 +45,8 @@ def expand(check, ops):
     return expand
 
 
-def test_any_request_gets_the_batches_of_the_reference(check, policy, interpreted):
-    @settings(max_examples=8 if interpreted else 60)
+def test_any_request_gets_the_batches_of_the_reference(check, policy):
+    @settings(max_examples=60)
     @given(
         st.lists(st.lists(st.integers(0, ROWS - 1), max_size=5), min_size=1, max_size=3),
         st.lists(st.sampled_from([3, 1, 2, 9, 0]), min_size=1, max_size=3),
@@ -177,9 +177,8 @@ def test_windows_keep_the_last_eligible_arms(check, fanouts, share):
 
 
 @pytest.mark.parametrize("mode", ["plain", "excluded", "routed"])
-def test_fan_outs_in_the_hundreds_beside_learned_rows(check, mode, interpreted):
+def test_fan_outs_in_the_hundreds_beside_learned_rows(check, mode):
     rows = varied_rows([300, 300, 140, 131])
-    rows[1] /= 3 if interpreted else 1  # which caps a few arms and not dozens, at a round each
     policy = check.policy(rows, fresh=[0, 2, 3])
     assert check.expand_error(policy, [[[0, 1, 2, 3]]], [130], 0.2, **MODES[mode]) <= TOLERANCE
 

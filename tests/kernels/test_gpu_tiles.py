@@ -1,28 +1,21 @@
-"""The interpreter normally gets wide tiles. With a GPU's, rows span several loop trips and programs."""
-
-from importlib import import_module
-from types import SimpleNamespace
+"""Inputs larger than the Triton kernels' tiles and grids, so that rows span several loop trips and programs."""
 
 import numpy as np
 import pytest
 import torch
 
+from tests import simulator
 from tests.kernels.examples import SHAPES, varied_rows
-from thanos_gnn.kernels.backend import get_backend
-from thanos_gnn.kernels.check import TOLERANCE, Checker, check_kernels
+from thanos_gnn.kernels.backend import Adjacency, Counters, Request, get_backend
+from thanos_gnn.kernels.check import TOLERANCE, Checker
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="on a GPU every test uses these tiles")
-CPU = torch.device("cpu")
+pytestmark = pytest.mark.gpu
+CUDA = torch.device("cuda", 0)
 
 
 @pytest.fixture
-def check(monkeypatch):
-    monkeypatch.setattr("thanos_gnn.kernels.triton_ops.launch.WIDE_TILES", False)
-    return Checker(get_backend("triton", CPU), CPU)
-
-
-def test_every_operation(check):
-    assert [c for c in check_kernels(CPU, "triton") if not c.ok] == []
+def check():
+    return Checker(get_backend("triton", CUDA), CUDA)
 
 
 @pytest.mark.parametrize(("k", "gamma"), [(3, 0.0), (9, 0.1), (20, 0.4)])
@@ -40,9 +33,24 @@ def test_more_rewards_and_ids_than_a_tile_holds(check):
     assert check.relabel_error(random.integers(-1, 3000, 5000), [7, 3], 3000) == 0
 
 
+@pytest.mark.parametrize(("k", "gamma"), [(5, 0.0), (19, 0.2), (-1, 0.2)])
+def test_padded_and_repeated_rows(check, k, gamma):
+    random = np.random.default_rng(0)
+    shapes = [(20, 0), (20, 1), (21, 0.1), (7, 1), (600, 8), (40, 300)]
+    policy = check.policy([random.normal(0, spread, degree).round(1) for degree, spread in shapes], fresh=[0])
+    assert check.draw_error(policy, [0, 1, 2, 3, 4, 5, -1, 4, 0], k, gamma, padded=k > 0) <= TOLERANCE
+
+
+def test_more_features_than_a_tile_holds(check):
+    random = np.random.default_rng(0)
+    x, sources = random.normal(1, 1, (20, 3, 100)), [random.integers(-1, 20, degree) for degree in (9, 0, 30)]
+    assert check.reward_error(x.reshape(20, -1), sources, normalized=True) <= TOLERANCE
+    for operation in ("aggregate", "aggregate_grad_x", "aggregate_grad_weight"):
+        assert check.aggregate_error(operation, x, sources) <= TOLERANCE
+
+
 @pytest.mark.parametrize("mode", [{}, {"static": True}, {"disjoint": True, "timed": True}], ids=str)
-def test_an_expansion_over_more_programs_than_share_its_numbering(check, monkeypatch, mode):
-    monkeypatch.setattr(import_module("thanos_gnn.kernels.triton_ops.expand"), "MOST_TALLIES", SimpleNamespace(value=3))
+def test_an_expansion_over_several_programs(check, mode):
     random = np.random.default_rng(0)
     policy = check.policy([np.zeros(degree) for degree in random.integers(0, 9, 1500)], fresh=range(1500))
     seeds = random.integers(0, 1500, 270 if mode else 1100).tolist()
@@ -50,33 +58,52 @@ def test_an_expansion_over_more_programs_than_share_its_numbering(check, monkeyp
     assert check.expand_error(policy, [[seeds, [5]]], fanouts, 0.2, **mode) <= TOLERANCE
 
 
-def test_more_rows_to_update_than_there_are_programs(check, monkeypatch):
-    monkeypatch.setattr("thanos_gnn.kernels.triton_ops.update.MOST_PROGRAMS", 2)
-    policy, feedback = check.policy(varied_rows([20] * 19), fresh=[2, 17]), [(i, [(i, 2.0, 0.5)]) for i in range(19)]
+@pytest.mark.slow
+def test_an_expansion_with_more_tiles_than_programs_to_number_them():
+    """The reference would take minutes over so many edges, so the Numba back end stands in for it."""
+    from thanos_gnn.kernels.triton_ops.scratch import MOST_TALLIES
+
+    nodes, degree = 600, MOST_TALLIES.value // 2
+    indptr, generator = degree * torch.arange(nodes + 1), torch.Generator().manual_seed(0)
+    indices, seeds = torch.randint(100 * nodes, (nodes * degree,), generator=generator), torch.arange(nodes)
+    indptr = torch.cat([indptr, indptr[-1].expand(99 * nodes)])
+
+    def expand(backend, device):
+        graph = Adjacency(indptr.to(device), indices.to(device), degree, indptr.diff().to(device))
+        request = Request(seeds.to(device), (nodes,), (-1,), False)
+        counters = Counters(*torch.zeros(2, 1, dtype=torch.int64, device=device))
+        (found,) = get_backend(backend, device).expand(graph, None, 0.2, request, counters, {})
+        return found.nodes.cpu(), found.edge_index.cpu()
+
+    torch.testing.assert_close(expand("triton", CUDA), expand("numba", torch.device("cpu")))
+
+
+def test_more_rows_to_update_than_there_are_programs(check):
+    from thanos_gnn.kernels.triton_ops.update import MOST_PROGRAMS
+
+    rows = 9 * MOST_PROGRAMS
+    policy = check.policy([np.array([0.0, -1.0])] * rows, fresh=[2, rows - 2])
+    feedback = [(row, [(row % 2, 2.0, 0.5)]) for row in range(rows)]
     assert check.update_policy_error(policy, feedback, 1.0, restart=True) <= TOLERANCE
 
 
-def test_a_uniform_draw_loads_in_proportion_to_its_fan_out(check, monkeypatch):
-    from triton.runtime.interpreter import InterpreterBuilder
+@pytest.mark.simulated
+def test_a_uniform_draw_works_in_proportion_to_its_fan_out(check):
+    def instructions(k):
+        policy = check.policy([np.zeros(k + 9)], fresh=[0])
+        with simulator.timing() as launches:
+            assert check.draw_error(policy, [0], k, 0.2) <= TOLERANCE
+        return sum(launch.instructions for launch in launches)
 
-    load, loads = InterpreterBuilder.create_masked_load, []
-
-    def counted(*arguments):
-        loads[-1] += 1
-        return load(*arguments)
-
-    monkeypatch.setattr(InterpreterBuilder, "create_masked_load", counted)
-    for k in (70, 280):
-        loads.append(0)
-        assert check.draw_error(check.policy([np.zeros(k + 9)], fresh=[0]), [0], k, 0.2) <= TOLERANCE
-    assert 0 < loads[1] < 5 * loads[0]
+    assert 0 < instructions(280) < 5 * instructions(70)
 
 
-def test_a_row_that_learns_during_a_draw_still_gives_its_own_arms(check, monkeypatch):
+@pytest.mark.simulated
+@pytest.mark.xfail(strict=True, reason="Triton repeats the load of a stamp for each layout, and the copies then differ")
+def test_a_row_that_learns_during_a_draw_still_gives_its_own_arms(check):
     """As if an update ran on another CUDA stream."""
-    from triton.runtime.interpreter import InterpreterBuilder
-
     policy = check.policy([np.zeros(100), np.zeros(20)], fresh=[1])
-    monkeypatch.setattr(InterpreterBuilder, "create_barrier", lambda _: policy.weights.stamps.fill_(2))
-    assert check.draw_error(policy, [1], 3, 0.2) <= TOLERANCE
+    stamps, generation = policy.weights.stamps, int(policy.weights.generation)
+    with simulator.after_first_load(stamps, lambda: stamps.fill_(generation)):
+        assert check.draw_error(policy, [1], 3, 0.2) <= TOLERANCE
     assert not policy.fresh().any()

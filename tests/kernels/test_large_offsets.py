@@ -1,9 +1,10 @@
-"""Offsets past 2³¹. On a CPU the arrays are sparse files, of which only the touched pages exist."""
+"""Offsets past 2³¹. Without a real GPU the arrays are sparse files, of which only the touched pages exist."""
 
 import pytest
 import torch
 
 from tests.kernels.examples import varied_rows
+from tests.simulator import is_simulated, mark_on_gpu
 from thanos_gnn.kernels.backend import BLOCK, Feedback, Weights
 
 FAR = 2**31 + 10 * BLOCK
@@ -15,10 +16,12 @@ def place(device, tmp_path):
 
     def place(values, skip):
         size = (skip + len(values)) * values[0].numel()
-        if device.type == "cpu":
+        if device.type == "cpu" or is_simulated():
             path = tmp_path / "sparse"
             flat = torch.from_file(str(path), shared=True, size=size, dtype=values.dtype)
             path.unlink()
+            if device.type == "cuda":
+                mark_on_gpu(flat)
         elif torch.cuda.mem_get_info(device)[0] > size * values.itemsize + 2**30:
             flat = values.new_empty(size)
         else:

@@ -14,8 +14,8 @@ def test_worked_examples(check, backend, log_weights, k, gamma, expected):
     assert capped.tolist() == [p == 1 for p in expected]
 
 
-def test_any_rows(check, interpreted):
-    @settings(max_examples=25 if interpreted else 100)
+def test_any_rows(check):
+    @settings(max_examples=100)
     @given(log_weight_rows(impossible=True), fanouts, gammas)
     def compare(rows, k, gamma):
         assert check.probabilities_error(rows, k, gamma) <= TOLERANCE

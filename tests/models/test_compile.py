@@ -10,6 +10,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from tests.graphs import random_edges
 from tests.sampler.kinds import build
+from tests.simulator import is_simulated
 from thanos_gnn.models import GAT, GCN
 from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
 from thanos_gnn.sampler import Graph
@@ -40,10 +41,9 @@ def compilations(model, sizes, backend="auto", device="cpu", static=False, **opt
     """
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(model.to(device), fullgraph=True, backend=counter, **options)
-    sampler, x = build("thanos", GRAPH.to(device)), torch.randn(200, 6, device=device)
+    sampler, x = build("thanos", GRAPH.to(device), backend=backend), torch.randn(200, 6, device=device)
     for seed, size in enumerate(sizes):
         batch = sampler.sample(torch.randperm(200)[:size], static=static)
-        batch.backend = backend  # drawing in Triton's interpreter is slow
         results = [step(each, x[batch.nodes], batch, seed) for each in (compiled, model)]
         torch.testing.assert_close(*results)
         sampler.update(batch, *results[0][1])
@@ -61,6 +61,8 @@ def test_gat_trains_on_batches_of_changing_size():
 
 def test_each_back_end_trains_on_static_batches(backend, device):
     """A GAT needs all three kernels."""
+    if is_simulated():
+        pytest.skip("torch.compile cannot trace the simulated GPU's tensors")
     assert compilations(GAT(6, 8, 1, 3, heads=2, **DROPOUT), [4, 4], backend, device, static=True) == 1
 
 

@@ -31,7 +31,7 @@ def law(kind, log_weights, k):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("until", "excluded"), [(3, []), (99, [1, 6, 7]), (4, [4, 10])])
 def test_frequencies_are_the_probabilities_over_the_eligible_edges(kind, until, excluded, backend, device):
-    graph, trials = timed_star(device), 300 if (backend, device.type) == ("triton", "cpu") else 4000
+    graph, trials = timed_star(device), 4000
     eligible = (EPOCH + until >= TIMES).index_fill(0, torch.tensor(excluded).long(), False)
     expected = np.zeros(D)
     expected[eligible] = law(kind, seeded_weights(graph)[eligible], 3)
@@ -47,7 +47,7 @@ def test_frequencies_are_the_probabilities_over_the_eligible_edges(kind, until, 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_edge_type_of_a_target_is_drawn_by_itself(kind, backend, device):
     graph, fanouts = graph_of(shop()).to(device), {RATES: [9], FOLLOWS: [3], TAGS: [0], BLOCKS: [1], RATED_BY: [2]}
-    sampler, trials = build(kind, graph, fanouts, backend=backend), 100 if backend == "triton" else 3000
+    sampler, trials = build(kind, graph, fanouts, backend=backend), 3000
     batch, (_, targets), expected = sampler.sample([5] * trials).to("cpu"), graph.edge_index().cpu(), np.zeros(260)
     for edge_type in (FOLLOWS, RATED_BY):
         own = [edge for edge in graph.edges_by_type[edge_type] if targets[edge] == 5]
@@ -62,7 +62,7 @@ def test_each_edge_type_of_a_target_is_drawn_by_itself(kind, backend, device):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_draws_with_replacement_are_independent(kind, backend, device):
-    graph, trials = timed_star(device), 100 if backend == "triton" else 4000
+    graph, trials = timed_star(device), 4000
     sampler = build(kind, graph, [3], replace=True, backend=backend)
     each = law("weighted" if kind == "weighted" else "uniform", seeded_weights(graph), 1)
     batch = sampler.sample([0] * trials, until=[2 * EPOCH] * trials).to("cpu")

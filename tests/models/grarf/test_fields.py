@@ -61,9 +61,6 @@ def test_every_back_end_grows_the_same_fields_in_any_batch(field, backend, devic
     model = randomised(5, 2, field=field)
     expected = model.fields(Inputs(x, graph, "numba"), torch.arange(321))
     inputs = Inputs(x.to(device), graph.to(device), backend)
-    if backend == "triton" and device.type == "cpu":  # the interpreter is too slow for a hub
-        x, graph = scattered()
-        expected, inputs = model.fields(Inputs(x, graph, "numba"), torch.arange(80)), Inputs(x, graph, backend)
     assert torch.equal(model.to(device).fields(inputs, [7, 0, 7]).cpu(), expected[[7, 0, 7]])
 
 
