@@ -2,16 +2,15 @@
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, launch, share, summing, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, Kernel, inner, launch, share, summing
 
 _AHEAD = 4
 
 
-@summing
+@inner
 def _add_scaled(out: Array, values: Array, weights: Array) -> None:
     for head in range(out.shape[0]):
         total, value, weight = out[head], values[head], weights[head]
@@ -20,7 +19,7 @@ def _add_scaled(out: Array, values: Array, weights: Array) -> None:
 
 
 @summing
-def _gather_part(part: int, parts: int, x: Array, rowptr: Array, sources: Array, weight: Array, out: Array) -> None:
+def _gather(part: int, parts: int, x: Array, rowptr: Array, sources: Array, weight: Array, out: Array) -> None:
     first, last = share(part, parts, len(out))
     width = x.shape[1] * x.shape[2]
     for row in range(first, last):
@@ -33,7 +32,7 @@ def _gather_part(part: int, parts: int, x: Array, rowptr: Array, sources: Array,
 
 
 @summing
-def _scatter_part(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, weight: Array, out: Array) -> None:
+def _scatter(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, weight: Array, out: Array) -> None:
     """Every thread walks all edges and keeps those of its own sources, so each sum has one order."""
     first, last = share(part, parts, len(out))
     out[first:last] = 0
@@ -44,7 +43,7 @@ def _scatter_part(part: int, parts: int, grad: Array, rowptr: Array, sources: Ar
 
 
 @summing
-def _dots_part(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, x: Array, out: Array) -> None:
+def _dots(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, x: Array, out: Array) -> None:
     first, last = share(part, parts, len(grad))
     width = x.shape[1] * x.shape[2]
     for row in range(first, last):
@@ -60,35 +59,8 @@ def _dots_part(part: int, parts: int, grad: Array, rowptr: Array, sources: Array
                 out[edge, head] = dot
 
 
-@threaded
-def _gather(parts: int, *args: Array) -> None:
-    if parts == 1:
-        _gather_part(0, 1, *args)
-    else:
-        for part in prange(parts):
-            _gather_part(np.int64(part), parts, *args)
-
-
-@threaded
-def _scatter(parts: int, *args: Array) -> None:
-    if parts == 1:
-        _scatter_part(0, 1, *args)
-    else:
-        for part in prange(parts):
-            _scatter_part(np.int64(part), parts, *args)
-
-
-@threaded
-def _dots(parts: int, *args: Array) -> None:
-    if parts == 1:
-        _dots_part(0, 1, *args)
-    else:
-        for part in prange(parts):
-            _dots_part(np.int64(part), parts, *args)
-
-
 def _run(
-    kernel: type, shape: tuple[int, ...], values: Tensor, rowptr: Tensor, sources: Tensor, other: Tensor
+    kernel: Kernel, shape: tuple[int, ...], values: Tensor, rowptr: Tensor, sources: Tensor, other: Tensor
 ) -> Tensor:
     out = torch.empty(shape, dtype=torch.float32, device="cpu")
     arrays = (tensor.detach().numpy() for tensor in (values, rowptr, sources, other, out))

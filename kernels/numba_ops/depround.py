@@ -2,11 +2,10 @@
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import PAIRING_TILE
-from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share
 
 
 @inner
@@ -21,7 +20,7 @@ def _pair(i: int, p_i: float, j: int, p_j: float, number: float, chosen: Array) 
 
 
 @allocating
-def _round_part(part: int, parts: int, probs: Array, indptr: Array, uniforms: Array, chosen: Array) -> None:
+def _round(part: int, parts: int, probs: Array, indptr: Array, uniforms: Array, chosen: Array) -> None:
     arms, values = np.empty(PAIRING_TILE, np.int64), np.empty(PAIRING_TILE)
     first, last = share(part, parts, len(indptr) - 1)
     for row in range(first, last):
@@ -43,15 +42,6 @@ def _round_part(part: int, parts: int, probs: Array, indptr: Array, uniforms: Ar
                 carried, value = _pair(carried, value, arms[0], values[0], uniforms[tile], chosen)
         if end > start:
             chosen[carried] = value > 0.5
-
-
-@threaded
-def _round(parts: int, probs: Array, indptr: Array, uniforms: Array, chosen: Array) -> None:
-    if parts == 1:
-        _round_part(0, 1, probs, indptr, uniforms, chosen)
-    else:
-        for part in prange(parts):
-            _round_part(np.int64(part), parts, probs, indptr, uniforms, chosen)
 
 
 def depround(probs: Tensor, indptr: Tensor, uniforms: Tensor) -> Tensor:

@@ -1,184 +1,196 @@
 """Every hop of several batches in one call. Threads take whole batches, or share each hop of a lone one."""
 
 from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import prange
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request, Weights, Workspace
 from thanos_gnn.kernels.numba_ops.buffers import recycled
-from thanos_gnn.kernels.numba_ops.draw import NO_IDS, Arrays, draw_rows, edge_cost, optional, policy_arrays
-from thanos_gnn.kernels.numba_ops.eligible import holes_in
+from thanos_gnn.kernels.numba_ops.calls import in_parts
+from thanos_gnn.kernels.numba_ops.draw import method_for, new_slots, optional
 from thanos_gnn.kernels.numba_ops.frontier import open_rows, route
+from thanos_gnn.kernels.numba_ops.hop import NO_IDS, Rows, Slots
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, parts_for, share, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, parts_for, run, share, team_for, threaded
 from thanos_gnn.kernels.numba_ops.numbering import enter, number, table_for, table_size
 from thanos_gnn.kernels.room import effective, most_nodes, most_rows, with_room
 
 _AHEAD = 32
 _NO_ROUTES = np.empty((0, 0, 0, 3), np.int64)
+_ANY_HOP = 0, Rows(NO_IDS, NO_IDS, NO_IDS, NO_IDS, NO_IDS, 0, 0, 0), new_slots(0)
+"""Arguments of the types that `_expand` gives a draw after its law."""
 
 
-@inner
-def _look_up_part(part: int, parts: int, values: Array, ids: Array, padding: int, out: Array) -> None:
+class _Plan(NamedTuple):
+    """How `_expand` goes about its work."""
+
+    fork: int
+    threads: int
+    """For each batch."""
+    draw: int
+    look_up: int
+    """The addresses of these two kernels."""
+    cost: int
+    state: int
+    static: bool
+    direct: bool
+
+
+class _Asked(NamedTuple):
+    """A `Request`, and what it needs of the graph besides a draw's law."""
+
+    indptr: Array
+    degrees: Array
+    edge_ids: Array
+    times: Array
+    seeds: Array
+    until: Array
+    excluded: Array
+    """Each batch's arms, end to end."""
+    offsets: Array
+    """[2, batches + 1]: where each batch's seeds start, and its excluded arms."""
+    fanouts: Array
+    node_starts: Array
+    routes: Array
+
+
+class _Buffers(NamedTuple):
+    """Each has a row for each batch. Most are fields of `Expansion`."""
+
+    nodes: Array
+    degrees: Array
+    groups: Array
+    firsts: Array
+    """`nodes`, with -1 for all but the first copy of each."""
+    rows: Array
+    rowptr: Array
+    starts: Array
+    stops: Array
+    edge_index: Array
+    sources: Array
+    arms: Array
+    edge_ids: Array
+    probs: Array
+    scale: Array
+    counts: Array
+    """Zeros at first. The bad seeds, then the nodes of each hop, then the edges of each."""
+
+
+@threaded
+def _look_up(part: int, parts: int, values: Array, ids: Array, padding: int, out: Array) -> None:
     first, last = share(part, parts, len(ids))
     for i in range(first, last):
         prefetch(values, ids[min(i + _AHEAD, last - 1)])
         out[i] = values[ids[i]] if ids[i] >= 0 else padding
 
 
-@threaded
-def _look_up(threads: int, values: Array, ids: Array, padding: int, out: Array) -> None:
-    parts = parts_for(len(ids) * 10, threads)
-    if parts == 1:
-        _look_up_part(0, 1, values, ids, padding, out)
-    else:
-        for part in prange(parts):
-            _look_up_part(np.int64(part), parts, values, ids, padding, out)
-
-
-@allocating
-def _expand_batch(
-    threads: int, batch: int, table: Array, options: tuple, graph: Arrays, policy: Arrays, asked: Arrays, out: Arrays
-) -> None:
-    """Fill row `batch` of each of `out`. `counts` gets the bad seeds, and the nodes and edges of each hop."""
-    cost, gamma, state, static, direct = options
-    indptr, indices, all_degrees, all_edge_ids, times = graph
-    all_seeds, all_until, all_excluded, offsets, fanouts, node_starts, routes = asked
-    nodes, degrees, groups, firsts, rows = out[0][batch], out[1][batch], out[2][batch], out[3][batch], out[4][batch]
-    rowptr, starts, stops, edge_index = out[5][batch], out[6][batch], out[7][batch], out[8][batch]
-    padded_sources, arms, edge_ids = out[9][batch], out[10][batch], out[11][batch]
-    probs, scale, counts = out[12][batch], out[13][batch], out[14][batch]
-    own, hops, room = slice(offsets[batch], offsets[batch + 1]), len(fanouts), len(arms)
-    low, high = holes_in(all_excluded, batch * len(indices), (batch + 1) * len(indices))
-    excluded, lanes = np.empty(high - low, np.int64), max(routes.shape[2], 1)
-    for i in range(len(excluded)):
-        excluded[i] = all_excluded[low + i] - batch * len(indices)
-
-    counts[:] = 0
-    seeds, until = all_seeds[own], all_until[own]
-    for i, seed in enumerate(seeds):
-        nodes[i] = seed if 0 <= seed < len(all_degrees) else -1
-        counts[0] += nodes[i] < 0 and not (static and seed == -1)
-        if len(groups):
-            groups[i] = i if nodes[i] >= 0 else -1
-    first, last, edges = 0, len(seeds), 0
-    enter(table, direct, groups, nodes, firsts[:last])
-    rowptr[0], counts[1] = 0, last
-
-    sources, targets = edge_index[:room], edge_index[room:]
-    for depth, fanout in enumerate(fanouts):
-        at, end = first * lanes, last * lanes
-        frontier = (rows if len(routes) else nodes)[at:end], rowptr[at : end + 1], starts[at:end], stops[at:end]
-        hop = *frontier, excluded, fanout, depth, at
-        if len(routes):
-            route(node_starts, routes[depth], nodes[first:last], frontier[0], frontier[2], frontier[1][1:])
-        open_rows(indptr, times, until, groups[first:last], routes.shape[2], static, hop)
-        begin, edges = edges, rowptr[end]
-        counts[2 + hops + depth] = edges - begin
-        if edges > room:
-            return
-        if depth == hops - 1:  # the number of edges is now known, so close the gap between edge_index's rows
-            for edge in range(begin):
-                edge_index[edges + edge] = targets[edge]
-            targets = edge_index[edges:]
-        if edges > begin:
-            parts = parts_for((edges - begin) * cost, threads)
-            draw_rows(parts, gamma, state + batch, indptr, indices, policy, hop, (arms, sources, targets, probs, scale))
-        for target in range(first, last * (lanes > 1)):
-            targets[rowptr[target * lanes] : rowptr[(target + 1) * lanes]] = target
-        first, last = last, number(table, direct, groups, nodes, last, sources[begin:edges], targets[begin:edges])
-        if static:
-            padding, last = slice(last, first + edges - begin + 1), first + edges - begin
-            nodes[padding] = groups[padding] = -1
-        counts[2 + depth] = last - first
-
-    if len(groups):  # a node may be in many groups, and only its first copy learns
-        enter(table[: table_for(first, len(table))], direct, groups[:0], nodes, firsts[:first])
-    else:
-        for i in range(len(seeds), first):
-            firsts[i] = nodes[i]
-    for i in range(first * (len(routes) > 0)):
-        if firsts[i] < 0:
-            rows[i * lanes : (i + 1) * lanes] = -1
-    _look_up(threads, all_degrees, nodes[: last + static], 0, degrees)
-    if len(all_edge_ids):
-        _look_up(threads, all_edge_ids, arms[:edges], -1, edge_ids)
-    for edge in range(0 if len(all_edge_ids) else edges):
-        edge_ids[edge] = arms[edge]
-    for edge in range(edges):
-        padded_sources[edge] = sources[edge]
-    for edge in range(edges if static else 0):
-        if sources[edge] < 0:
-            sources[edge] = targets[edge] = last
+@inner
+def _copy(values: Array, out: Array, at: int, count: int) -> None:
+    for i in range(np.uint64(count)):
+        out[np.uint64(at) + i] = values[i]
 
 
 @threaded
 def _expand(
-    threads: int, tables: Array, options: tuple, graph: Arrays, policy: Arrays, asked: Arrays, out: Arrays
-) -> None:
-    """With several `tables`, each serves one thread's batches."""
-    batches = len(out[0])
-    if len(tables) == 1:
-        for batch in range(batches):
-            _expand_batch(threads, batch, tables[0], options, graph, policy, asked, out)
-    else:
-        for part in prange(len(tables)):
-            for batch in range(np.int64(part), batches, len(tables)):
-                _expand_batch(np.int64(1), batch, tables[part], options, graph, policy, asked, out)
+    part: int, parts: int, plan: _Plan, law: tuple[Any, ...], asked: _Asked, tables: Array, out: _Buffers
+) -> int:
+    """Returns a negative number if a draw failed. A batch that does not fit stops at the hop that overflows."""
+    table, routes, static, direct = tables[part], asked.routes, plan.static, plan.direct
+    hops, room, lanes, status = len(asked.fanouts), out.arms.shape[1], max(routes.shape[2], 1), 0
+    for batch in range(part, len(out.nodes), parts):
+        nodes, groups, firsts, rowptr = out.nodes[batch], out.groups[batch], out.firsts[batch], out.rowptr[batch]
+        rows, counts = out.rows[batch] if len(routes) else nodes, out.counts[batch]
+        edge_index, arms = out.edge_index[batch], out.arms[batch]
+        sources, targets = edge_index[:room], edge_index[room:]
+        first_seed, last_seed = asked.offsets[0, batch], asked.offsets[0, batch + 1]
+        excluded = asked.excluded[asked.offsets[1, batch] : asked.offsets[1, batch + 1]]
+
+        first, last, edges = 0, last_seed - first_seed, 0
+        for i in range(last):
+            seed = asked.seeds[first_seed + i]
+            nodes[i] = seed if 0 <= seed < len(asked.degrees) else -1
+            counts[0] += nodes[i] < 0 and not (static and seed == -1)
+            if len(groups):
+                groups[i] = i if nodes[i] >= 0 else -1
+        enter(table, direct, groups, nodes, firsts[:last])
+        rowptr[0], counts[1] = 0, last
+
+        for depth in range(hops):
+            at, end = first * lanes, last * lanes
+            starts, stops = out.starts[batch][at:end], out.stops[batch][at:end]
+            hop = Rows(rows[at:end], rowptr[at : end + 1], starts, stops, excluded, asked.fanouts[depth], depth, at)
+            if len(routes):
+                route(asked.node_starts, routes[depth], nodes[first:last], hop)
+            open_rows(asked.indptr, asked.times, asked.until[first_seed:], groups[first:], routes.shape[2], static, hop)
+            begin, edges = edges, rowptr[end]
+            counts[2 + hops + depth] = edges - begin
+            if edges > room:
+                break
+            if depth == hops - 1:  # the number of edges is now known, so close the gap between edge_index's rows
+                _copy(targets, edge_index, edges, begin)
+                targets = edge_index[edges:]
+            slots = Slots(arms, sources, targets, out.probs[batch], out.scale[batch])
+            threads = parts_for((edges - begin) * plan.cost, plan.threads)
+            status = in_parts(plan.fork, plan.draw, threads, (law, plan.state + batch, hop, slots))
+            if status < 0:
+                return status
+            if lanes > 1:
+                for target in range(first, last):
+                    fill(targets, rowptr[target * lanes], rowptr[(target + 1) * lanes], target)
+            first, last = last, number(table, direct, groups, nodes, last, sources[begin:edges], targets[begin:])
+            if static:
+                fill(nodes, last, first + edges - begin + 1, -1)
+                fill(groups, last, min(first + edges - begin + 1, len(groups)), -1)
+                last = first + edges - begin
+            counts[2 + depth] = last - first
+        if edges > room:
+            continue
+
+        if len(groups):  # a node may be in many groups, and only its first copy learns
+            enter(table[: table_for(first, len(table))], direct, groups[:0], nodes, firsts[:first])
+        else:
+            for i in range(counts[1], first):
+                firsts[i] = nodes[i]
+        if len(routes):
+            for i in range(first):
+                if firsts[i] < 0:
+                    fill(rows, i * lanes, (i + 1) * lanes, -1)
+        found = asked.degrees, nodes[: last + static], np.int64(0), out.degrees[batch]
+        in_parts(plan.fork, plan.look_up, parts_for(10 * last, plan.threads), found)
+        if len(asked.edge_ids):
+            found = asked.edge_ids, arms[:edges], np.int64(-1), out.edge_ids[batch]
+            in_parts(plan.fork, plan.look_up, parts_for(10 * edges, plan.threads), found)
+        else:
+            _copy(arms, out.edge_ids[batch], 0, edges)
+        _copy(sources, out.sources[batch], 0, edges)
+        if static:
+            for edge in range(edges):
+                if sources[edge] < 0:
+                    sources[edge] = targets[edge] = last
+    return status
 
 
 def expand(
     graph: Adjacency, weights: Weights | None, gamma: float, request: Request, counters: Counters, workspace: Workspace
 ) -> list[Expansion]:
-    static, batches, hops, cost = request.static, len(request.sizes), len(request.fanouts), edge_cost(weights)
-    num_nodes, stream = graph.num_nodes, counters.stream.numpy()
-    fanouts = request.fanouts if static else [effective(fanout, graph) for fanout in request.fanouts]
-    arrays = graph.indptr.numpy(), graph.indices.numpy(), *map(optional, (graph.degrees, graph.edge_ids, graph.times))
-    routes = (
-        (NO_IDS, _NO_ROUTES)
-        if request.routes is None
-        else (request.routes.node_starts.numpy(), request.routes.table.numpy())
-    )
-    given = map(optional, (request.seeds, request.until, request.excluded))
-    asked = *given, np.array([0, *accumulate(request.sizes)]), np.array(fanouts), *routes
+    static, batches, hops = request.static, len(request.sizes), len(request.fanouts)
+    asked, stream = _arrays(graph, request), counters.stream.numpy()
+    draw, law, cost = method_for(asked.indptr, graph.indices.numpy(), weights, gamma)
+    kernels = draw.address(law, *_ANY_HOP), _look_up.address(NO_IDS, NO_IDS, 0, NO_IDS)
 
-    def attempt(room: int) -> tuple[int, tuple[Arrays, list[list[int]]]]:
-        max_nodes, max_rows = most_nodes(graph, request, room), most_rows(graph, request, room)
-        lengths = {
-            "nodes": max_nodes,
-            "degrees": max_nodes,
-            "groups": max_nodes * request.disjoint,
-            "firsts": max_nodes,
-            "rows": max_rows * (request.routes is not None),
-            "rowptr": max_rows,
-            "starts": max_rows * request.has_ranges,
-            "stops": max_rows * request.has_ranges,
-            "edge_index": 2 * room,
-            "sources": room,
-            "arms": room,
-            "edge_ids": room,
-        }
-        out = (
-            *(recycled(workspace, name, np.int64, batches, length) for name, length in lengths.items()),
-            *(recycled(workspace, name, np.float32, batches, room) for name in ("probs", "scale")),
-            np.empty((batches, 2 + 2 * hops), np.int64),
-        )
-        size, direct = table_size(num_nodes, max_nodes, request.disjoint)
-        options = cost, float(gamma), int(stream[0]), static, direct
-
-        def run(threads: int) -> None:
-            # A large batch keeps more threads busy than there may be batches.
-            whole = 2 * batches > threads or room * cost < 10**6
-            tables = recycled(workspace, "tables", np.int32, min(batches, threads) if whole else 1, size)
-            _expand(threads, tables, options, arrays, policy_arrays(weights), asked, out)
-
-        launch(run, batches * room * cost)
-        counts = out[-1].tolist()
+    def attempt(room: int) -> tuple[int, tuple[_Buffers, list[list[int]]]]:
+        out, team = _buffers(graph, request, room, workspace), team_for(batches * room * cost)
+        # A large batch keeps more threads busy than there may be batches.
+        parts = min(batches, team.size) if 2 * batches > team.size or room * cost < 10**6 else 1
+        size, direct = table_size(graph.num_nodes, out.nodes.shape[1], request.disjoint)
+        plan = _Plan(team.fork, team.size if parts == 1 else 1, *kernels, cost, int(stream[0]), static, direct)
+        run(_expand, team, parts, plan, law, asked, recycled(workspace, "tables", np.int32, parts, size), out)
+        counts = out.counts.tolist()
         if not static and any(count[0] for count in counts):
-            checks.check_ids("seeds", request.seeds, num_nodes)
+            checks.check_ids("seeds", request.seeds, graph.num_nodes)
         return max(sum(count[2 + hops :]) for count in counts), (out, counts)
 
     out, counts = with_room(attempt, graph, request, workspace)
@@ -188,22 +200,70 @@ def expand(
     return [_trimmed(out, i, count[1 : 2 + hops], count[2 + hops :], request) for i, count in enumerate(counts)]
 
 
-def _trimmed(out: Arrays, i: int, per_hop: list[int], edges_per_hop: list[int], request: Request) -> Expansion:
-    nodes, degrees, groups, firsts, rows, rowptr, _, _, edge_index, sources, arms, edge_ids, probs, scale, _ = out
+def _arrays(graph: Adjacency, request: Request) -> _Asked:
+    offsets, excluded = np.zeros((2, len(request.sizes) + 1), np.int64), optional(request.excluded)
+    offsets[0, 1:] = list(accumulate(request.sizes))
+    if len(excluded):
+        num_edges = graph.indices.shape[0]
+        offsets[1] = excluded.searchsorted(np.arange(offsets.shape[1]) * num_edges)
+        excluded = excluded % max(num_edges, 1)
+    fanouts = request.fanouts if request.static else [effective(fanout, graph) for fanout in request.fanouts]
+    routes = request.routes
+    return _Asked(
+        graph.indptr.numpy(),
+        np.ascontiguousarray(graph.degrees.numpy(), np.int64),  # `_look_up` is compiled for no other kind
+        np.ascontiguousarray(optional(graph.edge_ids), np.int64),
+        optional(graph.times),
+        request.seeds.numpy(),
+        optional(request.until),
+        np.ascontiguousarray(excluded, np.int64),
+        offsets,
+        np.array(fanouts, np.int64),
+        NO_IDS if routes is None else routes.node_starts.numpy(),
+        _NO_ROUTES if routes is None else routes.table.numpy(),
+    )
+
+
+def _buffers(graph: Adjacency, request: Request, room: int, workspace: Workspace) -> _Buffers:
+    batches, max_nodes, max_rows = len(request.sizes), most_nodes(graph, request, room), most_rows(graph, request, room)
+
+    def buffer(name: str, length: int, dtype: type = np.int64) -> Array:
+        return recycled(workspace, name, dtype, batches, length)
+
+    return _Buffers(
+        buffer("nodes", max_nodes),
+        buffer("degrees", max_nodes),
+        buffer("groups", max_nodes if request.disjoint else 0),
+        buffer("firsts", max_nodes),
+        buffer("rows", 0 if request.routes is None else max_rows),
+        buffer("rowptr", max_rows),
+        buffer("starts", max_rows if request.has_ranges else 0),
+        buffer("stops", max_rows if request.has_ranges else 0),
+        buffer("edge_index", 2 * room),
+        buffer("sources", room),
+        buffer("arms", room),
+        buffer("edge_ids", room),
+        buffer("probs", room, np.float32),
+        buffer("scale", room, np.float32),
+        np.zeros((batches, 2 + 2 * len(request.fanouts)), np.int64),
+    )
+
+
+def _trimmed(out: _Buffers, i: int, per_hop: list[int], edges_per_hop: list[int], request: Request) -> Expansion:
     num_rows, num_edges, tensor = sum(per_hop[:-1]) * request.lanes, sum(edges_per_hop), torch.from_numpy
-    own_nodes, own_edges = (i, slice(sum(per_hop) + request.static)), (i, slice(num_edges))
+    nodes, edges = (i, slice(sum(per_hop) + request.static)), (i, slice(num_edges))
     return Expansion(
-        tensor(nodes[own_nodes]),
-        tensor(degrees[own_nodes]),
-        tensor(edge_index[i, : 2 * num_edges].reshape(2, num_edges)),
-        tensor(arms[own_edges]),
-        tensor(probs[own_edges]),
-        tensor(scale[own_edges]),
-        tensor(rowptr[i, : num_rows + 1]),
-        tensor((firsts if request.routes is None else rows)[i, :num_rows]),
+        tensor(out.nodes[nodes]),
+        tensor(out.degrees[nodes]),
+        tensor(out.edge_index[i, : 2 * num_edges].reshape(2, num_edges)),
+        tensor(out.arms[edges]),
+        tensor(out.probs[edges]),
+        tensor(out.scale[edges]),
+        tensor(out.rowptr[i, : num_rows + 1]),
+        tensor((out.firsts if request.routes is None else out.rows)[i, :num_rows]),
         per_hop,
         edges_per_hop,
-        tensor(sources[own_edges]),
-        tensor(edge_ids[own_edges]),
-        tensor(groups[own_nodes]) if request.disjoint else None,
+        tensor(out.sources[edges]),
+        tensor(out.edge_ids[edges]),
+        tensor(out.groups[nodes]) if request.disjoint else None,
     )

@@ -1,6 +1,7 @@
 """From a hop's nodes to its rows: which arms of each are eligible, and how many slots it gets."""
 
 from thanos_gnn.kernels.numba_ops.eligible import holes_in, passing, past_holes
+from thanos_gnn.kernels.numba_ops.hop import Rows
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, inner
 
@@ -8,25 +9,28 @@ _AHEAD = 32
 
 
 @inner
-def route(node_starts: Array, table: Array, nodes: Array, rows: Array, windows: Array, fanouts: Array) -> None:
+def route(node_starts: Array, table: Array, nodes: Array, hop: Rows) -> None:
     """Give each of `nodes` a row, a window and a fan-out for each lane of one hop's `table`."""
     lanes = table.shape[1]
-    for i, node in enumerate(nodes):
+    for i in range(len(nodes)):
+        node = nodes[i]
         kind = passing(node_starts, 1, len(node_starts) - 1, node, 0) - 1
         for lane in range(lanes):
             k, at = table[kind, lane, 1] * (node >= 0), i * lanes + lane
-            rows[at], windows[at], fanouts[at] = node + table[kind, lane, 0] if k else -1, table[kind, lane, 2], k
+            hop.rows[at] = node + table[kind, lane, 0] if k else -1
+            hop.starts[at], hop.rowptr[at + 1] = table[kind, lane, 2], k
 
 
 @inner
-def open_rows(indptr: Array, times: Array, until: Array, groups: Array, lanes: int, static: bool, hop: tuple) -> None:
+def open_rows(indptr: Array, times: Array, until: Array, groups: Array, lanes: int, static: bool, hop: Rows) -> None:
     """Fill in the ranges of `hop`, if it has any, and its slots from `rowptr[0]` on.
 
     `lanes` is 0 without routes. With them, `starts` holds the windows at first, and `rowptr` the fan-outs.
     """
     rows, rowptr, starts, stops, excluded, fanout, _, _ = hop
     edges = rowptr[0]
-    for i, row in enumerate(rows):
+    for i in range(len(rows)):
+        row = rows[i]
         prefetch(indptr, rows[min(i + _AHEAD, len(rows) - 1)])
         start, stop = indptr[max(row, 0)], indptr[row + 1]  # padding reads indptr[0] twice
         if len(until):

@@ -5,20 +5,19 @@ from itertools import starmap
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import Workspace
 from thanos_gnn.kernels.numba_ops.buffers import LARGE, recycled
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, launch, share, threaded
 
 _LINES_AHEAD = 128
 _DTYPES = {getattr(torch, name): getattr(np, name) for name in ("float16", "float32", "float64", "int32", "int64")}
 
 
-@inner
-def _gather_part(part: int, parts: int, values: Array, ids: Array, out: Array) -> int:
+@threaded
+def _gather(part: int, parts: int, values: Array, ids: Array, out: Array) -> int:
     """Returns how many ids were out of range, which are skipped."""
     first, last = share(part, parts, len(ids))
     width, bad = values.shape[1], 0
@@ -34,16 +33,6 @@ def _gather_part(part: int, parts: int, values: Array, ids: Array, out: Array) -
         row, copy = values[ids[i]], out[i]
         for word in range(width):
             copy[word] = row[word]
-    return bad
-
-
-@threaded
-def _gather(parts: int, values: Array, ids: Array, out: Array) -> int:
-    if parts == 1:
-        return _gather_part(0, 1, values, ids, out)
-    bad = 0
-    for part in prange(parts):
-        bad += _gather_part(np.int64(part), parts, values, ids, out)
     return bad
 
 

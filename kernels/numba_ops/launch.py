@@ -7,11 +7,17 @@ import zlib
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 import torch
+from numba.core import event
+from numba.extending import register_jitable
 from numpy.typing import NDArray
+
+from thanos_gnn.kernels.notice import announce_compiling
+from thanos_gnn.kernels.numba_ops.calls import FORK, address_of, in_parts, run_task
 
 Array = NDArray[Any]
 
@@ -19,9 +25,24 @@ _SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[
 _EDITION = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)))
 
 
-def _entry_point(function: Callable[..., Any], **options: Any) -> Any:
+class _Announcer(event.Listener):
+    """Numba sends this event only for a function that it did not find in its cache."""
+
+    def on_start(self, compiling: Any) -> None:
+        if compiling.data["dispatcher"].py_func.__module__.startswith(f"{__package__}."):
+            announce_compiling("Numba")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
+
+
+def _cached(function: Callable[..., Any], **options: Any) -> Any:
     """Numba's cache notices a change only in a kernel's own file, so its name stands for all that it may call."""
     function.__qualname__ += f"_{_EDITION:08x}"
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:
@@ -34,22 +55,57 @@ def _note_that_nothing_is_cached() -> None:
     warnings.warn("Numba can write no cache, so each run compiles again; set NUMBA_CACHE_DIR to a folder", stacklevel=1)
 
 
-threaded = partial(_entry_point, parallel=True)
-"""An entry point that takes `parts` first and runs that many shares of its work, through `launch`."""
+class Kernel:
+    """A function of `part, parts, *args` that does one thread's share of some work. It returns None or a count."""
 
-serial = partial(_entry_point, error_model="numpy")
-"""An entry point that runs on one thread."""
+    def __init__(self, function: Callable[..., int | None], **options: Any) -> None:
+        def start(fork: int, kernel: int, parts: int, args: tuple[Any, ...]) -> int:
+            return in_parts(fork, kernel, parts, args)
 
-_CALLED_BY_KERNELS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        start.__qualname__ = f"start_{function.__module__.rpartition('.')[2]}_{function.__name__}"
+        self.start = _cached(start, _nrt=False)
+        self.function = _cached(function, no_cpython_wrapper=True, **options)
+        self._addresses: dict[Any, int] = {}
 
-allocating = numba.njit(**_CALLED_BY_KERNELS)
-"""One thread's share of a kernel, where that needs scratch space."""
+    def address(self, *args: Any) -> int:
+        """That of its code for arguments like these."""
+        form = _form(args)
+        if form not in self._addresses:
+            self._addresses[form] = address_of(self.function, tuple(map(numba.typeof, (0, 1, *args))))
+        return self._addresses[form]
 
-inner = numba.njit(_nrt=False, forceinline=True, **_CALLED_BY_KERNELS)
-"""A function that allocates nothing. It counts no references, which threads would fight over."""
 
-summing = numba.njit(_nrt=False, fastmath={"reassoc", "contract"}, **_CALLED_BY_KERNELS)
-"""An `inner` function whose sums may be reordered into vectors. NaN and infinity keep their meaning."""
+def _form(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All that Numba's types for `values` depend on, in a small part of the time that `numba.typeof` takes."""
+    return tuple([
+        (value.dtype, value.ndim, value.flags.num) if type(value) is np.ndarray
+        else _form(value) if isinstance(value, tuple)
+        else type(value)
+        for value in values
+    ])  # fmt: skip
+
+
+threaded = partial(Kernel, _nrt=False)
+"""A kernel that allocates nothing. It counts no references, which threads would fight over."""
+
+allocating = Kernel
+"""A kernel that needs scratch space."""
+
+summing = partial(threaded, fastmath={"reassoc", "contract"})
+"""A kernel whose sums may be reordered into vectors. NaN and infinity keep their meaning."""
+
+inner = register_jitable(_nrt=False, forceinline=True, error_model="numpy", no_cfunc_wrapper=True)
+"""A part of a kernel. Unlike `njit`, this does not compile it again for each constant argument."""
+
+
+class Team(NamedTuple):
+    """The threads that `in_parts` may use."""
+
+    fork: int
+    size: int
+
+
+ALONE = Team(0, 1)
 
 _GRAIN = 20_000
 _owner: int | None = None
@@ -57,38 +113,63 @@ _pool = threading.Lock()
 """Numba's own `workqueue` threads abort the process if two callers use them at once."""
 
 
-def launch(kernel: Callable[..., Any], nanoseconds: int, *args: Any) -> Any:
-    """Run a `threaded` kernel on as many threads as about `nanoseconds` of work can keep busy."""
-    global _owner
-    threads = min(torch.get_num_threads(), _pool_size())
-    parts = parts_for.py_func(nanoseconds, threads)
-    if threads > 1 and _owner not in (None, os.getpid()):
+@partial(_cached, parallel=True, no_cpython_wrapper=True)
+def _fork(task: int, job: int, parts: int) -> None:
+    for part in numba.prange(parts):
+        run_task(task, job, part)
+
+
+def launch(kernel: Kernel, nanoseconds: int, *args: Any) -> int:
+    """Run `kernel` on as many threads as about `nanoseconds` of work can keep busy. Returns the sum of its counts."""
+    team = team_for(nanoseconds)
+    return run(kernel, team, team.size, *args)
+
+
+def team_for(nanoseconds: int) -> Team:
+    threads = torch.get_num_threads()
+    if threads == 1:
+        return ALONE
+    if _owner not in (None, os.getpid()):
         raise RuntimeError(
             "this process was forked after its parent started threads, which do not survive a fork: "
             "use the 'spawn' start method, or call torch.set_num_threads(1) in the child"
         )
-    if parts == 1:
-        return kernel(1, *args)
-    _owner = os.getpid()
-    with _pool:
-        if threads == _pool_size():
-            return kernel(parts, *args)
-        before = numba.get_num_threads()
-        numba.set_num_threads(threads)
-        try:
-            return kernel(parts, *args)
-        finally:
-            numba.set_num_threads(before)
+    parts = parts_for(nanoseconds, threads)
+    return ALONE if parts == 1 else Team(_whole_pool().fork, min(parts, _whole_pool().size))
+
+
+def run(kernel: Kernel, team: Team, parts: int, *args: Any) -> int:
+    """Run `parts` shares of `kernel`. A lone one may itself spread work over the `team`."""
+    global _owner
+    call = team.fork, kernel.address(*args), parts, args
+    if team.size == 1:
+        total = kernel.start(*call)
+    else:
+        _owner, threads = os.getpid(), torch.get_num_threads()
+        with _pool:
+            total = kernel.start(*call) if threads >= _whole_pool().size else _start_on(threads, kernel, call)
+    if total < 0:
+        raise MemoryError("a kernel could not allocate its scratch space")
+    return int(total)
+
+
+def _start_on(threads: int, kernel: Kernel, call: tuple[Any, ...]) -> int:
+    before = numba.get_num_threads()
+    numba.set_num_threads(threads)
+    try:
+        return kernel.start(*call)
+    finally:
+        numba.set_num_threads(before)
 
 
 @cache
-def _pool_size() -> int:
+def _whole_pool() -> Team:
     """Start Numba's pool. That resets the thread count of an OpenMP runtime shared with torch, so restore it."""
     before = torch.get_num_threads()
     size = numba.get_num_threads()
     if torch.get_num_threads() != before:
         torch.set_num_threads(before)
-    return size
+    return Team(address_of(_fork, FORK), size)
 
 
 @inner
@@ -99,4 +180,11 @@ def parts_for(nanoseconds: int, threads: int) -> int:
 @inner
 def share(part: int, parts: int, count: int) -> tuple[int, int]:
     """The range of `count` items that `part` owns."""
-    return count * numba.int64(part) // parts, count * (numba.int64(part) + 1) // parts
+    return count * part // parts, count * (part + 1) // parts
+
+
+@inner
+def fill(values: Array, start: int, stop: int, value: float) -> None:
+    """`values[start:stop] = value`, which is slow to compile."""
+    for i in range(start, stop):
+        values[np.uint64(i)] = value

@@ -9,7 +9,7 @@ import numpy as np
 
 from thanos_gnn.kernels.backend import UNSEEN
 from thanos_gnn.kernels.numba_ops.lanes import lowest_bit, prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, inner
+from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner
 from thanos_gnn.kernels.rng import GOLDEN
 
 _AHEAD = 32
@@ -51,7 +51,7 @@ def _slot(table: Array, direct: bool, groups: Array, nodes: Array, group: int, n
 @inner
 def enter(table: Array, direct: bool, groups: Array, nodes: Array, rows: Array) -> None:
     """Start `table` anew with the first `len(rows)` nodes, and copy those to `rows` with repeats as -1."""
-    table[:] = UNSEEN
+    fill(table, 0, len(table), UNSEEN)
     for i in range(len(rows)):
         rows[i] = -1
         if nodes[i] >= 0:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK
@@ -54,8 +53,8 @@ def _cap_row(log_weights: Array, probs: Array, start: int, end: int, k: int, gam
             return
 
 
-@inner
-def _cap_part(part: int, parts: int, log_weights: Array, indptr: Array, k: int, gamma: float, probs: Array) -> None:
+@threaded
+def _cap(part: int, parts: int, log_weights: Array, indptr: Array, k: int, gamma: float, probs: Array) -> None:
     first, last = share(part, parts, len(indptr) - 1)
     for row in range(first, last):
         start, end = indptr[row], indptr[row + 1]
@@ -67,15 +66,6 @@ def _cap_part(part: int, parts: int, log_weights: Array, indptr: Array, k: int, 
         for arm in range(indptr[first], indptr[last]):
             if log_weights[arm] == -np.inf:
                 probs[arm] = 0
-
-
-@threaded
-def _cap(parts: int, log_weights: Array, indptr: Array, k: int, gamma: float, probs: Array) -> None:
-    if parts == 1:
-        _cap_part(0, 1, log_weights, indptr, k, gamma, probs)
-    else:
-        for part in prange(parts):
-            _cap_part(np.int64(part), parts, log_weights, indptr, k, gamma, probs)
 
 
 def exp3m_probabilities(log_weights: Tensor, indptr: Tensor, k: int, gamma: float) -> Tensor:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK
@@ -54,9 +53,10 @@ def _reward_row(h: Array, sources: Array, weights: Array, normalized: bool, rewa
         rewards[edge] = reward if finite else np.nan
 
 
-@inner
-def _reward_part(part: int, parts: int, normalized: bool, *args: Array) -> None:
-    h, rowptr, sources, weights, rewards = args
+@threaded
+def _reward(
+    part: int, parts: int, normalized: bool, h: Array, rowptr: Array, sources: Array, weights: Array, rewards: Array
+) -> None:
     first, last = share(part, parts, len(rowptr) - 1)
     width, loaded = h.shape[1], rowptr[first]
     ahead = _LINES // (width // BLOCK + 1)
@@ -67,15 +67,6 @@ def _reward_part(part: int, parts: int, normalized: bool, *args: Array) -> None:
                 prefetch(h, source * width + line * BLOCK)
         loaded = own.stop + ahead
         _reward_row(h, sources[own], weights[own], normalized, rewards[own])
-
-
-@threaded
-def _reward(parts: int, *args: Array) -> None:
-    if parts == 1:
-        _reward_part(0, 1, *args)
-    else:
-        for part in prange(parts):
-            _reward_part(np.int64(part), parts, *args)
 
 
 def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, serial
+from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 from thanos_gnn.kernels.rng import GOLDEN, MULTIPLIERS
 
 _GOLDEN, _FIRST, _SECOND = map(np.uint64, (GOLDEN, *MULTIPLIERS))
@@ -30,14 +30,15 @@ def uniform(key: np.uint64, slot: int) -> np.float64:
     return np.int64(fold(key, slot) >> np.uint64(11)) * 2.0**-53
 
 
-@serial
-def _uniforms(stream: Array, out: Array) -> None:
+@threaded
+def _uniforms(part: int, parts: int, stream: Array, out: Array) -> None:
     key = fold(hop_key(stream[0], 0), 0)
-    for slot in range(len(out)):
+    first, last = share(part, parts, len(out))
+    for slot in range(first, last):
         out[slot] = uniform(key, slot)
 
 
 def uniforms(stream: Tensor, count: int) -> Tensor:
     out = np.empty(count)
-    _uniforms(stream.numpy(), out)
+    launch(_uniforms, count, stream.numpy(), out)
     return torch.from_numpy(out)

@@ -5,41 +5,34 @@ from itertools import accumulate
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import Split
 from thanos_gnn.kernels.numba_ops.eligible import passing
-from thanos_gnn.kernels.numba_ops.launch import Array, allocating, launch, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, launch, share
 
 
 @allocating
-def _split_batch(batch: int, all_ids: Array, starts: Array, sizes: Array, firsts: Array, out: tuple) -> None:
-    at = slice(firsts[batch], firsts[batch + 1])
-    ids, order, own, ranks, counts = all_ids[at], out[0][at], out[1][at], out[2][at], out[3][batch]
-    kinds, seen, first = np.empty(len(ids), np.int32), np.zeros(len(counts), np.int64), 0
-    for hop, size in enumerate(sizes):
-        for i in range(first, first + size):
-            kinds[i] = kind = passing(starts, 1, len(counts), ids[i], 0) - 1
-            ranks[i] = seen[kind]
-            seen[kind] += 1
-            counts[kind, hop] += 1
-        first += size
-    first = 0
-    for kind in range(len(seen)):
-        seen[kind], first = first, first + seen[kind]
-    for i, kind in enumerate(kinds):
-        order[seen[kind] + ranks[i]], own[seen[kind] + ranks[i]] = i, ids[i] - starts[kind]
-
-
-@threaded
-def _split(parts: int, ids: Array, starts: Array, sizes: Array, firsts: Array, out: tuple) -> None:
-    if parts == 1:
-        for batch in range(len(sizes)):
-            _split_batch(batch, ids, starts, sizes[batch], firsts, out)
-    else:
-        for batch in prange(len(sizes)):
-            _split_batch(np.int64(batch), ids, starts, sizes[batch], firsts, out)
+def _split(part: int, parts: int, ids: Array, starts: Array, sizes: Array, firsts: Array, out: tuple) -> None:
+    order, shifted, ranks, counts = out
+    types, places = len(starts) - 1, np.empty(len(starts), np.int64)
+    begin, end = share(part, parts, len(sizes))
+    for batch in range(begin, end):
+        first = at = firsts[batch]
+        fill(places, 0, types, 0)
+        for hop in range(sizes.shape[1]):
+            for i in range(at, at + sizes[batch, hop]):
+                kind = passing(starts, 1, types, ids[i], 0) - 1
+                ranks[i] = places[kind]
+                places[kind] += 1
+                counts[batch, kind, hop] += 1
+            at += sizes[batch, hop]
+        at = first
+        for kind in range(types):
+            places[kind], at = at, at + places[kind]
+        for i in range(first, at):
+            kind = passing(starts, 1, types, ids[i], 0) - 1
+            order[places[kind] + ranks[i]], shifted[places[kind] + ranks[i]] = i - first, ids[i] - starts[kind]
 
 
 def split_types(ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> Split:

@@ -2,17 +2,16 @@
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.numba_ops.lanes import from_bfloat16, prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, launch, share, summing, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, launch, share, summing
 
 _AHEAD = 8
 
 
 @summing
-def _sum_part(
+def _sum(
     part: int, parts: int, values: Array, indptr: Array, indices: Array, rows: Array, weight: Array, out: Array
 ) -> None:
     first, last = share(part, parts, len(rows))
@@ -30,15 +29,6 @@ def _sum_part(
             value, factor = values[indices[arm]], weight[arm] if len(weight) else np.float32(1)
             for f in range(width):
                 total[f] += factor * from_bfloat16(value[f])
-
-
-@threaded
-def _sum(parts: int, *args: Array) -> None:
-    if parts == 1:
-        _sum_part(0, 1, *args)
-    else:
-        for part in prange(parts):
-            _sum_part(np.int64(part), parts, *args)
 
 
 def sum_rows(values: Tensor, indptr: Tensor, indices: Tensor, rows: Tensor, weight: Tensor | None) -> Tensor:

@@ -1,7 +1,6 @@
 """Block summaries: each block's largest log-weight, and its sum of weights relative to that."""
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK, Weights
@@ -25,23 +24,14 @@ def block_summary(log_weights: Array, start: int, bits: int) -> tuple[np.float32
     return top, total(exp(block - top))
 
 
-@inner
-def _summarize_part(part: int, parts: int, indptr: Array, log_weights: Array, summaries: Array) -> None:
+@threaded
+def _summarize(part: int, parts: int, indptr: Array, log_weights: Array, summaries: Array) -> None:
     first, last = share(part, parts, len(indptr) - 1)
     for node in range(first, last):
         start, end = indptr[node], indptr[node + 1]
         for block in range((end - start + BLOCK - 1) // BLOCK):
             at, slot = start + block * BLOCK, first_summary(start, node) + block
             summaries[slot, 0], summaries[slot, 1] = block_summary(log_weights, at, first_lanes(end - at))
-
-
-@threaded
-def _summarize(parts: int, indptr: Array, log_weights: Array, summaries: Array) -> None:
-    if parts == 1:
-        _summarize_part(0, 1, indptr, log_weights, summaries)
-    else:
-        for part in prange(parts):
-            _summarize_part(np.int64(part), parts, indptr, log_weights, summaries)
 
 
 def summarize(indptr: Tensor, weights: Weights) -> None:

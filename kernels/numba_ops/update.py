@@ -1,12 +1,11 @@
 """Log-weight updates."""
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Weights
 from thanos_gnn.kernels.numba_ops.lanes import exp, first_lanes, largest, load, prefetch, total
-from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.summaries import first_summary
 
 _ROWS = 64
@@ -19,22 +18,14 @@ def _add(log_weights: Array, arm: int, step: float) -> None:
     log_weights[arm] = min(max(log_weights[arm] + step, -MAX_LOG_WEIGHT), MAX_LOG_WEIGHT)
 
 
-@inner
-def _update_weights_part(part: int, parts: int, eta: float, *args: Array) -> None:
-    log_weights, arms, rewards, probs, capped = args
+@threaded
+def _update_weights(
+    part: int, parts: int, eta: float, log_weights: Array, arms: Array, rewards: Array, probs: Array, capped: Array
+) -> None:
     first, last = share(part, parts, len(arms))
     for i in range(first, last):
         if not capped[i] and probs[i] > 0 and np.isfinite(rewards[i]) and log_weights[arms[i]] > -np.inf:
             _add(log_weights, arms[i], eta * rewards[i] / probs[i])
-
-
-@threaded
-def _update_weights(parts: int, *args: Array) -> None:
-    if parts == 1:
-        _update_weights_part(0, 1, *args)
-    else:
-        for part in prange(parts):
-            _update_weights_part(np.int64(part), parts, *args)
 
 
 def update_weights(
@@ -46,7 +37,7 @@ def update_weights(
 
 @inner
 def _clear_row(log_weights: Array, summaries: Array, node: int, start: int, end: int) -> None:
-    log_weights[start:end] = 0
+    fill(log_weights, start, end, 0)
     for block in range((end - start + BLOCK - 1) // BLOCK):
         slot = first_summary(start, node) + block
         summaries[slot, 0], summaries[slot, 1] = 0, min(BLOCK, end - start - block * BLOCK)
@@ -101,7 +92,7 @@ def _apply(log_weights: Array, summaries: Array, moves: Array) -> None:
 
 
 @allocating
-def _update_policy_part(part: int, parts: int, eta: float, max_step: float, *args: Array) -> int:
+def _update_policy(part: int, parts: int, eta: float, max_step: float, args: tuple) -> int:
     _, log_weights, summaries, _, _, rows, rowptr, _, _, _ = args
     begin, end = share(part, parts, len(rows))
     moves, dropped = np.empty(0, _MOVE), 0
@@ -116,16 +107,6 @@ def _update_policy_part(part: int, parts: int, eta: float, max_step: float, *arg
     return dropped
 
 
-@threaded
-def _update_policy(parts: int, *args: Array) -> int:
-    if parts == 1:
-        return _update_policy_part(0, 1, *args)
-    dropped = 0
-    for part in prange(parts):
-        dropped += _update_policy_part(np.int64(part), parts, *args)
-    return dropped
-
-
 def update_policy(
     indptr: Tensor,
     weights: Weights,
@@ -135,8 +116,8 @@ def update_policy(
     dropped: Tensor,
     clock: Clock | None = None,
 ) -> None:
-    arrays = map(Tensor.numpy, (indptr, *weights, *feedback))
-    if count := launch(_update_policy, 40 * feedback.arms.shape[0], float(eta), float(max_step), *arrays):
+    arrays = tuple(map(Tensor.numpy, (indptr, *weights[:4], *feedback)))
+    if count := launch(_update_policy, 40 * feedback.arms.shape[0], float(eta), float(max_step), arrays):
         dropped += count
     if clock is not None:
         updates, generation = clock.updates.numpy(), weights.generation.numpy()

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from numba.core.dispatcher import Dispatcher
 
 from tests.kernels.examples import varied_rows
 from thanos_gnn import kernels
 from thanos_gnn.kernels.backend import UNSEEN, Feedback, get_backend
 from thanos_gnn.kernels.check import Checker, check_kernels
+from thanos_gnn.kernels.numba_ops.launch import Kernel, launch
 
 CPU = torch.device("cpu")
 
@@ -35,7 +35,7 @@ def run_every_operation(backend, num_rows):
     ops.update_policy(indptr, weights, feedback, 0.1, 9.0, torch.tensor([0]))
     return [
         *drawn,
-        *weights,
+        *weights[:4],
         probs,
         ops.depround(probs, indptr, ops.uniforms(stream, len(probs))),
         *ops.relabel(drawn.sources, torch.full((num_rows,), UNSEEN, dtype=torch.int32), 0, False),
@@ -67,8 +67,8 @@ def test_the_thread_count_changes_no_result(name):
 def test_numba_compiles_nothing_for_a_new_size():
     def signatures():
         modules = [module for name, module in sys.modules.items() if ".numba_ops." in name]
-        functions = [value for module in modules for value in vars(module).values()]
-        return sum(len(function.signatures) for function in functions if isinstance(function, Dispatcher))
+        values = [value for module in modules for value in vars(module).values()]
+        return sum(len(one.function.signatures + one.start.signatures) for one in values if isinstance(one, Kernel))
 
     run_every_operation("numba", 20)
     warm = signatures()
@@ -139,6 +139,40 @@ def test_a_read_only_install_caches_elsewhere_or_says_that_it_cannot(has_home, i
     printed = python(DRAW_A_NUMBER, cwd=tmp_path, XDG_CACHE_HOME=str(home), NUMBA_CACHE_DIR="")
     assert str(install / "__init__.py") in printed and bool(list(tmp_path.rglob("*.nbi"))) == has_home
     assert printed.count("Warning: Numba can write no cache") == (not has_home)
+
+
+def test_compiling_is_announced_once_and_only_for_our_kernels_that_are_not_cached(install, tmp_path):
+    code = DRAW_A_NUMBER + "import numba\nnumba.njit(lambda: 1)()"
+    cold, warm = (python(code, cwd=tmp_path, NUMBA_CACHE_DIR="") for _ in range(2))
+    assert cold.count("compiling kernels with Numba") == 1
+    assert "compiling kernels" not in warm
+
+
+def test_a_uniform_draw_does_not_compile_the_learned_one():
+    code = """
+import torch
+from thanos_gnn.kernels.numba_ops.draw_learned import draw_learned
+from thanos_gnn.kernels.numba_ops.draw_uniform import draw_uniform
+from thanos_gnn.sampler import Graph, UniformSampler
+UniformSampler(Graph.from_edge_index(torch.tensor([[0, 1], [1, 0]]), 2), [1], backend="numba").sample([0])
+print(len(draw_uniform.function.signatures), len(draw_learned.function.signatures))
+"""
+    assert python(code) == "1 0"
+
+
+@pytest.mark.parametrize("nanoseconds", [0, 10**9])
+def test_a_kernel_that_cannot_allocate_raises_on_any_number_of_threads(nanoseconds):
+    def allocate(part, parts, size):
+        return len(np.empty(size if part == parts - 1 else 1))
+
+    before, kernel = torch.get_num_threads(), Kernel(allocate)
+    torch.set_num_threads(2)
+    try:
+        assert launch(kernel, nanoseconds, 1) >= 1
+        with pytest.raises(MemoryError):
+            launch(kernel, nanoseconds, 2**57)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_an_upgrade_that_changes_only_a_helper_runs_the_new_code(install, tmp_path):

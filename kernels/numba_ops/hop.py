@@ -1,0 +1,90 @@
+"""What every kind of draw takes and gives. Each is a kernel of `part, parts, law, state, hop, out`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thanos_gnn.kernels.numba_ops.eligible import holes_in, past_holes
+from thanos_gnn.kernels.numba_ops.lanes import prefetch
+from thanos_gnn.kernels.numba_ops.launch import Array, inner
+
+NO_IDS = np.empty(0, np.int64)
+"""Stands for an absent array, so that one compiled kernel serves with and without it."""
+
+
+class Rows(NamedTuple):
+    """`backend.Hop`. Without ranges, `starts` and `stops` are empty."""
+
+    rows: Array
+    rowptr: Array
+    starts: Array
+    stops: Array
+    excluded: Array
+    fanout: int
+    depth: int
+    first_target: int
+
+
+class Slots(NamedTuple):
+    """`backend.Drawn`."""
+
+    arms: Array
+    sources: Array
+    targets: Array
+    probs: Array
+    scale: Array
+
+
+class Span(NamedTuple):
+    """A row's eligible arms are those from `start` to `stop`, less the excluded ones from `low` to `high`."""
+
+    start: int
+    stop: int
+    low: int
+    high: int
+    degree: int
+    k: int
+    """How many of them it draws."""
+
+
+@inner
+def open_slots(indptr: Array, hop: Rows, row: int, out: Slots) -> Span:
+    """Fill in a row's slots as for a uniform draw, but for the arms that it draws and their sources."""
+    node, at, end = hop.rows[row], hop.rowptr[row], hop.rowptr[row + 1]
+    start = stop = 0
+    if node >= 0 and at < end:
+        start, stop = (hop.starts[row], hop.stops[row]) if len(hop.stops) else (indptr[node], indptr[node + 1])
+    low, high = holes_in(hop.excluded, start, stop)
+    degree = stop - start - (high - low)
+    k = min(degree, end - at if hop.fanout < 0 else min(end - at, hop.fanout))
+    prob, ratio = k / degree, degree / k
+    for slot in range(np.uint64(at), np.uint64(end)):
+        if slot < np.uint64(at + k):
+            out.targets[slot], out.probs[slot], out.scale[slot] = hop.first_target + row, prob, ratio
+        else:
+            out.arms[slot], out.targets[slot], out.probs[slot], out.scale[slot] = -1, -1, 1, 0
+    return Span(start, stop, low, high, degree, k)
+
+
+@inner
+def skip_holes(excluded: Array, span: Span, arms: Array, at: int) -> None:
+    """Move the row's arms, which were drawn as if its holes were closed up, to their real places."""
+    if span.low < span.high:
+        for slot in range(at, at + span.k):
+            arms[slot] = past_holes(excluded, span.low, span.high, arms[slot])
+
+
+@inner
+def prefetch_offsets(indptr: Array, rows: Array, first: int, last: int) -> None:
+    """A prefetch holds up the instructions behind it until its page is found. In a tight loop those waits overlap."""
+    for row in range(first, min(last, len(rows))):
+        prefetch(indptr, rows[row])
+        prefetch(indptr, rows[row] + 1)
+
+
+@inner
+def fetch_sources(indices: Array, out: Slots, first: int, last: int) -> None:
+    for slot in range(np.uint64(first), np.uint64(last)):
+        prefetch(indices, out.arms[slot])
+    for slot in range(np.uint64(first), np.uint64(last)):
+        out.sources[slot] = indices[out.arms[slot]] if out.arms[slot] >= 0 else -1
