@@ -8,6 +8,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels.backend import Drawn, Hop, Weights
 from thanos_gnn.kernels.numba_ops.draw_learned import Policy, draw_learned
+from thanos_gnn.kernels.numba_ops.draw_shared import draw_shared
 from thanos_gnn.kernels.numba_ops.draw_uniform import draw_uniform
 from thanos_gnn.kernels.numba_ops.hop import NO_IDS, Rows, Slots
 from thanos_gnn.kernels.numba_ops.launch import Array, Kernel, launch
@@ -21,7 +22,9 @@ class Method(NamedTuple):
     """Roughly, in nanoseconds an edge."""
 
 
-def method_for(indptr: Array, indices: Array, weights: Weights | None, gamma: float) -> Method:
+def method_for(indptr: Array, indices: Array, tickets: Tensor | None, weights: Weights | None, gamma: float) -> Method:
+    if weights is None and tickets is not None:
+        return Method(draw_shared, (indptr, indices, tickets.numpy()), 60)
     if weights is None:
         return Method(draw_uniform, (indptr, indices), 30)
     arrays = weights.log_weights.numpy(), weights.summaries.numpy(), weights.stamps.numpy()
@@ -37,7 +40,7 @@ def new_slots(count: int) -> Slots:
 
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
-    kernel, law, cost = method_for(indptr.numpy(), indices.numpy(), weights, gamma)
+    kernel, law, cost = method_for(indptr.numpy(), indices.numpy(), hop.tickets, weights, gamma)
     starts, stops = map(optional, hop.ranges or (None, None))
     arrays = hop.rows.numpy(), hop.rowptr.numpy(), starts, stops, optional(hop.excluded)
     rows, out = Rows(*arrays, hop.fanout, hop.depth, hop.first_target), new_slots(hop.num_edges)

@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from thanos_gnn.kernels.numba_ops.hop import Rows, Slots, Span, fetch_sources, open_slots, prefetch_offsets, skip_holes
+from thanos_gnn.kernels.numba_ops.hop import (
+    Rows,
+    Slots,
+    Span,
+    fetch_sources,
+    open_slots,
+    prefetch_offsets,
+    skip_holes,
+    take_all,
+)
 from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, share, threaded
 from thanos_gnn.kernels.numba_ops.rng import fold, hop_key, uniform
 
@@ -44,8 +53,7 @@ def _pick_many(span: Span, key: np.uint64, out: Slots, at: int) -> None:
 @inner
 def pick_uniformly(span: Span, key: np.uint64, excluded: Array, out: Slots, at: int) -> None:
     if span.k == span.degree:
-        for i in range(span.k):
-            out.arms[at + i] = span.start + i
+        take_all(span, out.arms, at)
     elif span.k <= _FEW:
         _pick_few(span, key, out.arms, at)
     else:

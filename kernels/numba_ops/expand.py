@@ -178,7 +178,7 @@ def expand(
 ) -> list[Expansion]:
     static, batches, hops = request.static, len(request.sizes), len(request.fanouts)
     asked, stream = _arrays(graph, request), counters.stream.numpy()
-    draw, law, cost = method_for(asked.indptr, graph.indices.numpy(), weights, gamma)
+    draw, law, cost = method_for(asked.indptr, graph.indices.numpy(), graph.tickets, weights, gamma)
     kernels = draw.address(law, *_ANY_HOP), _look_up.address(NO_IDS, NO_IDS, 0, NO_IDS)
 
     def attempt(room: int) -> tuple[int, tuple[_Buffers, list[list[int]]]]:

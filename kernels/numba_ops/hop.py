@@ -48,12 +48,19 @@ class Span(NamedTuple):
 
 
 @inner
+def arm_range(indptr: Array, hop: Rows, row: int) -> tuple[int, int]:
+    """Empty for padding, and for a row without slots."""
+    node = hop.rows[row]
+    if node < 0 or hop.rowptr[row] == hop.rowptr[row + 1]:
+        return 0, 0
+    return (hop.starts[row], hop.stops[row]) if len(hop.stops) else (indptr[node], indptr[node + 1])
+
+
+@inner
 def open_slots(indptr: Array, hop: Rows, row: int, out: Slots) -> Span:
     """Fill in a row's slots as for a uniform draw, but for the arms that it draws and their sources."""
-    node, at, end = hop.rows[row], hop.rowptr[row], hop.rowptr[row + 1]
-    start = stop = 0
-    if node >= 0 and at < end:
-        start, stop = (hop.starts[row], hop.stops[row]) if len(hop.stops) else (indptr[node], indptr[node + 1])
+    at, end = hop.rowptr[row], hop.rowptr[row + 1]
+    start, stop = arm_range(indptr, hop, row)
     low, high = holes_in(hop.excluded, start, stop)
     degree = stop - start - (high - low)
     k = min(degree, end - at if hop.fanout < 0 else min(end - at, hop.fanout))
@@ -64,6 +71,12 @@ def open_slots(indptr: Array, hop: Rows, row: int, out: Slots) -> Span:
         else:
             out.arms[slot], out.targets[slot], out.probs[slot], out.scale[slot] = -1, -1, 1, 0
     return Span(start, stop, low, high, degree, k)
+
+
+@inner
+def take_all(span: Span, arms: Array, at: int) -> None:
+    for i in range(span.k):
+        arms[np.uint64(at + i)] = span.start + i
 
 
 @inner

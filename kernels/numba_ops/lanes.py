@@ -1,7 +1,8 @@
-"""A vector of `BLOCK` floats for Numba code, since its compiler vectorises neither exp nor short loops.
+"""A vector of `BLOCK` numbers for Numba code, since its compiler vectorises neither exp nor short loops.
 
 The vectors are LLVM's own, so they become AVX-512, AVX2 or NEON as the machine allows. They support
-+, - and * with each other and with scalars. A comparison gives an integer with one bit a lane.
++, - and * with each other and with scalars. A comparison gives an integer with one bit a lane, and takes
+integers as unsigned.
 """
 
 import math
@@ -39,7 +40,7 @@ class _LanesModel(models.PrimitiveModel):
 _SINGLES, _DOUBLES = Lanes(types.float32), Lanes(types.float64)
 
 
-def _typed(signature: Any) -> Callable[[Callable[..., Any]], tuple[Any, Any]]:
+def typed(signature: Any) -> Callable[[Callable[..., Any]], tuple[Any, Any]]:
     """Turn `emit(builder, *values)` into what an intrinsic returns. Arrays arrive as their data pointers."""
 
     def wrap(emit: Callable[..., Any]) -> tuple[Any, Any]:
@@ -65,7 +66,7 @@ def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
     return builder.shuffle_vector(first, second, _INTS(list(order)))
 
 
-def _spread(builder: Any, value: Any) -> Any:
+def spread(builder: Any, value: Any) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
     vector = builder.insert_element(ir.VectorType(value.type, BLOCK)(None), value, _I32(0))
@@ -74,6 +75,10 @@ def _spread(builder: Any, value: Any) -> Any:
 
 def _mask(builder: Any, bits: Any) -> Any:
     return builder.bitcast(builder.trunc(bits, ir.IntType(BLOCK)), _MASK)
+
+
+def _vector_name(dtype: Any) -> str:
+    return f"v{BLOCK}{'i' if isinstance(dtype, types.Integer) else 'f'}{dtype.bitwidth}"
 
 
 def _operand(lanes: Lanes, other: Any) -> Any:
@@ -88,19 +93,20 @@ def _define(operation: Any, instruction: str) -> None:
         returns = left if instruction.isalpha() else types.int64
 
         def emit(builder: Any, a: Any, b: Any) -> Any:
+            whole = isinstance(left.dtype, types.Integer)
             if instruction.isalpha():
-                return getattr(builder, instruction)(a, _spread(builder, b))
-            holds = builder.fcmp_ordered(instruction, a, _spread(builder, b))
+                return getattr(builder, instruction if whole else f"f{instruction}")(a, spread(builder, b))
+            holds = (builder.icmp_unsigned if whole else builder.fcmp_ordered)(instruction, a, spread(builder, b))
             return builder.zext(builder.bitcast(holds, ir.IntType(BLOCK)), _I64)
 
-        return _typed(returns(left, _operand(left, right)))(emit)
+        return typed(returns(left, _operand(left, right)))(emit)
 
     overload(operation, strict=False)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) else None)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define(operator.add, "add")
+_define(operator.sub, "sub")
+_define(operator.mul, "mul")
 _define(operator.gt, ">")
 _define(operator.ge, ">=")
 
@@ -108,14 +114,14 @@ _define(operator.ge, ">=")
 @intrinsic
 def from_bfloat16(_: Any, bits: Any) -> Any:
     """The float32 whose upper half is this int16."""
-    return _typed(types.float32(types.int16))(
+    return typed(types.float32(types.int16))(
         lambda builder, half: builder.bitcast(builder.shl(builder.zext(half, _I32), _I32(16)), ir.FloatType())
     )
 
 
 @intrinsic
 def lane(_: Any, lanes: Any, index: Any) -> Any:
-    return _typed(lanes.dtype(lanes, types.int64))(lambda builder, v, i: builder.extract_element(v, i))
+    return typed(lanes.dtype(lanes, types.int64))(lambda builder, v, i: builder.extract_element(v, i))
 
 
 @intrinsic
@@ -123,22 +129,22 @@ def load(_: Any, array: Any, start: Any, bits: Any, fill: Any) -> Any:
     """The values from flat position `start` in the lanes of `bits`, and `fill` in the others."""
 
     def emit(builder: Any, data: Any, at: Any, on: Any, off: Any) -> Any:
-        off = _spread(builder, off)
+        off = spread(builder, off)
         address = builder.bitcast(builder.gep(data, [at]), off.type.as_pointer())
-        name = f"masked.load.v{BLOCK}f{array.dtype.bitwidth}.p0"
+        name = f"masked.load.{_vector_name(array.dtype)}.p0"
         return _call(builder, name, off.type, address, _I32(4), _mask(builder, on), off)
 
-    return _typed(Lanes(array.dtype)(array, types.int64, types.int64, array.dtype))(emit)
+    return typed(Lanes(array.dtype)(array, types.int64, types.int64, array.dtype))(emit)
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, bits: Any, lanes: Any) -> Any:
     def emit(builder: Any, data: Any, at: Any, on: Any, v: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [at]), v.type.as_pointer())
-        name = f"masked.store.v{BLOCK}f{array.dtype.bitwidth}.p0"
+        name = f"masked.store.{_vector_name(array.dtype)}.p0"
         return _call(builder, name, ir.VoidType(), v, address, _I32(4), _mask(builder, on))
 
-    return _typed(types.none(array, types.int64, types.int64, Lanes(array.dtype)))(emit)
+    return typed(types.none(array, types.int64, types.int64, Lanes(array.dtype)))(emit)
 
 
 @intrinsic
@@ -149,13 +155,13 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [at]), cgutils.voidptr_t)
         return _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
-    return _typed(types.none(array, types.int64))(emit)
+    return typed(types.none(array, types.int64))(emit)
 
 
 @intrinsic
 def where(_: Any, bits: Any, lanes: Any, other: Any) -> Any:
-    return _typed(lanes(types.int64, lanes, _operand(lanes, other)))(
-        lambda builder, on, a, b: builder.select(_mask(builder, on), a, _spread(builder, b))
+    return typed(lanes(types.int64, lanes, _operand(lanes, other)))(
+        lambda builder, on, a, b: builder.select(_mask(builder, on), a, spread(builder, b))
     )
 
 
@@ -167,19 +173,19 @@ def unzip(_: Any, first: Any, second: Any, parity: Any) -> Any:
         evens, odds = (_shuffle(builder, a, b, range(start, 2 * BLOCK, 2)) for start in (0, 1))
         return builder.select(builder.trunc(odd, ir.IntType(1)), odds, evens)
 
-    return _typed(first(first, second, types.int64))(emit)
+    return typed(first(first, second, types.int64))(emit)
 
 
 @intrinsic
 def widen(_: Any, lanes: Any) -> Any:
     doubles = ir.VectorType(ir.DoubleType(), BLOCK)
-    return _typed(_DOUBLES(_SINGLES))(lambda builder, v: builder.fpext(v, doubles))
+    return typed(_DOUBLES(_SINGLES))(lambda builder, v: builder.fpext(v, doubles))
 
 
 @intrinsic
 def narrow(_: Any, lanes: Any) -> Any:
     singles = ir.VectorType(ir.FloatType(), BLOCK)
-    return _typed(_SINGLES(_DOUBLES))(lambda builder, v: builder.fptrunc(v, singles))
+    return typed(_SINGLES(_DOUBLES))(lambda builder, v: builder.fptrunc(v, singles))
 
 
 def _reduce(builder: Any, v: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -190,12 +196,12 @@ def _reduce(builder: Any, v: Any, combine: Callable[[Any, Any], Any]) -> Any:
 
 @intrinsic
 def total(_: Any, lanes: Any) -> Any:
-    return _typed(lanes.dtype(lanes))(lambda builder, v: _reduce(builder, v, builder.fadd))
+    return typed(lanes.dtype(lanes))(lambda builder, v: _reduce(builder, v, builder.fadd))
 
 
 @intrinsic
 def largest(_: Any, lanes: Any) -> Any:
-    return _typed(lanes.dtype(lanes))(
+    return typed(lanes.dtype(lanes))(
         lambda builder, v: _reduce(builder, v, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
     )
 
@@ -208,7 +214,7 @@ def running_sum(_: Any, lanes: Any) -> Any:
             v = builder.fadd(v, _shuffle(builder, v.type(None), v, range(BLOCK - shift, 2 * BLOCK - shift)))
         return v
 
-    return _typed(lanes(lanes))(emit)
+    return typed(lanes(lanes))(emit)
 
 
 @intrinsic
@@ -236,7 +242,7 @@ def exp(_: Any, lanes: Any) -> Any:
         result = builder.bitcast(builder.add(builder.bitcast(series, _INTS), exponent), x.type)
         return builder.select(in_range, result, number(0))
 
-    return _typed(_SINGLES(_SINGLES))(emit)
+    return typed(_SINGLES(_SINGLES))(emit)
 
 
 @intrinsic
@@ -247,21 +253,19 @@ def first_lanes(_: Any, count: Any) -> Any:
         n = _call(builder, "smax.i64", _I64, _call(builder, "smin.i64", _I64, n, _I64(BLOCK)), _I64(0))
         return builder.sub(builder.shl(_I64(1), n), _I64(1))
 
-    return _typed(types.int64(types.int64))(emit)
+    return typed(types.int64(types.int64))(emit)
 
 
 @intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
-    return _typed(types.int64(types.int64))(lambda builder, b: builder.ctpop(b))
+    return typed(types.int64(types.int64))(lambda builder, b: builder.ctpop(b))
 
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    return _typed(types.int64(types.int64))(lambda builder, b: builder.cttz(b, cgutils.false_bit))
+    return typed(types.int64(types.int64))(lambda builder, b: builder.cttz(b, cgutils.false_bit))
 
 
 @intrinsic
 def highest_bit(_: Any, bits: Any) -> Any:
-    return _typed(types.int64(types.int64))(
-        lambda builder, b: builder.sub(_I64(63), builder.ctlz(b, cgutils.false_bit))
-    )
+    return typed(types.int64(types.int64))(lambda builder, b: builder.sub(_I64(63), builder.ctlz(b, cgutils.false_bit)))
