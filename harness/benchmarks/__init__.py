@@ -14,15 +14,16 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "paper": Part("lineup:Lineup.sampling", ("paper",), 0.08, "A bare batch, paper workload"),
-    "common": Part("lineup:Lineup.sampling", ("common",), 0.24, "A bare batch, common workload"),
+    "paper": Part("lineup:Lineup.sampling", ("paper",), 0.07, "A bare batch, paper workload"),
+    "common": Part("lineup:Lineup.sampling", ("common",), 0.15, "A bare batch, common workload"),
     "paper-loader": Part("lineup:Lineup.loading", ("paper",), 0.1, "A batch with features, paper workload"),
-    "common-loader": Part("lineup:Lineup.loading", ("common",), 0.22, "A batch with features, common workload"),
-    "links": Part("lineup:Lineup.modes", ("links",), 0.07, "A batch of links with features"),
+    "common-loader": Part("lineup:Lineup.loading", ("common",), 0.2, "A batch with features, common workload"),
+    "links": Part("lineup:Lineup.modes", ("links",), 0.05, "A batch of links with features"),
     "typed": Part("lineup:Lineup.modes", ("typed",), 0.07, "A typed batch with features"),
-    "temporal": Part("lineup:Lineup.modes", ("temporal",), 0.07, "A temporal batch with features"),
-    "epoch": Part("", (), 0.3, "A GCN epoch"),
-    "growth": Part("", (), 0.04),
+    "temporal": Part("lineup:Lineup.modes", ("temporal",), 0.05, "A temporal batch with features"),
+    "epoch": Part("", (), 0.36, "A GCN epoch, paper workload"),
+    "sage-epoch": Part("", (), 0.17, "A GraphSAGE epoch, common workload"),
+    "growth": Part("", (), 0.03),
     "hub": Part("lineup:Lineup.hub", (), 0.02),
     "state": Part("", (), 0),
 }

@@ -115,13 +115,16 @@ def hub(seeds: Tensor, given: dict[str, Any], policy: str, present: bool) -> Str
     return _one_at_a_time(draw_and_update(sampler, PAPER.batch_size), seeds)
 
 
-def training(seeds: Tensor, given: dict[str, Any], policy: str, ahead: bool = True) -> Stream:
-    """The steps of `thanos-gnn train`: GraphSAGE's sampler if `policy` is uniform, or else Thanos.
+def training(
+    seeds: Tensor, given: dict[str, Any], policy: str, model: str = "gcn", workload: str = "paper", ahead: bool = True
+) -> Stream:
+    """The steps of `thanos-gnn train`. Unless `policy` is uniform or shared, the sampler is Thanos.
 
     How far it draws ahead depends on the length of an epoch, so graphs of two sizes are compared without `ahead`.
     """
-    settings = resolve(**given, sampler="graphsage" if policy == "uniform" else "thanos", restart_every=NEVER)
-    trainer, rows = build_trainer(dataset_of(settings), settings), list(seeds)
+    sampler = {"uniform": "graphsage", "shared": "shared"}.get(policy, "thanos")
+    settings = resolve(**given, **WORKLOADS[workload]._asdict(), model=model, sampler=sampler, restart_every=NEVER)
+    trainer, rows = build_trainer(_dataset(resolve(**given)), settings), list(seeds)
     trainer.captured = None  # the peers are not captured, and a padded batch would count its padding
     if isinstance(trainer.sampler, LearningSampler):
         trainer.sampler.set_log_weights(seeded_log_weights(policy, trainer.graph.num_edges).to(trainer.device))
@@ -154,6 +157,9 @@ def _passes(one_pass: Callable[[], Iterable[tuple[int, int]]], length: int, look
 
 def _sizes(batch: Batch) -> tuple[int, int]:
     return batch.nodes.shape[0], batch.arms.shape[0]
+
+
+_dataset = cache(dataset_of)
 
 
 @cache

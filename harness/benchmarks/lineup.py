@@ -11,7 +11,7 @@ import torch
 
 from thanos_gnn.harness.benchmarks.rounds import Contender
 from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
-from thanos_gnn.harness.benchmarks.workloads import MODE_WORKLOADS, POLICIES, WORKLOADS, Workload, timed_backends
+from thanos_gnn.harness.benchmarks.workloads import MODE_WORKLOADS, POLICIES, WORKLOADS, Epoch, Workload, timed_backends
 from thanos_gnn.harness.training.presets import resolve
 
 OURS = "thanos-gnn"
@@ -49,12 +49,13 @@ SAMPLERS = (
     Peer("GraphBolt", *_DGL, "peer_dgl:graphbolt", _anywhere("int32"), _BOTH),
     Peer("WholeGraph", "wholegraph", ("pylibwholegraph",), "peer_wholegraph:one_hop_operators", {"cuda": _IDS}, _BOTH),
 )
+SHARED_SAMPLER = Peer("GraphBolt", *_DGL, "peer_dgl:graphbolt", _anywhere("int32"), ("shared",))
 SLOW_SAMPLER = Peer("torch-sparse", "pyg", ("torch_sparse",), "peer_pyg:torch_sparse", {"cpu": ("int64",)})
 PYG_LOADER = Peer("PyG", *_PYG, "peer_pyg:loading", {"cpu": ("main process", "workers")})
 TRAINERS = (
-    Peer("PyG", *_PYG, "peer_pyg:training", {"cpu": ("trim_to_layer", "aggregate first")}),
-    Peer("DGL", *_DGL, "peer_dgl:training", _anywhere("GraphConv", "aggregate first")),
-    Peer("GraphBolt", *_DGL, "peer_dgl:graphbolt_training", _anywhere("aggregate first")),
+    Peer("PyG", *_PYG, "peer_pyg:training", {"cpu": ("trim_to_layer", "aggregate first", "aggregate first, CSR")}),
+    Peer("DGL", *_DGL, "peer_dgl:training", _anywhere("own layers", "aggregate first")),
+    Peer("GraphBolt", *_DGL, "peer_dgl:graphbolt_training", _anywhere("aggregate first"), ("uniform", "shared")),
 )
 
 
@@ -85,9 +86,9 @@ class Lineup:
         # On a GPU, torch's allocator reuses memory for everyone.
         gathers = {GATHER: "new"} | ({REUSE: "reused"} if self.device.type == "cpu" else {})
         theirs = self._pyg_loaders(LOADER, "nodes", WORKLOADS[workload])
-        for peer, (task, memory) in product(SAMPLERS, gathers.items()):
+        for peer, (task, memory) in product((*SAMPLERS, SHARED_SAMPLER), gathers.items()):
             theirs += self._theirs(peer, task, "sampling", workload, gather=memory)
-        ours = [self.ours(LOADER, "loading", policy, workload=workload) for policy in ("uniform", "learned")]
+        ours = [self.ours(LOADER, "loading", policy, workload=workload) for policy in ("uniform", "shared", "learned")]
         # One process an environment, and so one copy of the features.
         return ours + [replace(contender, process="peers") for contender in theirs]
 
@@ -112,14 +113,18 @@ class Lineup:
             for c in self._theirs(PYG_LOADER, task, "", "paper")
         ]
 
-    def epoch(self, sizes: list[int]) -> list[Contender]:
-        """Each library, and each of our policies, has a process and so an RSS of its own."""
-        settings = resolve(**self.given)
-        contenders = [replace(self.ours("epoch", "training", p), process=p) for p in ("uniform", "learned")]
-        model = {"sizes": sizes, "dropout": settings.dropout, "lr": settings.lr}
+    def epoch(self, epoch: Epoch, inputs: int, classes: int) -> list[Contender]:
+        settings, (model, workload, policies, apart) = resolve(**self.given), epoch
+        contenders = [
+            replace(self.ours("epoch", "training", policy, model=model, workload=workload), process=policy)
+            for policy in policies
+        ]
+        sizes = [inputs, *[settings.hidden] * (len(WORKLOADS[workload].fanouts) - 1), classes]
+        network = {"model": model, "sizes": sizes, "dropout": settings.dropout, "lr": settings.lr}
         for peer in TRAINERS:
-            contenders += self._theirs(peer, "epoch", "stepping", "paper", **model)
-        return contenders
+            theirs = self._theirs(peer, "epoch", "stepping", workload, **network)
+            contenders += [contender for contender in theirs if contender.labels["policy"] in policies]
+        return contenders if apart else [replace(c, process="peers" if c.packages else "ours") for c in contenders]
 
     def growth(self) -> list[Contender]:
         return [
@@ -156,9 +161,7 @@ class Lineup:
         def contender(form: str, policy: str) -> Contender:
             labels = {"task": task, "library": peer.library, "form": form, "policy": policy, "device": str(self.device)}
             arguments: dict[str, Any] = {"adapter": f"{__package__}.{peer.adapter}", "folder": str(self.folder)}
-            arguments |= {"form": form, "fanouts": WORKLOADS[workload].fanouts, **more}
-            if factory == "sampling":
-                arguments["weighted"] = policy == "weighted"
+            arguments |= {"form": form, "policy": policy, "fanouts": WORKLOADS[workload].fanouts, **more}
             name, seeds = f"{__package__}.peers:{factory}", self.folder / f"{workload}.npy"
             return Contender(labels, self._python(peer), peer.library, name, arguments, seeds, peer.packages)
 

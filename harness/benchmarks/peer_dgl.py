@@ -1,15 +1,16 @@
 """The adapters of DGL and of its GraphBolt, for `peers.py`."""
 
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import dgl
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from thanos_gnn.harness.benchmarks.peer_model import AggregateFirst, Stack, learner
 from thanos_gnn.harness.benchmarks.peers import Draw, Files, Subgraph, hop_by_hop, load
 from thanos_gnn.harness.benchmarks.serve import Unsupported
-from thanos_gnn.models.dropout import relu_dropout
 
 
 @cache
@@ -23,12 +24,12 @@ def _graph(files: Files, dtype: str, weighted: bool) -> Any:
     return graph
 
 
-def neighbor_sampler(files: Files, fanouts: list[int], weighted: bool, form: str) -> Draw:
+def neighbor_sampler(files: Files, fanouts: list[int], policy: str, form: str) -> Draw:
     """DGL expands all nodes so far at every hop, so it draws more edges than the others. They come as blocks.
 
     `form` names the path and the type of ids. With int32, the fused path of DGL 2.3 loses most of a batch's nodes.
     """
-    path, dtype = form.split()
+    (path, dtype), weighted = form.split(), policy == "weighted"
     graph = _graph(files, dtype, weighted)
     if path == "operators":
         return _operators(graph, fanouts)
@@ -63,76 +64,68 @@ def _operators(graph: Any, fanouts: list[int]) -> Draw:
     return draw
 
 
-def graphbolt(files: Files, fanouts: list[int], weighted: bool, form: str) -> Draw:
-    """Its operators, called without its data pipes. `form` is the type of ids."""
+def graphbolt(files: Files, fanouts: list[int], policy: str, form: str) -> Draw:
+    """Its operators, called without its data pipes. `form` is the type of ids. Its shared draws are LABOR."""
     from dgl import graphbolt
 
     if files.device.type == "cuda" and not hasattr(torch.ops.graphbolt, "set_max_uva_threads"):
         raise Unsupported  # only a build with CUDA has that operator
-    indices = load(files, "indices", form)
+    indices, weighted = load(files, "indices", form), policy == "weighted"
     graph = graphbolt.fused_csc_sampling_graph(
         load(files, "indptr", form), indices, edge_attributes={"w": load(files, "weights")} if weighted else None
     )
-    none = indices.new_empty(0)
+    none, sample = indices.new_empty(0), graph.sample_layer_neighbors if policy == "shared" else graph.sample_neighbors
 
     def hop(frontier: Tensor, nodes: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        drawn = graph.sample_neighbors(frontier, count, probs_name="w" if weighted else None).sampled_csc
+        drawn = sample(frontier, count, probs_name="w" if weighted else None).sampled_csc
         nodes, sources, _ = torch.ops.graphbolt.unique_and_compact(drawn.indices, none, nodes)
         return nodes, drawn.indptr, sources
 
     return hop_by_hop(list(torch.tensor(fanouts).split(1)), hop)
 
 
-def _graphbolt_blocks(files: Files, fanouts: list[int]) -> Draw:
-    """Two hops as the blocks of two layers. The first hop's edges are drawn once, and are in both."""
-    draw = graphbolt(files, fanouts, False, "int32")
-
-    def block(offsets: Tensor, sources: Tensor, num_sources: int) -> Any:
-        return dgl.create_block(("csc", (offsets, sources, sources[:0])), num_sources, len(offsets) - 1)
+def _graphbolt_blocks(files: Files, fanouts: list[int], policy: str) -> Draw:
+    """The hops as the blocks of as many layers. A hop's edges are drawn once, and are in every layer below too."""
+    draw = graphbolt(files, fanouts, policy, "int32")
 
     def blocks(seeds: Tensor) -> Subgraph:
-        nodes, num_edges, ((offsets, sources), (far_offsets, far_sources)) = draw(seeds.int())
-        outer = block(
-            torch.cat([offsets, far_offsets[1:] + len(sources)]), torch.cat([sources, far_sources]), len(nodes)
-        )
-        return Subgraph(nodes, num_edges, [outer, block(offsets, sources, outer.num_dst_nodes())])
+        nodes, num_edges, hops = draw(seeds.int())
+        (offsets, sources), found = hops[0], []
+        for far_offsets, far_sources in hops[1:]:
+            found.append(_block(offsets, sources, len(offsets) + len(far_offsets) - 2))
+            offsets, sources = torch.cat([offsets, far_offsets[1:] + len(sources)]), torch.cat([sources, far_sources])
+        return Subgraph(nodes, num_edges, [_block(offsets, sources, len(nodes)), *reversed(found)])
 
     return blocks
 
 
-def training(files: Files, fanouts: list[int], form: str, **model: Any) -> Draw:
+def _block(offsets: Tensor, sources: Tensor, num_sources: int) -> Any:
+    return dgl.create_block(("csc", (offsets, sources, sources[:0])), num_sources, len(offsets) - 1)
+
+
+def training(files: Files, fanouts: list[int], policy: str, **options: Any) -> Draw:
     """On `NeighborSampler`'s blocks."""
-    return _trained(neighbor_sampler(files, fanouts, False, "fused int64"), files, form, **model)
+    return _trained(neighbor_sampler(files, fanouts, policy, "fused int64"), files, **options)
 
 
-def graphbolt_training(files: Files, fanouts: list[int], form: str, **model: Any) -> Draw:
-    return _trained(_graphbolt_blocks(files, fanouts), files, form, **model)
+def graphbolt_training(files: Files, fanouts: list[int], policy: str, **options: Any) -> Draw:
+    return _trained(_graphbolt_blocks(files, fanouts, policy), files, **options)
 
 
-def _trained(draw: Draw, files: Files, form: str, sizes: list[int], dropout: float, lr: float) -> Draw:
-    """A step with `GraphConv`, or with DGL's bare operator before each product. The dropout is ours.
+def _trained(draw: Draw, files: Files, form: str, model: str, sizes: list[int], dropout: float, lr: float) -> Draw:
+    """A step with DGL's own layers, or with its bare operator before each product."""
+    from dgl.nn import GraphConv, SAGEConv
 
-    Both take a plain sum of the neighbours, which spares them the work of GCN's normalisation.
-    """
-    from dgl.nn import GraphConv
-
-    x, y, stock = load(files, "x"), load(files, "y"), form == "GraphConv"
-    layers = nn.ModuleList(
-        GraphConv(*shape, norm="none", allow_zero_in_degree=True) if stock else nn.Linear(*shape)
-        for shape in ((sizes[0], sizes[1]), (sizes[1], sizes[2]))
-    ).to(files.device)
-    # Its torch has no fused Adam for CPUs.
-    optimizer = torch.optim.Adam(layers.parameters(), lr, foreach=x.is_cpu, fused=x.is_cuda)
-
-    def layer(depth: int, block: Any, h: Tensor) -> Tensor:
-        return layers[depth](block, h) if stock else layers[depth](dgl.ops.copy_u_sum(block, h))
+    layer: Any = partial(AggregateFirst, model, dgl.ops.copy_u_sum)
+    if form != "aggregate first" and model == "sage":
+        layer = partial(SAGEConv, aggregator_type="mean")
+    elif form != "aggregate first":
+        layer = partial(GraphConv, norm="none", allow_zero_in_degree=True)
+    learn = learner(files, Stack((layer(*shape) for shape in pairwise(sizes)), dropout), lr)
 
     def step(seeds: Tensor) -> Subgraph:
         batch = draw(seeds)
-        h = relu_dropout(layer(0, batch.edges[0], x.index_select(0, batch.nodes)), dropout, True)
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(layer(1, batch.edges[1], h), y[seeds]).backward()
-        optimizer.step()
+        learn(seeds, batch.nodes, batch.edges)
         return batch
 
     return step

@@ -13,13 +13,13 @@ from torch import Tensor
 from thanos_gnn.harness.benchmarks.peers import Draw, Files, hop_by_hop, load
 
 
-def one_hop_operators(files: Files, fanouts: list[int], weighted: bool, form: str) -> Draw:
+def one_hop_operators(files: Files, fanouts: list[int], policy: str, form: str) -> Draw:
     """`form` is the type of ids. Its own call for several hops would expand every node again at each."""
     _start()
     graph = wholegraph.GraphStructure()
     graph.set_csr_graph(_viewed(load(files, "indptr", "int64")), _viewed(load(files, "indices", form)))
     sample = graph.unweighted_sample_without_replacement_one_hop
-    if weighted:
+    if policy == "weighted":
         graph.set_edge_attribute("w", _viewed(load(files, "weights")))
         sample = partial(graph.weighted_sample_without_replacement_one_hop, "w")
 

@@ -17,8 +17,8 @@ from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up, within
 from thanos_gnn.harness.benchmarks.sampling_report import report
 from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
-from thanos_gnn.harness.benchmarks.streams import TURN_BATCHES, TURN_SECONDS
-from thanos_gnn.harness.benchmarks.workloads import MODES, WORKLOADS, check_budget, seed_batches, spread
+from thanos_gnn.harness.benchmarks.streams import TURN_BATCHES, TURN_SECONDS, Turn
+from thanos_gnn.harness.benchmarks.workloads import EPOCHS, MODES, WORKLOADS, check_budget, seed_batches, spread
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError, look_up
 from thanos_gnn.harness.reporting.console import say
@@ -32,9 +32,10 @@ from thanos_gnn.sampler.policy import Policy
 COLUMNS = (
     *("dataset", "scale", "part", "task", "library", "form", "policy", "device", "threads", "status"),
     *("median_ms", "q10_ms", "q25_ms", "q75_ms", "q90_ms", "timings", "nodes", "edges"),
-    *("rss_peak_gb", "bytes_an_edge", "bytes_a_node"),
+    *("rss_peak_gb", "bytes_an_edge", "bytes_a_node", "extrapolated"),
 )
 LEAST_ROUNDS, MOST_ROUNDS, LEAST_EPOCHS, MOST_EPOCHS, EPOCH_TURNS = 3, 40, 3, 9, 8
+EPOCH_TURN_SECONDS = 2
 
 
 def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget: float, out: Path) -> bool:
@@ -46,8 +47,7 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
     device, dataset = choose_device(settings.device), dataset_of(settings)
     out.mkdir(parents=True, exist_ok=True)
     common = {"dataset": dataset.label, "scale": settings.scale}
-    sizes = [dataset.x.shape[1], settings.hidden, dataset.num_classes]
-    steps = max(len(dataset.train) // WORKLOADS["paper"].batch_size, 1)
+    widths, num_train = (dataset.x.shape[1], dataset.num_classes), len(dataset.train)
     rows = [common | _state(dataset.graph)] if "state" in parts else []
     versions: dict[str, dict[str, str]] = {}
     if "growth" in parts and not dataset.synthetic:
@@ -70,17 +70,17 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
 
         for part in (part for part in parts if part != "state"):
             say(f"{part} on {common['dataset']}")
-            seconds = budget * shares[part] / sum(shares[name] for name in parts)
-            if part == "epoch":
-                contenders = _time_epochs(lineup.epoch(sizes), steps, seconds)
+            seconds, steps = budget * shares[part] / sum(shares[name] for name in parts), 1
+            if epoch := EPOCHS.get(part):
+                steps = max(num_train // WORKLOADS[epoch.workload].batch_size, 1)
+                contenders = _time_epochs(lineup.epoch(epoch, *widths), steps, seconds, watch=epoch.apart)
             elif part == "growth":
                 contenders = _time_batches(tenth.growth() + lineup.growth(), seconds)
             else:
                 listed = resolve_name(f"{__package__}.{PARTS[part].contenders}")
                 contenders = _time_batches(listed(lineup, *PARTS[part].arguments), seconds)
             _disqualify_short_batches(contenders)
-            timing = (min(EPOCH_TURNS, steps), steps) if part == "epoch" else (1, 1)
-            rows += [common | {"part": part} | _row(contender, *timing) for contender in contenders]
+            rows += [common | {"part": part} | _row(contender, steps) for contender in contenders]
             for contender in filter(lambda c: c.packages, contenders):
                 versions.setdefault(contender.labels["library"], {}).update(contender.versions)
             _store(rows, out)
@@ -97,32 +97,48 @@ def _time_batches(contenders: list[Contender], seconds: float) -> list[Contender
     return contenders
 
 
-def _time_epochs(contenders: list[Contender], steps: int, seconds: float) -> list[Contender]:
-    """Whole epochs, each cut into turns."""
+def _time_epochs(contenders: list[Contender], steps: int, seconds: float, watch: bool) -> list[Contender]:
+    """Epochs of so many `steps`, cut into turns, or as much of one as there is time for."""
     turns = min(EPOCH_TURNS, steps)
     with lined_up(contenders) as field:
-        for _ in within(seconds, LEAST_EPOCHS, MOST_EPOCHS):
-            for _ in range(turns):
-                field.round(math.ceil(steps / turns), watch=True)
+        for _ in within(seconds, LEAST_ROUNDS, MOST_EPOCHS * turns):
+            field.round(math.ceil(steps / turns), EPOCH_TURN_SECONDS, watch)
     return contenders
 
 
 def _disqualify_short_batches(contenders: list[Contender]) -> None:
-    """A peer that returns under half the nodes of the first contender, which is ours, did other work."""
-    nodes = [_mean_sizes(c)["nodes"] if c.status == "ok" else np.nan for c in contenders]
-    for contender, count in zip(contenders, nodes, strict=True):
-        if contender.packages and count < nodes[0] / 2:
-            contender.status = f"failed: {count:.0f} nodes a batch, where about {nodes[0]:.0f} are due"
+    """A peer that returns under half the nodes of the first contender that shares draws as it does did other work."""
+    firsts: dict[bool, float] = {}
+    for contender in contenders:
+        count = _mean_sizes(contender)["nodes"] if contender.status == "ok" else np.nan
+        due = firsts.setdefault(contender.labels.get("policy") == "shared", count)
+        if contender.packages and count < due / 2:
+            contender.status = f"failed: {count:.0f} nodes a batch, where about {due:.0f} are due"
 
 
-def _row(contender: Contender, turns: int, steps: int) -> dict[str, Any]:
-    """A timing is the time of `steps` batches, at their mean over `turns` consecutive turns."""
+def _row(contender: Contender, steps: int) -> dict[str, Any]:
+    """A timing is the time of `steps` batches, at their mean over consecutive turns that have as many.
+
+    If there are too few of those, one is *extrapolated* from each turn.
+    """
     row = contender.labels | {"threads": contender.threads, "status": contender.status}
     if contender.status != "ok":
         return row
-    seconds, batches, *_ = np.reshape(contender.turns, (-1, turns, 4)).sum(1).T
+    whole = _joined(contender.turns, steps)
+    extrapolated = len(whole) < min(LEAST_EPOCHS, len(contender.turns))
+    seconds, batches, *_ = np.transpose(contender.turns if extrapolated else whole)
     sizes = _mean_sizes(contender) | {"rss_peak_gb": contender.rss / 1e9 or None}
-    return row | spread(steps * seconds / batches) | sizes
+    return row | spread(steps * seconds / batches) | sizes | {"extrapolated": extrapolated}
+
+
+def _joined(turns: list[Turn], steps: int) -> list[Turn]:
+    """The totals of consecutive turns, with at least `steps` batches each."""
+    whole, first = [], 0
+    for last in range(1, len(turns) + 1):
+        if (total := Turn(*np.sum(turns[first:last], 0))).batches >= steps:
+            whole.append(total)
+            first = last
+    return whole
 
 
 def _mean_sizes(contender: Contender) -> dict[str, float]:

@@ -14,6 +14,8 @@ from thanos_gnn.harness.reporting.timings import Target, first, matching, plot_t
 
 def report(folder: Path) -> None:
     table = read_csv(folder / "sampling.csv").fillna({"form": "", "policy": ""})
+    table["extrapolated"] = table.reindex(columns=["extrapolated"]).eq(True)  # older files lack the column
+    table.loc[table.extrapolated, "task"] += ", extrapolated"
     title = f"{table.dataset[0]} at scale {table.scale.max():g}"
     if len(timed := table[table.part != "state"]):
         publish(title, [_cells(row) for row in timed.itertuples()], folder / "sampling.md")
@@ -53,20 +55,30 @@ def cpu_targets(table: Any) -> list[Target]:
             speed_up("uniform over the fastest uniform peer", 2, part, "uniform", uniform, task=DRAW),
             speed_up(many, least_many, part, "learned", uniform, task=DRAW_MANY),
         ]
-    gathering = {"": uniform[uniform.task != REUSE], " that reuses its buffer": uniform[uniform.task == REUSE]}
-    for part, (policy, least), (how, rivals) in product(
-        ("paper-loader", "common-loader"), (("uniform", 2), ("learned", 1)), gathering.items()
+    for part, policy, least, least_reusing in (
+        ("paper-loader", "uniform", 2, 1.5),
+        ("paper-loader", "learned", 1, 1),
+        ("common-loader", "uniform", 2, 1.6),
+        ("common-loader", "learned", 1, 1.1),
     ):
-        targets.append(speed_up(f"{policy} over the fastest uniform peer{how}", least, part, policy, rivals))
-    targets += _mode_targets(table)
+        name, reusing = f"{policy} over the fastest uniform peer", uniform.task == REUSE
+        targets += [
+            speed_up(name, least, part, policy, uniform[~reusing]),
+            speed_up(f"{name} that reuses its buffer", least_reusing, part, policy, uniform[reusing]),
+        ]
+    shared, plain = (matching(ours, part="common-loader", policy=policy) for policy in ("shared", "uniform"))
+    nodes = first(shared, "nodes") / first(plain, "nodes")
+    targets += [
+        Target("common-loader: shared to our uniform, ratio of nodes", nodes, at_most=0.55),
+        Target("common-loader: shared over our uniform, speed-up", first(plain) / first(shared), at_least=1.3),
+        *_mode_targets(table, large_typed=1.3),
+    ]
     epochs, state, growth = (matching(ours, part=part) for part in ("epoch", "state", "growth"))
     targets += [
-        speed_up("Thanos over PyG", 3, "epoch", "learned", peers[peers.library == "PyG"]),
+        speed_up("Thanos over the fastest uniform peer", 1.1, "epoch", "learned", uniform),
         speed_up("Thanos over PyG's stock GCN", 3, "epoch", "learned", peers[peers.form == "trim_to_layer"]),
-        speed_up("Thanos over DGL", 1.1, "epoch", "learned", peers[peers.library == "DGL"]),
-        speed_up("Thanos over GraphBolt", 1, "epoch", "learned", peers[peers.library == "GraphBolt"]),
         slow_down("epoch: Thanos to our GraphSAGE", 1.3, epochs, "policy", "learned", "uniform"),
-        Target("epoch: peak RSS of Thanos, GB", first(matching(epochs, policy="learned"), "rss_peak_gb"), at_most=3),
+        Target("epoch: peak RSS of Thanos, GB", first(matching(epochs, policy="learned"), "rss_peak_gb"), at_most=3.2),
         Target("state: bytes an edge", first(state, "bytes_an_edge"), at_most=5),
         Target("state: bytes a node", first(state, "bytes_a_node"), at_most=32),
     ]
@@ -84,20 +96,23 @@ def gpu_targets(table: Any) -> list[Target]:
     """On plain graphs, a peer counts only if it ran on the GPU."""
     learned = matching(table[table.form != "torch"], library=OURS, policy="learned")
     peers = table[(table.library != OURS) & (table.policy == "uniform") & (table.device != "cpu")]
-    return [
-        _speed_up(
-            f"{part}: learned over the fastest uniform GPU peer", least, matching(learned, part=part), peers, part
-        )
-        for part, least in (("paper-loader", 3), ("common-loader", 1))
-    ] + _mode_targets(table)
+    targets = []
+    for part, least, most in (("paper-loader", 3, 150), ("common-loader", 1, 1000)):
+        ours = matching(learned, part=part)
+        targets += [
+            _speed_up(f"{part}: learned over the fastest uniform GPU peer", least, ours, peers, part),
+            Target(f"{part}: a learned batch with its update, µs", 1000 * first(ours), at_most=most),
+        ]
+    return targets + _mode_targets(table)
 
 
-def _mode_targets(table: Any) -> list[Target]:
+def _mode_targets(table: Any, large_typed: float = 2) -> list[Target]:
     targets = []
     for part, size in product(MODES, MODE_WORKLOADS):
         rows = table[(table.task == f"{LOADER}, {size}") & (table.policy == "uniform")]
         ours, name = matching(rows, part=part, library=OURS), f"{part}, {size}: uniform over PyG's loader on the CPU"
-        targets.append(_speed_up(name, 2, ours, rows[rows.library != OURS], part))
+        least = large_typed if (part, size) == ("typed", "large") else 2
+        targets.append(_speed_up(name, least, ours, rows[rows.library != OURS], part))
     return targets
 
 

@@ -29,6 +29,23 @@ NEVER = 10**9
 """A restart period that keeps the clock running, but that no timing reaches."""
 
 
+class Epoch(NamedTuple):
+    """What a part that times training runs. The model has a layer for each fan-out."""
+
+    model: str
+    workload: str
+    policies: tuple[str, ...]
+    apart: bool
+    """Whether each library, and each of our policies, has a process and so an RSS of its own. With large batches, so
+    many processes would not fit in memory."""
+
+
+EPOCHS = {
+    "epoch": Epoch("gcn", "paper", ("uniform", "learned"), apart=True),
+    "sage-epoch": Epoch("sage", "common", ("uniform", "shared", "learned"), apart=False),
+}
+
+
 def check_budget(budget: float) -> None:
     if not budget > 0:
         raise UserError(f"--budget must be a positive number of seconds; got {budget}")
@@ -50,8 +67,8 @@ def seed_batches(train: Tensor, batch_size: int, epochs: int = 16) -> Tensor:
 
 def seeded_sampler(graph: Graph, fanouts: Sequence[int], policy: str, backend: str, **learning: Any) -> Sampler:
     """`learning` holds options of `ThanosSampler`."""
-    if policy == "uniform":
-        return UniformSampler(graph, fanouts, backend=backend, seed=0)
+    if policy in ("uniform", "shared"):
+        return UniformSampler(graph, fanouts, shared=policy == "shared", backend=backend, seed=0)
     warnings.simplefilter("ignore", StepSizeWarning)
     sampler = ThanosSampler(graph, fanouts, restart_every=NEVER, backend=backend, seed=0, **learning)
     sampler.set_log_weights(seeded_log_weights(policy, graph.num_edges).to(graph.device))

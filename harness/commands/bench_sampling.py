@@ -14,7 +14,7 @@ def bench_sampling(
     given: dict[str, Any],
     peers: Annotated[Path, typer.Option(help="The folder of the peers' environments.")] = Path(".peers"),
     parts: Annotated[str, typer.Option(help="What to measure, with commas.")] = ",".join(PARTS),
-    budget: Annotated[float, typer.Option(help="Seconds of timing in all, loading aside.")] = 600,
+    budget: Annotated[float, typer.Option(help="Seconds of timing in all, loading aside.")] = 720,
     out: Out = Path("runs/bench-sampling"),
 ) -> None:
     """Our samplers and loader beside their peers, by default on the CPU; exit with 1 if one fails."""

@@ -7,17 +7,17 @@ import torch
 from thanos_gnn.harness.benchmarks import peers
 
 
-def sampling(seeds, adapter, folder, form, fanouts, weighted, gather=""):
+def sampling(seeds, adapter, folder, form, fanouts, policy, gather=""):
     files = peers.Files(folder, seeds.device)
-    draw = resolve_name(adapter)(files, fanouts, weighted, form)
+    draw = resolve_name(adapter)(files, fanouts, policy, form)
     first, second = (draw(row) for row in seeds[:2].to(getattr(torch, form.split()[-1])))
-    check(first, seeds[0], files, fanouts, weighted)
+    check(first, seeds[0], files, fanouts, policy == "weighted")
     if gather:
         read, x = peers.gatherer(files, gather), peers.load(files, "x")
         held, latest = read(first.nodes), read(second.nodes)
         assert held.equal(x[first.nodes.long()]) and latest.equal(x[second.nodes.long()]), "wrong features"
         assert (read(first.nodes).data_ptr() == held.data_ptr()) == (gather == "reused"), "wrong memory"
-    return peers.sampling(seeds, adapter, folder, form, gather, fanouts=fanouts, weighted=weighted)
+    return peers.sampling(seeds, adapter, folder, form, gather, fanouts=fanouts, policy=policy)
 
 
 def stepping(seeds, adapter, folder, **options):
@@ -42,8 +42,8 @@ def check(batch, seeds, files, fanouts, weighted=False):
     sources, targets = (torch.cat(ends).long() for ends in zip(*local_edges(batch.edges), strict=True))
     assert set(sources.tolist()) >= set(range(len(seeds), len(nodes))), "a node was reached by no edge"
     assert len(set(zip(sources.tolist(), targets.tolist(), strict=True))) <= batch.num_edges <= len(sources)
-    assert (targets.bincount()[: len(seeds)] >= fanouts[0]).all(), "a seed has too few neighbours"
     rows = peers.load(files, "indices").view(len(peers.load(files, "x")), -1)  # the graph is regular
+    assert (targets.bincount()[: len(seeds)] >= min(fanouts[0], rows.shape[1])).all(), "a seed has too few neighbours"
     found = rows[nodes[targets]] == nodes[sources, None]
     assert found.any(1).all(), "an edge is not in the graph"
     light = found & (peers.load(files, "weights").view_as(rows)[nodes[targets]] < 1)

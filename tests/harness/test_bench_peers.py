@@ -12,7 +12,7 @@ import torch
 from thanos_gnn.harness.benchmarks.lineup import OURS, Lineup
 from thanos_gnn.harness.benchmarks.rounds import lined_up
 from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
-from thanos_gnn.harness.benchmarks.workloads import MODES
+from thanos_gnn.harness.benchmarks.workloads import EPOCHS, MODES
 
 ROOT = Path(__file__).parents[2]
 PEERS = [ROOT / os.environ.get("THANOS_TEST_PEERS", ".peers"), ROOT / "build"]
@@ -34,14 +34,17 @@ def folder(tmp_path_factory):
         "y": y,
         "paper": rng.permutation(NODES)[: 20 * SEEDS].reshape(-1, SEEDS),
     }
+    arrays["common"] = arrays["paper"]
     for name, array in arrays.items():
         np.save(path / name, array)
     return path
 
 
 def theirs(device, peers, folder):
-    lineup = Lineup({"lr": 0.05}, device, peers, folder)
-    everyone = lineup.sampling("paper") + lineup.loading("paper") + lineup.epoch([CLASSES, 16, CLASSES])
+    lineup = Lineup({"lr": 0.05, "hidden": 16}, device, peers, folder)
+    everyone = lineup.sampling("paper") + lineup.loading("paper")
+    for epoch in EPOCHS.values():
+        everyone += lineup.epoch(epoch, CLASSES, CLASSES)
     return [contender for contender in everyone if contender.labels["library"] != OURS]
 
 
@@ -61,8 +64,12 @@ def test_every_form_gives_a_true_batch(home, device, folder, monkeypatch):
     assert [(c.labels, c.status) for c in present if c.status != "ok"] == []
     for contender in present:
         ((_, batches, nodes, edges),) = contender.turns
-        # Fan-outs 3, 3 give a seed up to 13 nodes and 12 edges, and 3 more of each if it is expanded twice.
-        assert batches == 2 and 10 < nodes / (2 * SEEDS) <= 16 and 10 < edges / (2 * SEEDS) <= 15
+        nodes, edges, shared = nodes / (2 * SEEDS), edges / (2 * SEEDS), contender.labels["policy"] == "shared"
+        assert batches == 2
+        if contender.arguments.get("model") == "sage":  # three hops reach most of the graph
+            assert nodes > 0.6 * NODES / SEEDS and edges > 200
+        else:  # fan-outs 3, 3 give a seed up to 13 nodes and 12 edges, and 3 more of each if it is expanded twice
+            assert (8 if shared else 10) < nodes <= 16 and 10 < edges <= 15
 
 
 @pytest.fixture(scope="module")

@@ -11,13 +11,13 @@ import torch
 
 from tests.graphs import random_edges
 from thanos_gnn.harness.benchmarks import contenders, sampling
-from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, GATHER, LOADER, REUSE
+from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, GATHER, LOADER, REUSE, Lineup
 from thanos_gnn.harness.benchmarks.peers import Files
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up
 from thanos_gnn.harness.benchmarks.sampling_report import cpu_targets, gpu_targets, report
 from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
 from thanos_gnn.harness.benchmarks.streams import Turn, take_turn
-from thanos_gnn.harness.benchmarks.workloads import MODES, draw_and_update, seed_batches, seeded_sampler
+from thanos_gnn.harness.benchmarks.workloads import EPOCHS, MODES, draw_and_update, seed_batches, seeded_sampler
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.sampler import Graph, LearningSampler, Sampler
@@ -81,8 +81,8 @@ def test_a_run_without_peers_lists_them_as_missing(tmp_path):
     table = read_csv(tmp_path / "sampling.csv")
     ours = table[(table.library == "thanos-gnn") & (table.part != "state")]
     assert set(table[table.status == "missing"].library) == {"pyg-lib", "torch-sparse", "PyG", "DGL", "GraphBolt"}
-    assert list(ours.form) == ["numba"] * 3 + ["torch"] * 3 + ["numba"] * 11
-    assert list(ours.task[:11]) == [DRAW] * 6 + [DRAW_MANY] * 3 + [LOADER] * 2
+    assert list(ours.form) == ["numba"] * 3 + ["torch"] * 3 + ["numba"] * 12
+    assert list(ours.task[:12]) == [DRAW] * 6 + [DRAW_MANY] * 3 + [LOADER] * 3
     assert (ours.nodes > 196).all() and (ours.timings >= 3).all()
     targets = read_csv(tmp_path / "targets.csv").set_index("name")
     assert (targets.holds[targets.index.str.endswith("speed-up")] == "not measured").all()
@@ -134,6 +134,9 @@ def test_each_target_compares_like_with_like():
     rows = [
         *LOADERS,
         ("paper-loader", REUSE, "DGL", "uniform", 1.5),
+        ("paper-loader", REUSE, "GraphBolt", "shared", 0.1),
+        ("common-loader", LOADER, "thanos-gnn", "uniform", 6.0),
+        ("common-loader", LOADER, "thanos-gnn", "shared", 4.0),
         ("common", DRAW, "thanos-gnn", "learned", 8.0),
         ("common", DRAW_MANY, "thanos-gnn", "learned", 2.0),
         ("common", DRAW, "DGL", "uniform", 4.0),
@@ -146,26 +149,33 @@ def test_each_target_compares_like_with_like():
         ("epoch", "epoch", "DGL", "uniform", 130.0),
         ("epoch", "epoch", "DGL", "uniform", 105.0),
         ("epoch", "epoch", "GraphBolt", "uniform", 120.0),
+        ("sage-epoch", "epoch", "DGL", "uniform", 1.0),
+        ("typed", "loader, large", "thanos-gnn", "uniform", 2.0),
+        ("typed", "loader, large", "PyG", "uniform", 3.0),
     ]
-    targets = [t for t in cpu_targets(made_up(rows, "cpu")) if t.holds != "not measured"]
+    table = made_up(rows, "cpu")
+    table["nodes"] = np.where(table.policy == "shared", 60, 100)
+    targets = [t for t in cpu_targets(table) if t.holds != "not measured"]
     assert {t.name.removesuffix(", speed-up"): (t.reached, t.holds) for t in targets} == {
         "common: learned over the fastest uniform peer": (0.5, "no"),
         "common: learned by sample_many over the fastest uniform peer": (2, "yes"),
         "paper-loader: uniform over the fastest uniform peer": (3, "yes"),
-        "paper-loader: uniform over the fastest uniform peer that reuses its buffer": (1.5, "no"),
+        "paper-loader: uniform over the fastest uniform peer that reuses its buffer": (1.5, "yes"),
         "paper-loader: learned over the fastest uniform peer": (1.5, "yes"),
         "paper-loader: learned over the fastest uniform peer that reuses its buffer": (0.75, "no"),
         "links, small: uniform over PyG's loader on the CPU": (2.5, "yes"),
-        "epoch: Thanos over DGL": (1.05, "no"),
-        "epoch: Thanos over GraphBolt": (1.2, "yes"),
+        "typed, large: uniform over PyG's loader on the CPU": (1.5, "yes"),
+        "common-loader: shared to our uniform, ratio of nodes": (0.6, "no"),
+        "common-loader: shared over our uniform": (1.5, "yes"),
+        "epoch: Thanos over the fastest uniform peer": (1.05, "no"),
     }
 
 
 def test_only_a_peer_on_the_gpu_counts_there():
     table = made_up(LOADERS, "cuda:0")
-    assert [t.holds for t in gpu_targets(table)] == ["no"] + ["not measured"] * 7 and gpu_targets(table)[
-        0
-    ].reached == 1.5
+    targets = gpu_targets(table)
+    assert [t.holds for t in targets] == ["no"] * 2 + ["not measured"] * 8
+    assert [t.reached for t in targets[:2]] == [1.5, 2000]
     table.loc[table.library == "DGL", "device"] = "cpu"
     assert gpu_targets(table)[0].reached == 4.5
 
@@ -174,9 +184,10 @@ def test_a_table_of_the_first_release_is_still_drawn(tmp_path):
     shutil.copy(Path(__file__).parent / "format_1" / "sampling.csv", tmp_path)
     report(tmp_path)
     targets = read_csv(tmp_path / "targets.csv")
-    new = targets.name.str.contains("loader|sample_many|GraphBolt")
-    assert new.sum() == 17 and (new == (targets.holds == "not measured")).all()
+    new = targets.name.str.contains("loader|sample_many")
+    assert new.sum() == 18 and (new == (targets.holds == "not measured")).all()
     assert "3,776 edges a batch to our 3,020" in (tmp_path / "targets.md").read_text()
+    assert "extrapolated" not in (tmp_path / "sampling.md").read_text()
     assert (tmp_path / "sampling.png").is_file()
 
 
@@ -188,8 +199,34 @@ def test_a_turn_ends_only_with_a_group(count, seconds, batches):
 
 def test_an_epoch_is_timed_over_all_of_its_turns():
     turns = [Turn(seconds, 4, 40, 80) for seconds in (1, 9, 2, 2, 3, 3)]
-    row = sampling._row(Contender({}, Path(), "", "", {}, Path(), status="ok", turns=turns), turns=2, steps=8)
+    row = sampling._row(Contender({}, Path(), "", "", {}, Path(), status="ok", turns=turns), steps=8)
     assert (row["timings"], row["median_ms"], row["nodes"], row["edges"]) == (3, 6000, 10, 20)
+    assert not row["extrapolated"]
+
+
+def test_an_epoch_that_the_budget_cuts_short_is_extrapolated_and_marked(tmp_path):
+    labels = {"task": "epoch", "library": "thanos-gnn", "form": "numba", "policy": "shared", "device": "cpu"}
+    turns = [Turn(seconds, 2, 40, 80) for seconds in (1, 9, 2)]
+    row = sampling._row(Contender(labels, Path(), "", "", {}, Path(), status="ok", turns=turns), steps=100)
+    assert (row["timings"], row["median_ms"]) == (3, 100_000)
+    sampling._store([row | {"dataset": "made up", "scale": 1, "part": "sage-epoch"}], tmp_path)
+    report(tmp_path)
+    assert "epoch, extrapolated" in (tmp_path / "sampling.md").read_text()
+
+
+def test_the_sage_epoch_has_three_layers_and_large_batches(tmp_path, monkeypatch):
+    built, build = [], contenders.build_trainer
+    monkeypatch.setattr(contenders, "build_trainer", lambda *given: built.append(build(*given)) or built[-1])
+    lineup = Lineup({"scale": 0.001, "data_root": str(tmp_path), "device": "cpu"}, CPU, tmp_path, tmp_path)
+    everyone = lineup.epoch(EPOCHS["sage-epoch"], 100, 47)
+    for contender in everyone[:3]:
+        next(contenders.training(torch.arange(8).view(1, -1), **contender.arguments))
+    assert [(t.sampler.learns, getattr(t.sampler, "shared", None)) for t in built] == [(0, 0), (0, 1), (1, None)]
+    assert {(t.settings.model, t.sizes, t.settings.fanouts) for t in built} == {
+        ("sage", (100, 256, 3, 47), (15, 10, 5))
+    }
+    assert {c.seeds.name for c in everyone} == {"common.npy"}
+    assert {(*c.arguments["sizes"], c.arguments["fanouts"]) for c in everyone[3:]} == {(100, 256, 256, 47, (15, 10, 5))}
 
 
 @pytest.mark.parametrize("factory", ["sampling_many", "loading", "training"])
@@ -220,10 +257,11 @@ def test_each_mode_is_the_job_that_it_is_named_for(mode, tmp_path):
 
 def test_a_peer_that_loses_nodes_is_not_ranked():
     field = [
-        Contender({}, Path(), "", "", {}, Path(), ("peer",), "ok", [Turn(1, 1, nodes, 0)]) for nodes in (100, 90, 20)
+        Contender({"policy": policy}, Path(), "", "", {}, Path(), ("peer",), "ok", [Turn(1, 1, nodes, 0)])
+        for policy, nodes in (("uniform", 100), ("shared", 45), ("uniform", 90), ("uniform", 45), ("shared", 44))
     ]
     sampling._disqualify_short_batches(field)
-    assert [c.status.partition(":")[0] for c in field] == ["ok", "ok", "failed"]
+    assert [c.status.partition(":")[0] for c in field] == ["ok", "ok", "ok", "failed", "ok"]
 
 
 def test_an_epoch_of_batches_repeats_no_seed():
