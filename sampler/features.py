@@ -1,6 +1,7 @@
 """Reading the features of a batch's nodes, wherever they are kept."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Transient, get_backend
+from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.free_memory import available_bytes
 from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.hotness import hotness, trial_reads
 from thanos_gnn.sampler.mapped import as_tensor, runs_of
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.seeds import on_device
@@ -21,10 +24,12 @@ class Features:
 
     For a GPU, host rows are copied once into pinned memory, where a kernel reads them with no wait. If the host has
     no room for that, or `pin` is False, each read gathers them on the CPU and waits. `cache_bytes` of the rows are also
-    kept on the GPU, by default half of what it has free: those of the highest degree in `graph`, or else the first.
+    kept on the GPU, by default half of what it has free. Given a `sampler` and an epoch's `seed_batches`, as from its
+    `split`, those are the rows that a few trial batches show to be read most; the sampler's own draws do not change.
+    Otherwise they are those of the highest degree in `graph`, or without one the first.
 
-    On a partitioned `graph`, `x` has the rows of all nodes, of which only this rank's are touched, or just those.
-    All ranks must then `read` together.
+    On a partitioned graph, `x` has the rows of all nodes, of which only this rank's are touched, or just those. They
+    are cached by degree, and all ranks must `read` together.
     """
 
     @outside_inference_mode()
@@ -37,12 +42,16 @@ class Features:
         graph: Graph | None = None,
         backend: str = "auto",
         pin: bool = True,
+        sampler: Sampler | None = None,
+        seed_batches: Iterable[Any] | None = None,
     ) -> None:
         x = as_tensor(x) if isinstance(x, np.ndarray) else x
         if not (hasattr(x, "index_select") and len(x.shape)):
             raise TypeError(f"x must be a tensor or an array with a row for each node; got {type(x).__name__}")
         if cache_bytes is not None:
             cache_bytes = checks.whole_number("cache_bytes", cache_bytes, 0)
+        if sampler is not None or seed_batches is not None:
+            graph = _graph_of_trials(sampler, seed_batches, graph)
         self.device = torch.empty(0, device=device).device
         self.graph, self.x = graph, x if graph is None else graph.own_rows(x)
         self.shape = torch.Size([x.shape[0] if graph is None else graph.num_nodes, *x.shape[1:]])
@@ -55,14 +64,18 @@ class Features:
                 self.x = self.x.contiguous().pin_memory()
             # After this copy, torch reuses the pinned block only once the stream is done with it, kernels included.
             self.x[:1].to(self.device, non_blocking=True)
-            self._fill_cache(torch.cuda.mem_get_info(self.device)[0] // 2 if cache_bytes is None else cache_bytes)
+            room = torch.cuda.mem_get_info(self.device)[0] // 2 if cache_bytes is None else cache_bytes
+            self._fill_cache(room, sampler, () if seed_batches is None else seed_batches)
 
-    def _fill_cache(self, room: int) -> None:
+    def _fill_cache(self, room: int, sampler: Sampler | None = None, seed_batches: Iterable[Any] = ()) -> None:
         """`room` includes 4 bytes for each node's place in the cache."""
         count = min(max(room - 4 * len(self.x), 0) // self.x[:1].nbytes, len(self.x))
         chosen = torch.arange(count)
-        if count and self.graph is not None:
-            chosen = self.graph.own_rows(self.graph.node_degrees).topk(count, sorted=False).indices.sort().values.cpu()
+        if 0 < count < len(self.x) and self.graph is not None:
+            ranking = self.graph.own_rows(self.graph.node_degrees)
+            if sampler is not None and self.graph.partition is None:  # whose draws all ranks would have to join
+                ranking = hotness(ranking.cpu(), trial_reads(sampler, seed_batches).cpu())
+            chosen = ranking.topk(count, sorted=False).indices.sort().values.cpu()
         places = torch.full((len(self.x) if count else 0,), -1, dtype=torch.int32)
         places[chosen] = torch.arange(count, dtype=torch.int32)
         self._cache = self.x.new_empty(count, *self.shape[1:], device=self.device), places.to(self.device)
@@ -118,6 +131,16 @@ class Features:
 
     def __repr__(self) -> str:
         return f"Features({list(self.shape)}, {self.dtype}, on {self.x.device}, read to {self.device})"
+
+
+def _graph_of_trials(sampler: Any, seed_batches: Any, graph: Graph | None) -> Graph:
+    if not isinstance(sampler, Sampler):
+        raise TypeError(f"seed_batches needs sampler=, one from thanos_gnn.sampler; got {type(sampler).__name__}")
+    if not isinstance(seed_batches, Iterable) or getattr(seed_batches, "ndim", 2) != 2:
+        raise TypeError("sampler needs seed_batches=, with the seeds of each batch, as from sampler.split(seeds, 256)")
+    if graph is not None and graph.num_nodes != sampler.graph.num_nodes:
+        raise ValueError(f"graph has {graph.num_nodes} nodes, and the sampler's {sampler.graph.num_nodes}")
+    return sampler.graph if graph is None else graph
 
 
 def _can_pin(x: Tensor) -> bool:

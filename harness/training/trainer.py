@@ -101,7 +101,12 @@ class Trainer:
     @inputs.setter
     def inputs(self, values: Tensor) -> None:
         cache = max(free_bytes(self.device) - self._history_bytes(), 0) // 2 if self.device.type == "cuda" else None
-        self.features = Features(values, self.device, cache, graph=self.graph, backend=self.sampler.backend)
+        trials: dict[str, Any] = {"sampler": self.sampler, "seed_batches": self._trial_seeds()}
+        self.features = Features(values, self.device, cache, graph=self.graph, backend=self.sampler.backend, **trials)
+
+    def _trial_seeds(self) -> Iterator[Tensor]:
+        """Those of an epoch before the first. They are made only if a cache has to choose its rows."""
+        yield from map(self.task.seeds, self._examples(fold(self.settings.seed, 0)))
 
     def _held_graph(self) -> Graph:
         if not self.settings.partition:
@@ -177,12 +182,16 @@ class Trainer:
             self.feature_nodes += self.graph.num_nodes
         key = fold(self.settings.seed, epoch)
         torch.manual_seed(fold(key, self.rank))
+        batches = self._examples(key)
+        batches += [self.task.train[:0]] * (-len(batches) % self.world_size)
+        return batches[self.rank :: self.world_size]
+
+    def _examples(self, key: int) -> list[Tensor]:
+        """All ranks' batches in the epoch that has this `key`."""
         self.task.start_epoch(key)
         train = self.task.train
         places = {} if self.task.seeds_each == 1 else {"at": self.task.seeds(train)[: len(train)]}
-        batches = self.sampler.split(train, self.settings.batch_size, torch.Generator().manual_seed(key), **places)
-        batches += [train[:0]] * (-len(batches) % self.world_size)
-        return batches[self.rank :: self.world_size]
+        return self.sampler.split(train, self.settings.batch_size, torch.Generator().manual_seed(key), **places)
 
     def observe(self) -> None:
         """Tell the sampler what the model now believes of every node."""
