@@ -14,6 +14,7 @@ from thanos_gnn.models.block import Block
 from thanos_gnn.models.dropout import dropout
 from thanos_gnn.models.gcn import coefficients, smooth
 from thanos_gnn.models.network import Layer, Network
+from thanos_gnn.models.products import stand_in, sum_first_is_cheaper
 from thanos_gnn.models.sweep import Rowwise, Sweep
 from thanos_gnn.sampler import Batch
 
@@ -32,11 +33,12 @@ class ProjectingLayer(Layer):
         return self.propagate(projected, block), lambda: self.messages(projected.detach(), block)
 
 
-def _summed(h: Tensor, edge_weight: Tensor, own: float, block: Block) -> Tensor:
-    return block.estimate(h, edge_weight, edge_weight.new_full((block.num_targets,), own))
+def _shares(block: Block) -> Tensor:
+    """Each edge's weight in the mean over all of its target's neighbours."""
+    return block.degrees[block.own].clamp(min=1).reciprocal().take(block.targets)
 
 
-class SAGELayer(ProjectingLayer):
+class SAGELayer(Layer):
     """`lin` holds the weight of the neighbours' mean, and below it that of the node itself."""
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
@@ -47,11 +49,18 @@ class SAGELayer(ProjectingLayer):
     def project(self, x: Tensor) -> Tensor:
         return self.lin(x).view(-1, 2, len(self.bias))
 
-    def messages(self, projected: Tensor, block: Block) -> tuple[Tensor, Tensor]:
-        return projected[:, 0], block.degrees[block.own].clamp(min=1).reciprocal().take(block.targets)
+    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        """The products and the mean commute, so whichever order is cheaper is taken."""
+        of_mean, of_self = self.lin.weight.chunk(2)
+        if sum_first_is_cheaper(x, block, of_mean):
+            out, _ = self.from_aggregated(self.aggregated(x, block), block)
+            return out, lambda: (stand_in(x, of_mean), _shares(block))
+        h, shares = nn.functional.linear(x, of_mean), _shares(block)
+        out = block.estimate(h, shares) + nn.functional.linear(x[block.own], of_self, self.bias)
+        return out, lambda: (h.detach(), shares)
 
     def propagate(self, projected: Tensor, block: Block) -> Tensor:
-        return _summed(*self.messages(projected, block), 0.0, block) + projected[block.own, 1] + self.bias
+        return block.estimate(projected[:, 0], _shares(block)) + projected[block.own, 1] + self.bias
 
     def sent(self, projected: Tensor, degrees: Tensor) -> Tensor:
         return projected[:, 0]
@@ -61,11 +70,11 @@ class SAGELayer(ProjectingLayer):
 
     def aggregated(self, x: Tensor, block: Block) -> Tensor:
         """The neighbours' mean, and after it the node's own features."""
-        return torch.cat([_summed(*self.messages(x.unsqueeze(1), block), 0.0, block), x[block.own]], dim=1)
+        return torch.cat([block.estimate(x, _shares(block)), x[block.own]], dim=1)
 
     def from_aggregated(self, rows: Tensor, block: Any) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
         out = nn.functional.linear(rows, torch.cat(self.lin.weight.chunk(2), dim=1), self.bias)
-        return out, lambda: self.messages(self.project(rows.chunk(2, dim=1)[1]), block)
+        return out, lambda: (stand_in(rows.chunk(2, dim=1)[1], self.lin.weight.chunk(2)[0]), _shares(block))
 
 
 class GINLayer(ProjectingLayer):
@@ -86,7 +95,7 @@ class GINLayer(ProjectingLayer):
         return projected, torch.ones_like(block.scale)
 
     def propagate(self, projected: Tensor, block: Block) -> Tensor:
-        return self.rest(_summed(*self.messages(projected, block), 1.0, block))
+        return self.rest(block.estimate(*self.messages(projected, block), block.scale.new_ones(block.num_targets)))
 
     def sent(self, projected: Tensor, degrees: Tensor) -> Tensor:
         return projected

@@ -162,11 +162,12 @@ class Block:
             self._normalization = (own.take(self.targets) / (self.degrees.take(self.sources) + 1.0)).sqrt_(), own
         return self._normalization
 
-    def estimate(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor) -> Tensor:
+    def estimate(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor | None = None) -> Tensor:
         """`combine` for x [N, F] and one weight an edge, which the estimator's `scale` multiplies."""
-        out = self.combine(x.unsqueeze(1), (edge_weight * self.scale).unsqueeze(1), own_weight.unsqueeze(1)).squeeze(1)
+        own_weight = None if own_weight is None else own_weight.unsqueeze(1)
+        out = self.combine(x.unsqueeze(1), (edge_weight * self.scale).unsqueeze(1), own_weight).squeeze(1)
         return out if self.missed is None else out + self.missed.to(out.dtype)
 
-    def combine(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor) -> Tensor:
-        """For x [N, H, F]: each target's own row times `own_weight` [R, H], plus its edges' by [E, H]."""
+    def combine(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor | None) -> Tensor:
+        """For x [N, H, F]: each target's own row times any `own_weight` [R, H], plus its edges' by [E, H]."""
         return aggregate(x, edge_weight, self.rowptr, self.sources, self.ops, own_weight, self.own.start)

@@ -8,9 +8,7 @@ from torch import Tensor, nn
 
 from thanos_gnn.models.block import Block
 from thanos_gnn.models.network import Layer, Network
-
-_GATHER_COST = 16
-"""Gathering one value takes about as long as this many multiplications in a matrix product."""
+from thanos_gnn.models.products import stand_in, sum_first_is_cheaper
 
 
 class GCNLayer(Layer):
@@ -33,11 +31,9 @@ class GCNLayer(Layer):
 
     def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
         """The product and the sum commute, so whichever order is cheaper is taken."""
-        outputs, inputs = self.lin.weight.shape
         edge_weight = coefficients(block)
-        saved = (x.shape[0] - block.num_targets) * inputs * outputs
-        if saved > _GATHER_COST * edge_weight.shape[0] * (inputs - outputs):
-            return self.dense(smooth(x, block)), lambda: (self.stand_in(x), edge_weight)
+        if sum_first_is_cheaper(x, block, self.lin.weight):
+            return self.dense(smooth(x, block)), lambda: (stand_in(x, self.lin.weight), edge_weight)
         h = self.lin(x)
         return smooth(h, block) + self.bias, lambda: (h.detach(), edge_weight)
 
@@ -59,16 +55,6 @@ class GCNLayer(Layer):
     def from_aggregated(self, rows: Tensor, block: Any) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
         out = self.dense(rows)
         return out, lambda: ((out - self.bias).detach(), coefficients(block))
-
-    def stand_in(self, x: Tensor) -> Tensor:
-        """Rows with the inner products of xW. On a CPU, a square root of W Wᵀ is cheaper than a wide W."""
-        outputs, inputs = self.lin.weight.shape
-        if x.device.type != "cpu" or 2 * inputs > outputs or x.shape[0] < 4 * outputs:
-            return self.lin(x)
-        weight = self.lin.weight.double()
-        gram = weight.T @ weight
-        gram.diagonal().mul_(1 + 1e-12).add_(1e-300)  # so that a W of low rank has a root too
-        return x @ torch.linalg.cholesky_ex(gram, upper=True).L.T.to(x.dtype)
 
 
 def coefficients(block: Block) -> Tensor:

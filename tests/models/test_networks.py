@@ -10,7 +10,7 @@ from torch_geometric.utils import remove_self_loops
 
 from tests.graphs import random_edges, star
 from tests.sampler.kinds import build
-from thanos_gnn.models import GAT, GCN, network
+from thanos_gnn.models import GAT, GCN, network, products
 from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
 from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.sampler import FullSampler, Graph, UniformSampler
@@ -95,7 +95,7 @@ def test_the_stand_in_for_h_has_its_inner_products(rank):
     model, _, _ = pair("gcn", inputs=4)
     model.convs[0].lin.weight.data = torch.randn(16, rank) @ torch.randn(rank, 4)
     x = torch.randn(100, 4)
-    h, stand_in = model.convs[0].lin(x), model.convs[0].stand_in(x)
+    h, stand_in = model.convs[0].lin(x), products.stand_in(x, model.convs[0].lin.weight)
     assert stand_in.shape == (100, 4)
     torch.testing.assert_close(stand_in @ stand_in.T, h @ h.T, rtol=1e-4, atol=1e-3)
 
