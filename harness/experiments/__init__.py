@@ -9,6 +9,8 @@ EXPERIMENTS = {
     "regret": "regret:run",
     "corruption": "corruption:run",
     "exact-first-layer": "exact_first_layer:run",
+    "shared": "shared:run",
+    "cache": "cache:run",
     "grarf-scores": "grarf_scores:run",
     "grarf-curves": "grarf_curves:run",
     "grarf-field-size": "grarf_field_size:run",

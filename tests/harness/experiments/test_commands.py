@@ -55,6 +55,19 @@ def test_accuracy_picks_the_learning_rate_within_each_split(experiment, small_gr
     assert f"| {100 * best[best.sampler == 'vanilla'].exact.mean():.1f} ±" in shown
 
 
+def test_shared_draws_read_fewer_nodes(experiment, small_graph):
+    table = experiment("shared", "--dataset", small_graph, *TINY, "--fanouts", "2,2", "--batch-size", 32)
+    nodes = table.groupby("sampler").feature_nodes.mean()
+    assert len(table) == 4 and nodes["shared"] < nodes["graphsage"]
+
+
+def test_trials_rank_the_cache_better_for_few_training_nodes(command, small_graph, tmp_path):
+    assert command("experiment", "cache", "--dataset", small_graph, "--seeds", 2, "--out", tmp_path)[0] == 0
+    table = read_csv(tmp_path / "cache" / "cache.csv")
+    few = table[(table.training == "few") & (table.workload == "paper")]
+    assert len(few) == 6 and (few.trials > few.degree).all() and "±" in (tmp_path / "cache" / "cache.md").read_text()
+
+
 def test_accuracy_against_time_has_a_row_for_each_epoch(command, small_graph, tmp_path):
     assert command("experiment", "accuracy-time", "--dataset", small_graph, *TINY, "--out", tmp_path)[0] == 0
     runs = read_csv(tmp_path / "accuracy-time" / "accuracy-time.csv").groupby(["sampler", "seed"])
