@@ -1,6 +1,8 @@
 // Two accesses to one address of global memory race if one changes its value, not both are atomic, and no barrier or
 // release lies between them.
 #pragma once
+#include <array>
+#include <deque>
 #include <unordered_map>
 #include <vector>
 
@@ -15,7 +17,7 @@ class RaceDetector {
     const bool atomic = instruction.op == Op::ATOM || instruction.has(Flag::VOLATILE);
     const Access access{int(warp.program->id), WARP_SIZE * warp.index + lane, int(instruction.line), atomic, ++now};
     if (instruction.op == Op::ST && !changes) return;
-    History& history = histories[address];
+    History& history = history_of(address);
     compare(history.write, access, warp);
     if (changes) {
       compare(history.latest_read, access, warp);
@@ -40,8 +42,9 @@ class RaceDetector {
 
  private:
   struct Access {
-    int program = -1, thread, line;
-    bool atomic;
+    int program = -1;
+    int thread : 12, line : 19;
+    bool atomic : 1;
     u64 time;
   };
 
@@ -61,7 +64,24 @@ class RaceDetector {
   Launch& launch;
   u64 now = 0;  // counts accesses
   std::vector<u64> last_release;
-  std::unordered_map<u64, History> histories;
+
+  // Neighbouring lanes mostly touch neighbouring addresses, so one look-up serves a page of them.
+  static constexpr u64 PAGE_BYTES = 64;
+  using Page = std::array<History*, PAGE_BYTES>;
+  std::deque<History> histories;
+  std::unordered_map<u64, Page> pages;
+  u64 latest_page_number = 0;
+  Page* latest_page = nullptr;
+
+  History& history_of(u64 address) {
+    if (address / PAGE_BYTES != latest_page_number) {
+      latest_page_number = address / PAGE_BYTES;
+      latest_page = &pages[latest_page_number];
+    }
+    History*& history = (*latest_page)[address % PAGE_BYTES];
+    if (!history) history = &histories.emplace_back();
+    return *history;
+  }
 
   void compare(const Access& earlier, const Access& later, const Warp& warp) {
     if (earlier.program < 0 || (earlier.atomic && later.atomic)) return;

@@ -127,7 +127,7 @@ def _run_on_gpu(operation: OpOverload, args: Any, kwargs: dict[str, Any], inputs
             if graph is not None:
                 graph.keep_alive(output)
             if name in _ALLOCATE and 0 < output.nbytes < MOST_POISONED_BYTES:
-                output.untyped_storage().fill_(POISON)
+                output.untyped_storage().fill_(POISON)  # type: ignore[attr-defined]
     if name not in _LAUNCH_NOTHING:
         count("operation", name)
         if graph is not None:

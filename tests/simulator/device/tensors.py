@@ -80,7 +80,7 @@ class _Move(torch.autograd.Function):
         return mark_on_gpu(moved) if to_gpu else moved
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient.to(*context.origin), None, None
 
 
