@@ -35,6 +35,13 @@ def test_example_learns(name, run):
     assert_learned(run(name))
 
 
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cuda_graph.py", "pyg.py", "typed.py"])
+def test_example_learns_on_a_gpu(name, run):
+    assert_learned(run(name))
+
+
 def test_the_recommender_follows_a_change_of_taste(run):
     """Knowing each user's favourite class of the moment would give 0.84."""
     assert 0.75 < float(run("recommender.py").split()[-1]) < 0.87

@@ -81,12 +81,12 @@ def test_a_table_of_the_first_release_is_still_drawn(tmp_path):
     assert (tmp_path / "kernels.png").is_file()
 
 
-def test_a_back_end_that_can_be_captured_is_timed_both_ways(monkeypatch):
-    monkeypatch.setattr(get_backend("numba", CPU), "CAPTURABLE", True)
+@pytest.mark.gpu
+def test_a_back_end_that_can_be_captured_is_timed_both_ways():
     graph = Graph.from_edge_index(torch.randint(200, (2, 4000), generator=torch.Generator().manual_seed(0)))
-    calls = kernel_times._calls(graph, torch.arange(8))
+    calls = kernel_times._calls(graph.to("cuda"), torch.arange(8))
     rows = {(labels["backend"], labels["cuda_graph"]) for labels, call in calls if call.operation == "batch, learned"}
-    assert rows == {("numba", False), ("numba", True), ("torch", False)}
+    assert rows == {("triton", False), ("triton", True), ("torch", False)}
 
 
 def test_a_bad_budget_is_named(tmp_path):

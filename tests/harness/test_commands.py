@@ -1,5 +1,9 @@
 """What all commands share, and `check`."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import typer
 
@@ -44,8 +48,7 @@ def test_markdown_cells_stay_as_they_were_written():
     assert " ".join(row.split()) == r"| 007 | 1.50 | x\|y \*z\* | 3 |"
 
 
-def test_check_names_each_back_end_that_it_skipped(command, monkeypatch):
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+def test_check_names_each_back_end_that_it_skipped(command):
     status, printed, _ = command("check", "--device", "cpu")
     assert status == 0 and printed.count("skipped") == 1 and "triton back end was skipped: it needs a GPU" in printed
     status, _, errors = command("check", "--device", "cpu", "--backend", "triton")
@@ -66,3 +69,11 @@ def test_check_says_when_triton_has_no_c_compiler(compiler, command, monkeypatch
     monkeypatch.setenv("CC", compiler)
     status, printed, _ = command("check")
     assert status == 1 and ("needs a C compiler" in printed) == (not compiler)
+
+
+@pytest.mark.slow
+def test_check_runs_the_kernels_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "thanos_gnn.harness", "check", "--device", "cpu", "--backend", "triton"]
+    done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+    assert done.returncode == 0 and "triton" in done.stdout and "MISMATCH" not in done.stdout, done.stdout + done.stderr

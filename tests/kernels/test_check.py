@@ -58,13 +58,11 @@ def test_every_operation_of_a_back_end_passes(backend, device):
     assert [c for c in comparisons if not c.ok] == []
 
 
-def test_by_default_every_back_end_that_can_run_is_checked(monkeypatch):
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+def test_by_default_every_back_end_that_can_run_is_checked():
     assert {c.backend for c in check_kernels(CPU)} == {"numba", "torch"}
 
 
-def test_a_named_back_end_that_cannot_run_is_refused(monkeypatch):
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+def test_a_named_back_end_that_cannot_run_is_refused():
     with pytest.raises(ValueError, match="needs a GPU"):
         check_kernels(CPU, "triton")
 

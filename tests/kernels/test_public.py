@@ -162,8 +162,7 @@ def test_beside_an_older_triton_auto_takes_torch_and_says_why(monkeypatch):
         get_backend("triton", torch.device("cuda"))
 
 
-def test_a_named_back_end_refuses_the_wrong_device(monkeypatch):
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+def test_a_named_back_end_refuses_the_wrong_device():
     with pytest.raises(ValueError, match="needs a GPU"):
         get_backend("triton", CPU)
     with pytest.raises(ValueError, match="runs on the CPU"):

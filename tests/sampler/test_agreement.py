@@ -96,11 +96,13 @@ def test_mistakes_are_named_and_change_nothing():
         sampler.sample([0])
 
 
+@pytest.mark.gpu
 def test_a_frozen_view_moves_no_tensor_and_shares_later_beliefs():
-    sampler = AgreementSampler(GRAPH)
-    places = [own.share_memory_().data_ptr() for own in sampler.attention]  # as torch says of any on a GPU
+    """Torch says of any tensor on a GPU that it is in shared memory."""
+    sampler = AgreementSampler(GRAPH.to("cuda"))
+    places = [own.data_ptr() for own in sampler.attention]
     view = sampler.frozen()
-    sampler.observe(FIRST)
+    sampler.observe(FIRST.cuda())
     assert [own.data_ptr() for own in sampler.attention] == places and torch.equal(view.beliefs, sampler.beliefs)
 
 
