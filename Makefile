@@ -13,20 +13,27 @@ LINKED := PYTHONPATH="$(CURDIR)/$(LINKS)" $(PYTHON)
 HARNESS := $(LINKED) -m thanos_gnn.harness
 # Files start in the order that tests/conftest.py gives them.
 TWO_WORKERS := -n 2 --dist loadfile --no-loadscope-reorder
+GPU_PARTS := $(addprefix gpu-,check test-kernels test-sampler test-models test-harness kernels peers efficiency scaling)
 NO_GPU := error: the torch of $(PYTHON) sees no GPU; use a machine with one, or set PYTHON to an interpreter whose torch has CUDA
 
 # Installing leaves each module to be compiled when it is first imported, and the tests start Python dozens of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-sparse test-floors lint docs peers gpu gpu-present gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency gpu-scaling
+.PHONY: bench test test-all test-sparse test-floors simulate lint docs peers gpu gpu-present $(GPU_PARTS)
 # Timings must have the machine to themselves.
 .NOTPARALLEL:
 
 bench: .venv/installed
 	$(BIN)/thanos-gnn bench --dataset products-shaped --scale 0.1 --out runs/bench
 
-test: .venv/installed
-	OMP_NUM_THREADS=1 THANOS_TEST_PEERS="$(PEERS)" $(BIN)/pytest -q $(TWO_WORKERS)
+test: TIER := -m 'not slow'
+test test-all: .venv/installed
+	OMP_NUM_THREADS=1 THANOS_TEST_PEERS="$(PEERS)" $(BIN)/pytest -q $(TWO_WORKERS) $(TIER) $(TESTS)
+
+# PROFILE=1 also prints the lines of source behind each figure.
+simulate: .venv/installed
+	$(BIN)/python -m tests.simulator.measure --scale $(SCALE) --data-root "$(DATA)" --out "$(RESULTS)/simulated" \
+		$(if $(PROFILE),--lines)
 
 # Against the real torch-sparse and pyg-lib, which conda-forge has built for the oldest torch that we support.
 # `make test` then finds this environment, and tests PyG's benchmark adapters in it. Both share Numba's cache.
@@ -56,7 +63,7 @@ docs: .venv/installed $(LINKS)
 lint: .venv/installed $(LINKS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	MYPYPATH=$(LINKS) $(BIN)/mypy -p thanos_gnn
+	MYPYPATH=$(LINKS) $(BIN)/mypy -p thanos_gnn -p tests.simulator
 
 peers: .venv/installed $(if $(shell command -v micromamba),$(PEERS)/pyg $(PEERS)/dgl)
 	@test -d "$(PEERS)" || echo "micromamba is not installed, so the peers will be listed as missing" >&2
@@ -71,8 +78,9 @@ $(PEERS)/dgl:
 	test -d "$@" || { micromamba create -y -p "$(abspath $@)" -c conda-forge python=3.11 dgl=2.3.0 \
 		&& "$@/bin/python" -m pip install --no-deps torchdata==0.8.0; } || { rm -rf "$@"; exit 1; }
 
-# Uses $(PYTHON) as it is and downloads nothing. Each part can be run alone.
-gpu: gpu-check gpu-test-kernels gpu-test-sampler gpu-test-models gpu-test-harness gpu-kernels gpu-peers gpu-efficiency gpu-scaling
+# Uses $(PYTHON) as it is and downloads nothing. Each part can be run alone, and runs even if an earlier one failed.
+gpu: gpu-present
+	$(MAKE) --keep-going $(GPU_PARTS)
 
 gpu-present: $(LINKS)
 	@test "$(DEVICE)" = cpu || $(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("$(NO_GPU)")'
@@ -84,7 +92,8 @@ gpu-test-kernels gpu-test-sampler gpu-test-models: gpu-test-%: gpu-present
 	OMP_NUM_THREADS=2 $(LINKED) -m pytest -q -n auto --maxprocesses 8 tests/$*
 
 gpu-test-harness: gpu-present
-	$(LINKED) -m pytest -q tests/harness/test_static_step.py tests/harness/test_bench_kernels.py tests/test_examples.py
+	$(LINKED) -m pytest -q $(addprefix tests/harness/test_,static_step.py capture.py bench_kernels.py on_gpu.py) \
+		tests/test_examples.py tests/simulator/test_device.py
 
 gpu-kernels: gpu-present
 	$(HARNESS) bench-kernels $(GRAPH) --device $(DEVICE) --out "$(RESULTS)/gpu/kernels"
@@ -101,10 +110,13 @@ gpu-scaling: gpu-present
 	$(HARNESS) bench-scaling --scale $(SCALE) --data-root "$(DATA)" --device $(DEVICE) --out "$(RESULTS)/gpu/scaling"
 
 # uv installs several times faster, but only pip's configuration may say which build of torch to take.
+# A build that asks for its own Triton keeps it.
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --no-compile --no-deps -c constraints.txt torch uv
-	UV_NATIVE_TLS=1 $(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	if grep -q '^Requires-Dist: .*triton' .venv/lib/*/site-packages/torch-*.dist-info/METADATA; \
+		then grep -v ^triton constraints.txt; else cat constraints.txt; fi > .venv/constraints.txt
+	UV_NATIVE_TLS=1 $(BIN)/uv pip install -q --python $(BIN)/python -c .venv/constraints.txt -e '.[dev]'
 	touch $@
 
 $(LINKS):

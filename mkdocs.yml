@@ -21,6 +21,7 @@ nav:
   - docs/api.md
   - docs/kernels.md
   - docs/triton.md
+  - docs/simulator.md
   - docs/development.md
   - CHANGELOG.md
 not_in_nav: /results/
