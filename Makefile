@@ -101,7 +101,7 @@ gpu-kernels: gpu-present
 # A peer runs in its environment under $(PEERS) or, if there is none, in $(PYTHON). A missing one is listed as such.
 gpu-peers: gpu-present
 	$(HARNESS) bench-sampling $(GRAPH) --device $(DEVICE) --peers "$(PEERS)" \
-		--parts paper-loader,common-loader,links,typed,temporal --budget 50 --out "$(RESULTS)/gpu/peers"
+		--parts paper-loader,common-loader,links,typed,temporal,sage-epoch --budget 50 --out "$(RESULTS)/gpu/peers"
 
 gpu-efficiency: gpu-present
 	$(HARNESS) bench $(GRAPH) --device $(DEVICE) --budget 20 --out "$(RESULTS)/gpu/efficiency"
