@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import MAX_BATCHES, Adjacency, Drawn, Expansion, Hop, Request, get_backend
+from thanos_gnn.kernels.backend import MAX_BATCHES, Adjacency, Drawn, Expansion, Hop, Request, Transient, get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.kernels.room import AFFORDABLE, most_edges
 from thanos_gnn.kernels.torch_ops.expand import expand_together, expand_with
@@ -18,10 +18,10 @@ from thanos_gnn.sampler.batch import Attention, Batch
 from thanos_gnn.sampler.fanouts import Fanouts, Plan, as_fanouts, at_least_once, draws_of, largest, plan
 from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.memory import joined, outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.policy import Law
-from thanos_gnn.sampler.seeds import on_device, unchecked_ids
+from thanos_gnn.sampler.seeds import distinct, on_device, unchecked_ids
 from thanos_gnn.sampler.sharding import Membership
 from thanos_gnn.sampler.stream import Stream, Turns
 
@@ -90,6 +90,7 @@ class Sampler:
         self._membership, self._views, self.turn = Membership(process_group), 0, Turns()
         self._stream = Stream(checks.seed_or_random(seed), self._membership.rank, graph.device)
         self._planned: tuple[Any, Plan] = None, Plan(())
+        self._arm_tables = Transient()
 
     def _draw_only(self, mask: Tensor) -> None:
         """Hide from draws the edges outside `mask`, which is in the order of the graph's rows."""
@@ -234,14 +235,24 @@ class Sampler:
         budget = min(AFFORDABLE, self.graph.num_edges // 8) if self.learns else AFFORDABLE
         return max(min(self._ops.LOOKAHEAD, budget // max(sum(edges), 1), AFFORDABLE // max(lanes, 1)), 1)
 
-    def uniforms(self, counts: Sequence[int]) -> list[Tensor]:
-        """So many float64 in [0, 1) for each of the next batches, independent of its draws.
+    def uniforms(self, batches: int, count: int) -> Tensor:
+        """[batches, count] float64 in [0, 1): a row for each of the next batches, independent of its draws.
 
         Hold `turn()` until those batches are drawn, if other threads use the sampler.
         """
         self._stream.claim()
-        states = ~(self._stream.counters.stream + torch.arange(len(counts), device=self.graph.device))
-        return list(map(self._ops.uniforms, states.split(1), counts))
+        stream = self._stream.counters.stream
+        if self.backend == "triton":
+            from thanos_gnn.kernels.triton_ops.negatives import batch_uniforms
+
+            return batch_uniforms(stream, batches, count)
+        states = ~(stream + torch.arange(batches, device=stream.device))
+        return torch.stack([self._ops.uniforms(state, count) for state in states.split(1)])
+
+    @property
+    def reads_sources_only(self) -> bool:
+        """Whether `update` is known to find messages by a batch's `sources`, and to read none of the ids it shows."""
+        return is_stock(self.update, Sampler.update) and is_stock(self.update_rewards, Sampler.update_rewards)
 
     @property
     def _fuses_hops(self) -> bool:
@@ -265,11 +276,11 @@ class Sampler:
         if self.replace or excluded is not None:
             graph.require_whole("replace" if self.replace else "excluded edges")
         each = [unchecked_ids(own, graph.num_nodes, graph.device, allow_mask=not static) for own in seeds]
-        ids, sizes = torch.cat(each) if len(each) > 1 else each[0], tuple(own.shape[0] for own in each)
+        ids, sizes = joined(each), tuple(own.shape[0] for own in each)
         if until is not None:
             if graph.times is None:
                 raise ValueError("until needs a graph with times")
-            until = torch.cat(
+            until = joined(
                 [checks.integer_vector("until", *own, graph.device) for own in zip(until, sizes, strict=True)]
             )
         elif graph.node_times is not None:  # the kernels report a bad seed
@@ -280,21 +291,24 @@ class Sampler:
         return Request(ids, sizes, fanouts, static, self.is_disjoint, until, arms, routes)
 
     def _excluded_arms(self, excluded: Sequence[Any]) -> Tensor | None:
-        """As a `Request` has them."""
-        each = [on_device(checks.integers("excluded", own), self.graph.device).flatten() for own in excluded]
-        ids = torch.cat(each)
+        """As a `Request` has them. Numbers that come from the host are put in order there, which spares three waits."""
+        each = [checks.integers("excluded", own).flatten() for own in excluded]
+        device = each[0].device if all(own.is_cpu for own in each) else self.graph.device
+        ids = joined([on_device(own, device) for own in each])
         checks.check_ids("excluded", ids, self.graph.num_edges)
-        arms = ids if self._drawable.edge_order is None else self._arm_of_edge[ids]
+        arms = ids if self._drawable.edge_order is None else self._arm_of_edge(device)[ids]
         batches = torch.repeat_interleave(ids.new_tensor([len(own) for own in each]), output_size=len(ids))
-        arms = (batches * self._drawable.num_edges + arms)[arms >= 0].unique()
-        return arms if len(arms) else None
+        arms = distinct((batches * self._drawable.num_edges + arms)[arms >= 0])
+        return on_device(arms, self.graph.device) if len(arms) else None
 
-    @cached_property
     @outside_inference_mode()
-    def _arm_of_edge(self) -> Tensor:
+    def _arm_of_edge(self, device: torch.device) -> Tensor:
         """-1 for a hidden one."""
-        arms = torch.arange(self._drawable.num_edges, device=self.graph.device)
-        return arms.new_full((self.graph.num_edges,), -1).index_copy_(0, self._drawable.edge_ids(arms), arms)
+        if device not in self._arm_tables:
+            arms = torch.arange(self._drawable.num_edges, device=self.graph.device)
+            table = arms.new_full((self.graph.num_edges,), -1).index_copy_(0, self._drawable.edge_ids(arms), arms)
+            self._arm_tables[device] = table.to(device)
+        return self._arm_tables[device]
 
     @outside_inference_mode()  # where tensors have no versions for the seal
     def _sample(self, request: Request) -> list[Batch]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.graph import Graph, offsets_from
-from thanos_gnn.sampler.memory import versions
+from thanos_gnn.sampler.memory import alone, versions
 
 
 class Attention(NamedTuple):
@@ -135,9 +135,10 @@ class Batch:
             return self
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         moved: dict[str, Any] = {name: t.to(device, non_blocking=non_blocking) for name, t in tensors.items()}
-        return self._with(backend="auto", **moved)
+        return self.with_copies(backend="auto", **moved)
 
-    def _with(self, **copies: Any) -> "Batch":
+    def with_copies(self, **copies: Any) -> "Batch":
+        """With fields that are as sound as those that they replace, so that it needs no more checking than this."""
         batch = replace(self, **copies)
         return batch.sealed() if self._is_untouched() else batch
 
@@ -147,11 +148,11 @@ class Batch:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Batch":
         """With the same graph."""
         live = {name: getattr(self, name) for name in ("graph", "attention", "from_whole_rows")}
-        return self._with(**copy.deepcopy(self.__getstate__(), memo) | live)
+        return self.with_copies(**copy.deepcopy(self.__getstate__(), memo) | live)
 
     def __getstate__(self) -> dict[str, Any]:
         """A saved batch names its graph and does not hold it, nor the storage of batches that were drawn with it."""
-        state = {name: value.clone() if _is_part(value) else value for name, value in vars(self).items()}
+        state = {name: alone(value) for name, value in vars(self).items()}
         graph = SimpleNamespace(fingerprint=self.graph.fingerprint, types=self.graph.types)
         whole = self.from_whole_rows and self.attention is None
         return state | {"graph": graph, "seal": None, "attention": None, "from_whole_rows": whole}
@@ -202,7 +203,3 @@ def check_hops(rowptr: Tensor, sources: Tensor, num_nodes: int, nodes: list[int]
 def _check_sources(ids: np.ndarray, reached: int) -> None:
     if ids.size and not -1 <= ids.min() <= ids.max() < reached:
         raise ValueError(f"batch.sources must lie in [-1, {reached}); got {ids.min()} to {ids.max()}")
-
-
-def _is_part(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.untyped_storage().nbytes() > value.nbytes

@@ -208,6 +208,11 @@ class Graph:
         return self.offsets.new_tensor(bounds(self.layout.nodes)), self.offsets.new_tensor(bounds(self.edges_by_type))
 
     @cached_property
+    def all_type_starts(self) -> Tensor:
+        """`type_starts` as one, where edges are numbered on from the nodes."""
+        return torch.cat([self.type_starts[0], self.type_starts[1][1:] + self.num_nodes])
+
+    @cached_property
     def num_nodes(self) -> int:
         return sum(self.layout.num_nodes.values())
 

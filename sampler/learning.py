@@ -70,6 +70,14 @@ class LearningSampler(Sampler):
         return not self.is_frozen and self.draws_freely
 
     @property
+    def reads_sources_only(self) -> bool:
+        steps = "update", "rewards", "_unweighted_reward", "_reward", "update_rewards"
+        return any(
+            all(is_stock(getattr(self, step), getattr(ours, step)) for step in steps)
+            for ours in (ThanosSampler, BanditSampler)
+        )
+
+    @property
     def _law(self) -> Law:
         return self._policy if self.draws_freely else self._uniform
 

@@ -3,7 +3,7 @@
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,35 @@ def on_disk(dtype: Any, *shape: int, folder: Path | None = None) -> np.ndarray:
 
 def versions(*tensors: Tensor) -> list[int]:
     """These move on when torch changes a tensor in place, except for one that was made in inference mode."""
-    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+    try:
+        return [tensor._version for tensor in tensors]
+    except RuntimeError:  # asking each first would double the cost
+        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def joined(vectors: Sequence[Tensor]) -> Tensor:
+    """`torch.cat` of vectors of one type, only to be read: if they already lie end to end, it is their own memory."""
+    first, *rest = [vector for vector in vectors if vector.numel()] or vectors[:1]
+    if not rest:
+        return first
+    end, storage = first.data_ptr(), first.untyped_storage()
+    for vector in (first, *rest):
+        if vector.data_ptr() != end or not vector.is_contiguous():
+            return torch.cat(list(vectors))
+        end += vector.nbytes
+    if end > storage.data_ptr() + storage.nbytes():
+        return torch.cat(list(vectors))
+    return first.as_strided([(end - first.data_ptr()) // first.itemsize], [1])
+
+
+def alone(value: Any) -> Any:
+    """`value`, or a copy if it is a part of a larger tensor, all of which would be saved with it."""
+    dense = type(value) is Tensor and value.layout == torch.strided
+    return value.detach().clone().requires_grad_(value.requires_grad) if dense and _is_part(value) else value
+
+
+def _is_part(tensor: Tensor) -> bool:
+    return tensor.untyped_storage().nbytes() > tensor.nbytes
 
 
 def unshare(*tensors: Tensor) -> None:

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,3 +48,11 @@ def on_device(ids: Tensor, device: torch.device) -> Tensor:
     if ids.dtype == torch.int64 and ids.device == device:
         return ids
     return ids.to(device, torch.int64, non_blocking=device.type == "cuda")
+
+
+def distinct(ids: Tensor) -> Tensor:
+    """`unique` of ids that are not negative. On the host, NumPy sorts many times faster than torch."""
+    if not ids.is_cpu:
+        return ids.unique()
+    ordered = np.sort(ids.numpy())
+    return torch.from_numpy(ordered[np.diff(ordered, prepend=-1) > 0])

@@ -1,6 +1,7 @@
 """The edges that `subgraph_type` adds to the drawn ones. They have probability NaN and scale 1, and teach nothing."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -25,7 +26,7 @@ def add_edges(sub: Subgraph, sampler: Sampler, excluded: Tensor | None = None) -
         return sub
     check_subgraph_type(sampler)
     edges = _induced(sub, sampler.graph, excluded) if sampler.subgraph_type == "induced" else _bidirectional(sub)
-    return Subgraph(sub.batch, {key: own._replace(counts=None) for key, own in sub.nodes.items()}, edges, sub.metadata)
+    return replace(sub, nodes={key: own._replace(counts=None) for key, own in sub.nodes.items()}, edges=edges)
 
 
 def _induced(sub: Subgraph, graph: Graph, excluded: Tensor | None) -> dict[object, Edges]:
@@ -37,7 +38,7 @@ def _induced(sub: Subgraph, graph: Graph, excluded: Tensor | None) -> dict[objec
         sources = _find(graph.indices[arms].long() - graph.layout.nodes[source].start, sub.nodes[source].ids)
         ids, keep = graph.edge_ids(arms), sources >= 0
         if excluded is not None:
-            keep &= ~torch.isin(ids, excluded)
+            keep &= ~torch.isin(ids, excluded.to(ids.device))
         edge_index = torch.stack([sources, torch.repeat_interleave(rowptr.diff())])[:, keep]
         ids, size = ids[keep] - graph.edges_by_type[key].start, graph.num_edges
         assert drawn.ids is not None

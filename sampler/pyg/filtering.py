@@ -1,8 +1,9 @@
 """`data` cut down to a `Subgraph`: the batch that PyG's loaders would make of it."""
 
 import copy
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch_geometric.loader.utils import filter_custom_hetero_store, filter_cust
 
 from thanos_gnn.kernels.backend import Backend, Workspace
 from thanos_gnn.sampler.features import Features
+from thanos_gnn.sampler.memory import alone, joined
 from thanos_gnn.sampler.pyg.origin import Origin
 from thanos_gnn.sampler.pyg.sparse import csr_rows, with_adj_t
 from thanos_gnn.sampler.pyg.stores import is_remote, stores_of
@@ -22,6 +24,10 @@ Fields = dict[Any, dict[str, Any]]
 """For each type, attributes by name. A value of None removes one."""
 
 Reader = Callable[[Tensor], Any]
+
+READ_AHEAD_ON_CPU, READ_AHEAD_ON_GPU = 2**20, 2**26
+"""The most bytes of one attribute that are read for a whole group: what stays in a core's cache; and on a GPU, where
+it saves launches, what a batch that is kept may hold on to."""
 
 
 def cut(
@@ -34,47 +40,87 @@ def cut(
 ) -> Iterator[Any]:
     """Each attribute stays on the device where it was. `label` gives the fields that a sampler's metadata holds.
 
-    Node and edge attributes are read when a batch's turn comes. All else is done for the batches together, so that its
-    Python runs before the features have pushed it out of the cache.
+    Large attributes are read when a batch's turn comes. All else is done for the batches together, so that its Python
+    runs before the features have pushed it out of the cache.
     """
     if is_remote(data):
         return (_from_remote(data, sub, label, custom_cls, workspace) for sub in subs)
-    waiting: deque[tuple[Any, Subgraph]] = deque()
-    for sub in subs:
-        out = copy.copy(data)
+    outs = [copy.copy(data) for _ in subs]
+    for out, sub in zip(outs, subs, strict=True):
         own = _set_own_fields(out, sub, label, workspace)
-        waiting.append((out, sub))
-    node_stores, edge_stores = stores_of(data)
-
-    def reader(key: Any, store: Any, name: str) -> Reader:
-        memory = workspace.setdefault(("attribute", key, name), {})  # or the types would take each other's buffers
-        return _reader(store[name], data.__cat_dim__(name, store[name], store), ops, memory)
-
-    def readers(stores: dict[Any, Any], kind: str, present: dict[Any, Any]) -> list[tuple[Any, dict[str, Reader]]]:
-        names = {
-            key: [name for name in store if name not in own[key] and _is(kind, store, name)]
-            for key, store in stores.items()
-            if key in present
-        }
-        return [(key, {name: reader(key, stores[key], name) for name in each}) for key, each in names.items() if each]
-
-    of_nodes = readers(node_stores, "is_node_attr", sub.nodes)
-    of_edges = readers(edge_stores, "is_edge_attr", sub.edges)
-
-    def filled(out: Any, sub: Subgraph) -> Any:
-        for key, each in of_nodes:
-            ids = sub.nodes[key].ids
-            _assign(out, key, {name: read(ids) for name, read in each.items()})
-        for key, each in of_edges:
-            edge_ids = sub.edges[key].ids
-            _assign(out, key, {name: None if edge_ids is None else read(edge_ids) for name, read in each.items()})
-        return out
-
-    return (filled(*waiting.popleft()) for _ in range(len(waiting)))  # a batch's memory goes when its user drops it
+    attributes = list(_attributes(data, sub, own, ops, workspace))
+    if len(subs) > 1:
+        for attribute in attributes:
+            attribute.read_ahead(outs, subs)
+    return _in_turn(deque(zip(outs, subs, strict=True)), attributes)
 
 
-def _is(kind: str, store: Any, name: str) -> bool:
-    return kind == "is_node_attr" if isinstance(store[name], Features) else getattr(store, kind)(name)
+def _in_turn(waiting: deque[tuple[Any, Subgraph]], attributes: list["Attribute"]) -> Iterator[Any]:
+    while waiting:  # a batch's memory goes when its user drops it
+        for attribute in attributes:
+            attribute.bring_up_to_date(*waiting[0])
+        yield waiting.popleft()[0]
+
+
+@dataclass
+class Attribute:
+    """One of `data`'s, with a value for each node or edge of the type `key`."""
+
+    key: Any
+    name: str
+    of_nodes: bool
+    values: Any
+    dim: int
+    read: Reader
+    version: int | None = None
+    """That of `values` when it was read ahead, if it was."""
+
+    def read_ahead(self, outs: list[Any], subs: list[Subgraph]) -> None:
+        """For all batches at once, if that is small, and a later change to `values` would show."""
+        values, ids = self.values, list(map(self._ids, subs))
+        if not _has_dense_rows(values, self.dim) or values.requires_grad or values.is_inference() or ids[0] is None:
+            return
+        sizes, most = [own.shape[0] for own in ids], READ_AHEAD_ON_CPU if ids[0].is_cpu else READ_AHEAD_ON_GPU
+        if sum(sizes) * values.nbytes <= most * values.shape[0]:
+            for out, rows in zip(outs, self.read(joined(ids)).unsafe_split_with_sizes(sizes), strict=True):
+                _assign(out, self.key, {self.name: rows})
+            self.version = values._version
+
+    def bring_up_to_date(self, out: Any, sub: Subgraph) -> None:
+        if self.version is None or self.version != self.values._version or self.values.requires_grad:
+            ids = self._ids(sub)
+            _assign(out, self.key, {self.name: None if ids is None else self.read(ids)})
+
+    def _ids(self, sub: Subgraph) -> Any:
+        return (sub.nodes if self.of_nodes else sub.edges)[self.key].ids
+
+
+def _attributes(data: Any, sub: Subgraph, own: Fields, ops: Backend, workspace: Workspace) -> Iterator[Attribute]:
+    """Those of the types in `sub`, except for its `own` fields."""
+    for of_nodes, stores, present in zip((True, False), stores_of(data), (sub.nodes, sub.edges), strict=True):
+        for key, store in stores.items():
+            for name, values in store._mapping.items() if key in present else ():
+                if name not in own[key] and _belongs(store, name, of_nodes):
+                    memory = workspace.setdefault(("attribute", key, name), {})  # or they would take each other's
+                    dim = data.__cat_dim__(name, values, store)
+                    yield Attribute(key, name, of_nodes, values, dim, _reader(values, dim, ops, memory))
+
+
+def _belongs(store: Any, name: str, to_nodes: bool) -> bool:
+    if isinstance(store[name], Features):
+        return to_nodes
+    return store.is_node_attr(name) if to_nodes else store.is_edge_attr(name)
+
+
+class Parts(dict[str, Any]):
+    """The values in a batch's store. Some are parts of their group's tensors, which a saved batch must not hold."""
+
+    def __copy__(self) -> "Parts":
+        return Parts(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As the one mapping with a name that `torch.load` always allows."""
+        return OrderedDict, (), None, None, ((name, alone(value)) for name, value in self.items())
 
 
 def _from_remote(
@@ -116,6 +162,8 @@ def _set_own_fields(out: Any, sub: Subgraph, label: Callable[[Any], Fields], wor
         fields[key].update(edge_prob=edges.probs, edge_scale=edges.scale)
     for key, own in fields.items():
         _assign(out, key, own)
+    for store in out.stores:
+        vars(store)["_mapping"] = Parts(store._mapping)
     out._origin = Origin.of(sub)
     return fields
 
@@ -142,12 +190,16 @@ def _assign(out: Any, key: Any, values: dict[str, Any]) -> None:
 def _reader(values: Any, dim: int, ops: Backend, workspace: Workspace) -> Reader:
     if isinstance(values, Features):
         return values.read
-    if type(values) is Tensor and dim == 0 and values.layout == torch.strided:
+    if _has_dense_rows(values, dim):
         device = values.device
         return lambda ids: ops.gather(values, ids, workspace) if ids.device == device else _take(values, ids)
     if isinstance(values, Tensor) and dim == 0 and values.layout in (torch.sparse_csr, torch.sparse_csc):
         return partial(csr_rows, values.to_sparse_csr())
     return partial(_take, values, dim=dim)
+
+
+def _has_dense_rows(values: Any, dim: int) -> bool:
+    return type(values) is Tensor and dim == 0 and values.layout == torch.strided
 
 
 def _take(values: Any, ids: Tensor, dim: int = 0) -> Any:

@@ -1,11 +1,12 @@
 """Batches that start from links: both ends of the given ones and of their negatives."""
 
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Workspace
@@ -15,12 +16,14 @@ from thanos_gnn.sampler.graph import Graph, spans
 from thanos_gnn.sampler.pyg.added_edges import add_edges
 from thanos_gnn.sampler.pyg.filtering import Fields
 from thanos_gnn.sampler.pyg.negatives import Negatives
-from thanos_gnn.sampler.pyg.subgraph import Subgraph, subgraphs
+from thanos_gnn.sampler.pyg.splitting import shift, subgraphs
+from thanos_gnn.sampler.pyg.subgraph import Subgraph
+from thanos_gnn.sampler.seeds import on_device
 from thanos_gnn.sampler.types import EdgeType, ends
 
 
 class Ends(NamedTuple):
-    """One batch's links, the given ones first. A triplet's negatives have no source."""
+    """Links, with a row for each batch and the given ones first. A triplet's negatives have no source."""
 
     sources: Tensor
     targets: Tensor
@@ -40,7 +43,8 @@ class LinkInputs:
     input_type: EdgeType
     negatives: Negatives | None = None
     excluded: tuple[Tensor, Tensor] | None = None
-    """The numbers of the edges that each link keeps out, end to end, and each link's offset among them."""
+    """The numbers of the edges that each link keeps out, end to end, and each link's offset among them. Both are on
+    the host, like an epoch's order, so that it knows how many a batch has without waiting for the device."""
 
     @classmethod
     def of(cls, graph: Graph, input_type: EdgeType, links: Any, input_id: Any, label: Any, time: Any) -> "LinkInputs":
@@ -75,7 +79,7 @@ class LinkInputs:
         if found:
             owners = torch.cat([torch.repeat_interleave(offsets.diff()) for _, offsets in found])
             ids = torch.cat([ids for ids, _ in found])[owners.argsort(stable=True)]
-            self.excluded = ids, torch.stack([offsets for _, offsets in found]).sum(0)
+            self.excluded = ids.cpu(), torch.stack([offsets for _, offsets in found]).sum(0).cpu()
 
     @property
     def keys(self) -> Tensor:
@@ -87,60 +91,78 @@ class LinkInputs:
 
     def draw(self, sampler: Sampler, index: Tensor, sizes: list[int], workspace: Workspace) -> list[Subgraph]:
         """The batches whose links are at the positions `index`, which `sizes` cuts."""
-
-        def each(values: Tensor | None) -> Any:
-            return [None] * len(sizes) if values is None else values[index].unsafe_split_with_sizes(sizes)
-
-        graph, disjoint = sampler.graph, sampler.is_disjoint
-        first_source, first_target = (graph.layout.nodes[end].start for end in ends(self.input_type))
-        limits: dict[str, Any] = {} if self.excluded is None else {"excluded": _entries(*self.excluded, index, sizes)}
+        shapes = [(len(list(run)), size) for size, run in groupby(sizes)]
+        runs = zip(index.split([count * size for count, size in shapes]), shapes, strict=True)
         with sampler.turn():
-            links = self._with_negatives(sampler, list(map(Ends, each(self.row), each(self.col), each(self.time))))
-            seeds = [torch.cat([sources + first_source, targets + first_target]) for sources, targets, _ in links]
-            if self.time is not None:
-                limits["until"] = [torch.cat([t[: len(s)], t]) for s, _, t in links if t is not None]
-            seeds, numbers = (seeds, []) if disjoint else _distinct(seeds, graph.num_nodes)
-            subs = subgraphs(sampler, sampler.sample_many(seeds, **limits), workspace)
+            return [sub for run, shape in runs for sub in self._draw_equal(sampler, run.view(shape), workspace)]
 
-        input_ids = index.unsafe_split_with_sizes(sizes) if self.input_id is None else each(self.input_id)
-        for i, (sub, own, size, label) in enumerate(zip(subs, links, sizes, each(self.label), strict=True)):
-            for key, nodes in sub.nodes.items():
-                if nodes.groups is not None:  # all that belongs to one given link is one group
-                    sub.nodes[key] = nodes._replace(groups=nodes.groups % max(size, 1))
-            local = torch.arange(len(seeds[i]), device=graph.device) if disjoint else numbers[i]
-            sub.metadata = input_ids[i], *self._labelled(sub, own, local, size, label, disjoint)
-        return list(map(add_edges, subs, [sampler] * len(subs), limits.get("excluded", [None] * len(subs))))
+    def _draw_equal(self, sampler: Sampler, index: Tensor, workspace: Workspace) -> list[Subgraph]:
+        """Batches of one size. `index` has a row for each, as have all the tensors that are made for them here."""
+        graph, disjoint, (count, size) = sampler.graph, sampler.is_disjoint, index.shape
+        limits: dict[str, Any] = {} if self.excluded is None else {"excluded": _entries(*self.excluded, index.cpu())}
+        index = on_device(index, graph.device)
 
-    def _with_negatives(self, sampler: Sampler, given: list[Ends]) -> list[Ends]:
+        given = Ends(self.row[index], self.col[index], None if self.time is None else self.time[index])
+        added = self._negatives_of(given, sampler)
+        all_ends = torch.cat([given.sources, added.sources, given.targets, added.targets], dim=1)
+        num_sources = size + added.sources.shape[1]
+        for ids, end in zip(all_ends.tensor_split([num_sources], dim=1), ends(self.input_type), strict=True):
+            if first := graph.layout.nodes[end].start:
+                ids.add_(first)
+        times = None if given.times is None or added.times is None else torch.cat([given.times, added.times], dim=1)
+        if times is not None:
+            limits["until"] = torch.cat([times[:, :num_sources], times], dim=1).unbind()
+
+        if disjoint:
+            seeds, local = list(all_ends), torch.arange(all_ends.shape[1], device=graph.device).repeat(count, 1)
+        else:
+            seeds, local = _distinct(all_ends)
+        subs = subgraphs(sampler, sampler.sample_many(seeds, **limits), workspace)
+
+        if disjoint:  # all that belongs to one given link is one group
+            for sub in subs:
+                for key, nodes in sub.nodes.items():
+                    sub.nodes[key] = nodes._replace(
+                        groups=None if nodes.groups is None else nodes.groups % max(size, 1)
+                    )
+        sources, targets = local.tensor_split([num_sources], dim=1)
+        self._number_by_type(subs, sources, targets, disjoint)
+        if self.negatives is None or self.negatives.binary:
+            fields = [local.view(count, 2, num_sources), self._labels(index, num_sources), times]
+        else:
+            negative, amount = targets[:, size:], self.negatives.sampling.amount
+            negative = negative.view(count, amount, size).mT if disjoint else negative.view(count, size, amount)
+            fields = [sources, targets[:, :size], negative.squeeze(-1), given.times]
+        input_ids = index if self.input_id is None else self.input_id[index]
+        for sub, *metadata in zip(subs, *(_rows(field, count) for field in (input_ids, *fields)), strict=True):
+            sub.metadata = tuple(metadata)
+        return list(map(add_edges, subs, repeat(sampler), limits.get("excluded", repeat(None))))
+
+    def _negatives_of(self, given: Ends, sampler: Sampler) -> Ends:
         """A negative has the time of the given link at its position, counted round and round."""
         if (negatives := self.negatives) is None:
-            return given
-        found, counts = [], [negatives.numbers_for(len(own.sources)) for own in given]
-        for (sources, targets, times), numbers in zip(given, sampler.uniforms(counts), strict=True):
-            size = sources.shape[0]
-            if times is not None:
-                times = times.repeat(2 + int(negatives.sampling.amount))[: size + negatives.count(size)]
-            more_sources, more_targets = negatives.pick(numbers, None if times is None else times[size:])
-            found.append(Ends(torch.cat([sources, more_sources]), torch.cat([targets, more_targets]), times))
-        return found
+            return Ends(given.sources[:, :0], given.targets[:, :0], None if given.times is None else given.times[:, :0])
+        (count, size), times = given.sources.shape, given.times
+        if times is not None:
+            times = times.repeat(1, 1 + int(negatives.sampling.amount))[:, : negatives.count(size)]
+        return Ends(*negatives.pick(sampler.uniforms(count, negatives.numbers_for(size)), times), times)
 
-    def _labelled(self, sub: Subgraph, own: Ends, local: Tensor, size: int, label: Any, disjoint: bool) -> tuple:
-        """The metadata after `input_id`. `local` numbers the ends among the seeds of both types."""
-        source, target = ends(self.input_type)
-        sources, targets = local[: len(own.sources)], local[len(own.sources) :]
-        if source != target:  # the seeds of one type come before all of the other's
-            source_first = disjoint or list(sub.nodes).index(source) < list(sub.nodes).index(target)
-            (targets if source_first else sources).sub_(
-                (sub.nodes[source if source_first else target].counts or [0])[0]
+    def _number_by_type(self, subs: list[Subgraph], sources: Tensor, targets: Tensor, disjoint: bool) -> None:
+        """Both number their ends among the seeds of two types, of which one comes before all of the other."""
+        (source, target), types = ends(self.input_type), list(subs[0].nodes)
+        if source != target:
+            earlier, later = (
+                (source, targets) if disjoint or types.index(source) < types.index(target) else (target, sources)
             )
-        if self.negatives is not None and not self.negatives.binary:
-            amount = self.negatives.sampling.amount
-            negative = targets[size:].view(amount, size).t() if disjoint else targets[size:].view(size, amount)
-            return sources, targets[:size], negative.squeeze(-1), None if own.times is None else own.times[:size]
-        if self.negatives is not None:
-            label = torch.ones(size, device=local.device) if label is None else label
-            label = torch.cat([label, label.new_zeros(len(targets) - size, *label.shape[1:])])
-        return local.view(2, len(targets)), label, own.times
+            shift(later.unbind(), [-(sub.nodes[earlier].counts or [0])[0] for sub in subs])
+
+    def _labels(self, index: Tensor, num_links: int) -> Tensor | None:
+        """Negatives get 0, and beside them links without a label get 1."""
+        labels = None if self.label is None else self.label[index]
+        if self.negatives is None:
+            return labels
+        labels = torch.ones(index.shape, device=index.device) if labels is None else labels
+        return pad(labels, [0, 0] * (labels.dim() - 2) + [0, num_links - index.shape[1]])
 
     def fields(self, metadata: Any) -> Fields:
         own = {"input_id": metadata[0]}
@@ -160,17 +182,26 @@ class LinkInputs:
         return fields
 
 
-def _entries(values: Tensor, offsets: Tensor, index: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
-    """For each batch, all the `values` of its positions in `index`."""
-    at, rowptr = spans(offsets[index], offsets[index + 1] - offsets[index])
-    return values[at].split_with_sizes(rowptr[[0, *accumulate(sizes)]].diff().tolist())
+def _entries(values: Tensor, offsets: Tensor, index: Tensor) -> tuple[Tensor, ...]:
+    """For each row of `index`, all the `values` of its positions."""
+    starts = offsets[index]
+    counts = offsets[index + 1] - starts
+    return values[spans(starts.flatten(), counts.flatten())[0]].split_with_sizes(counts.sum(1).tolist())
 
 
-def _distinct(seeds: list[Tensor], num_nodes: int) -> tuple[list[Tensor], list[Tensor]]:
-    """Each batch's distinct seeds in ascending order, and where each of its seeds is among them."""
-    keys = torch.cat([own + i * num_nodes for i, own in enumerate(seeds)])
-    distinct, numbers = keys.unique(return_inverse=True)
-    firsts = torch.searchsorted(distinct, torch.arange(len(seeds) + 1, device=keys.device) * num_nodes).tolist()
-    parts = numbers.split_with_sizes([own.shape[0] for own in seeds])
-    ids = distinct.remainder_(max(num_nodes, 1)).split_with_sizes([end - start for start, end in pairwise(firsts)])
-    return list(ids), [own - first for own, first in zip(parts, firsts, strict=False)]
+def _distinct(ids: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Each row's distinct ids in ascending order, and where each of `ids` is among its row's. It waits once."""
+    ordered, order = ids.sort(dim=1)
+    ranks = torch.zeros_like(ordered)
+    torch.cumsum(ordered[:, 1:] != ordered[:, :-1], dim=1, out=ranks[:, 1:])
+    distinct = torch.empty_like(ordered).scatter_(1, ranks, ordered)
+    lasts = ranks[:, -1].tolist() if ids.numel() else [-1] * len(ids)
+    seeds = [row[: last + 1] for row, last in zip(distinct, lasts, strict=True)]
+    return seeds, torch.empty_like(order).scatter_(1, order, ranks)
+
+
+def _rows(values: Tensor | None, count: int) -> list[Tensor | None]:
+    """`unbind` into tensors that autograd takes as unrelated, so that each may be changed in place."""
+    if values is None:
+        return [None] * count
+    return [row.clone() if row.requires_grad else row.data for row in values.unbind()]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, starmap
 from operator import length_hint
 from typing import Any
 
@@ -26,7 +26,6 @@ from thanos_gnn.sampler.pyg.nodes import NodeInputs
 from thanos_gnn.sampler.pyg.origin import Origin, origin_of
 from thanos_gnn.sampler.pyg.samplers import OPTIONS
 from thanos_gnn.sampler.pyg.subgraph import Output, Subgraph
-from thanos_gnn.sampler.seeds import on_device
 from thanos_gnn.sampler.sharding import Membership, RankShard, Shard, from_all
 
 _WORKER_OPTIONS = (
@@ -59,6 +58,15 @@ class Source(Sequence[int]):
 
     def __getitem__(self, position: Any) -> Any:
         return self.positions[position]
+
+    def begin_epoch(self) -> None:
+        if self.epoch_ended and self.expects_update and self.sampler.learns:
+            self.expects_update = False
+            warnings.warn(
+                "an epoch passed with no loader.update(batch), so this loader learns nothing; call it in each step, "
+                "evaluate with neighbor_sampler= a frozen() view of the training loader's, or set policy='uniform'",
+                stacklevel=3,
+            )
 
     def join(self, group: dist.ProcessGroup) -> None:
         """Another sampler shares the inputs out, so the ranks must shuffle them alike, and learn together."""
@@ -143,82 +151,56 @@ class Loading(DataLoader):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         source = self.dataset
-        if source.epoch_ended and source.expects_update and source.sampler.learns:
-            source.expects_update = False
-            warnings.warn(
-                "an epoch passed with no loader.update(batch), so this loader learns nothing; call it in each step, "
-                "evaluate with neighbor_sampler= a frozen() view of the training loader's, or set policy='uniform'",
-                stacklevel=2,
-            )
+        source.begin_epoch()
+        if is_stock(self.collate_fn, Loading.collate_fn):
+            batches: Iterable[Any] = chain.from_iterable(starmap(self._load, self._groups()))
+        else:
+            batches = map(self.collate_fn, self._padded(self._indices))
+            batches = batches if self.filter_per_worker else map(self.filter_fn, batches)
         last = self._steps or length_hint(self._indices)
-        for number, batch in enumerate(self._batches(), 1):
-            source.epoch_ended |= number == last > 1  # a trainer that knows the length does not ask for more
+        for number, batch in enumerate(batches, 1):
+            if number == last and last > 1:  # a trainer that knows the length does not ask for more
+                source.epoch_ended = True
             yield batch
         source.epoch_ended = True
 
-    def _batches(self) -> Iterator[Any]:
-        if is_stock(self.collate_fn, Loading.collate_fn):
-            indices = self._padded(self._index_tensors())
-            while ahead := list(islice(indices, self.lookahead)):
-                yield from self._collate_many(ahead)
+    def _groups(self) -> Iterator[tuple[Tensor, list[int]]]:
+        """For every `lookahead` batches of an epoch, the positions of their inputs end to end, and their sizes."""
+        batches, shard = self.batch_sampler, self.dataset.shard
+        if type(batches) is BatchSampler and shard is not None and batches.sampler is shard:
+            size, steps = batches.batch_size, range(len(self))
+            order = shard.next_order()[: len(batches) * size]
+            for first in steps[:: self.lookahead]:
+                index, count = order[first * size :][: self.lookahead * size], len(steps[first:][: self.lookahead])
+                yield index.clone(), [min(max(len(index) - i * size, 0), size) for i in range(count)]
         else:
-            found = map(self.collate_fn, self._padded(self._indices))
-            yield from found if self.filter_per_worker else map(self.filter_fn, found)
+            indices = map(_positions, self._padded(self._indices))
+            while group := list(islice(indices, self.lookahead)):
+                yield torch.cat([own.to(group[0].device) for own in group]), [len(own) for own in group]
 
-    def _padded(self, indices: Iterable[Any]) -> Iterator[Any]:
-        return iter(indices) if self._steps is None else islice(chain(indices, repeat([])), self._steps)
-
-    def _positions(self, index: Any) -> Tensor:
-        return on_device(checks.integers("index", index), self._drawing.graph.device).flatten()
-
-    def _index_tensors(self) -> Iterable[Any]:
-        """`_indices` on the device, as slices of one tensor where the order is the loader's own."""
-        batches = self.batch_sampler
-        if type(batches) is not BatchSampler or (shard := self.dataset.shard) is None or batches.sampler is not shard:
-            return (self._positions(index).clone() for index in self._indices)  # it may fill the same one again
-        order, size = self._positions(shard.next_order()), batches.batch_size
-        return (order[first : first + size] for first in range(0, len(batches) * size, size))
-
-    def set_epoch(self, epoch: int) -> None:
-        """Shuffle the next pass as pass number `epoch`, from 0. Passes count themselves, so this is for resuming."""
-        if not hasattr(self.sampler, "set_epoch"):
-            raise ValueError("the order comes from your own generator, sampler or batch_sampler; restore that instead")
-        self.sampler.set_epoch(checks.whole_number("epoch", epoch, 0))
-
-    def collate_fn(self, index: Any) -> Any:
-        """The batch whose inputs are at these positions, or without `filter_per_worker` what `filter_fn` takes."""
-        return next(self._collate_many([index])) if self.filter_per_worker else _as_output(*self._draw([index]))
+    def _padded(self, indices: Iterable[Any]) -> Iterable[Any]:
+        """With empty batches, until this rank has as many as any other."""
+        return indices if self._steps is None else islice(chain(indices, repeat([])), self._steps)
 
     @outside_inference_mode()  # the caller may leave it before the later batches have their turn
-    def _draw(self, indices: list[Any]) -> list[Subgraph]:
-        indices = list(map(self._positions, indices))
-        sizes = [index.shape[0] for index in indices]
-        return self.input_data.draw(self._drawing, torch.cat(indices), sizes, self._workspace)
-
-    def _collate_many(self, indices: list[Any]) -> Iterator[Any]:
+    def _load(self, index: Tensor, sizes: list[int]) -> Iterator[Any]:
+        """Draw a group at once, and give its batches in turn."""
+        subs = self._draw(index, sizes)
         if self.transform_sampler_output is not None or not is_stock(self.filter_fn, Loading.filter_fn):
-            return map(self._through_filter_fn, self._draw(indices))
-        with outside_inference_mode():
-            return self._finished(self._draw(indices))
+            return map(self._through_filter_fn, subs)
+        return self._with_attributes(subs)
 
-    def _through_filter_fn(self, sub: Subgraph) -> Any:
-        batch = self.filter_fn(_as_output(sub))
-        if isinstance(batch, Data | HeteroData) and getattr(batch, "_origin", None) is None:
-            batch._origin = Origin.of(sub)
-        return batch
+    @outside_inference_mode()
+    def _draw(self, index: Tensor, sizes: list[int]) -> list[Subgraph]:
+        index = index.clone() if index.is_inference() else index  # it becomes the batches' `input_id`
+        return self.input_data.draw(self._drawing, index, sizes, self._workspace)
 
-    def filter_fn(self, out: Output) -> Any:
-        """The batch of a sampler's output, with both transforms applied."""
-        sub = getattr(out, "_subgraph", None) or Subgraph(None, {}, {})
-        if self.transform_sampler_output is not None:
-            out = self.transform_sampler_output(out)
-        return next(self._finished([sub.with_output(out)]))
-
-    def _finished(self, subs: list[Subgraph]) -> Iterator[Any]:
+    def _with_attributes(self, subs: list[Subgraph]) -> Iterator[Any]:
         ops = get_backend(self._drawing.backend, self._drawing.graph.device)
-        return map(self._finish, cut(self.data, subs, self.input_data.fields, self.custom_cls, ops, self._workspace))
+        batches = cut(self.data, subs, self.input_data.fields, self.custom_cls, ops, self._workspace)
+        return map(self._transformed, batches)
 
-    def _finish(self, out: Any) -> Any:
+    def _transformed(self, out: Any) -> Any:
         if self.pin_memory:
             out = out.pin_memory()
         if self.transform is not None:
@@ -226,6 +208,32 @@ class Loading(DataLoader):
             if isinstance(out, Data | HeteroData):  # it may be a new one
                 out._origin = origin
         return out
+
+    def collate_fn(self, index: Any) -> Any:
+        """The batch whose inputs are at these positions, or without `filter_per_worker` what `filter_fn` takes."""
+        index = _positions(index)
+        if self.filter_per_worker:
+            return next(self._load(index, [len(index)]))
+        return _as_output(*self._draw(index, [len(index)]))
+
+    def filter_fn(self, out: Output) -> Any:
+        """The batch of a sampler's output, with both transforms applied."""
+        sub = getattr(out, "_subgraph", None) or Subgraph(None, {}, {})
+        if self.transform_sampler_output is not None:
+            out = self.transform_sampler_output(out)
+        return next(self._with_attributes([sub.with_output(out)]))
+
+    def _through_filter_fn(self, sub: Subgraph) -> Any:
+        batch = self.filter_fn(_as_output(sub))
+        if isinstance(batch, Data | HeteroData) and getattr(batch, "_origin", None) is None:
+            batch._origin = Origin.of(sub)
+        return batch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Shuffle the next pass as pass number `epoch`, from 0. Passes count themselves, so this is for resuming."""
+        if not hasattr(self.sampler, "set_epoch"):
+            raise ValueError("the order comes from your own generator, sampler or batch_sampler; restore that instead")
+        self.sampler.set_epoch(checks.whole_number("epoch", epoch, 0))
 
     def update(self, batch: Data | HeteroData, h: Any = None, edge_weight: Any = None) -> None:
         """Learn from the messages `edge_weight * h[source]` of `batch`; by default from its `x` alone.
@@ -256,6 +264,11 @@ class Loading(DataLoader):
         return nullcontext()
 
     enable_multithreading = enable_memory_log = enable_cpu_affinity
+
+
+def _positions(index: Any) -> Tensor:
+    """A copy, as a caller may fill the same `index` again."""
+    return checks.integers("index", index).flatten().to(torch.int64, copy=True)
 
 
 def _as_output(sub: Subgraph) -> Output:

@@ -31,7 +31,7 @@ class Candidates:
         """One for each of the uniform `numbers`, among those not later than `until`, or else the earliest."""
         count: Any = self.count
         if self.times is not None and until is not None:
-            count = torch.searchsorted(self.times, until, right=True).clamp_(min=1)
+            count = torch.searchsorted(self.times, until.contiguous(), right=True).clamp_(min=1)
         if self.totals is None:
             picks = (numbers * count).long()
         else:
@@ -46,8 +46,9 @@ class Negatives:
     def __init__(self, graph: Graph, edge_type: EdgeType, sampling: NegativeSampling) -> None:
         source, target = ends(edge_type)
         self.sampling, self.binary = sampling, sampling.is_binary()
-        self._sources = Candidates(graph, source, "src_weight", sampling.src_weight) if self.binary else None
-        self._targets = Candidates(graph, target, "dst_weight", sampling.dst_weight)
+        self._sources = self._targets = Candidates(graph, target, "dst_weight", sampling.dst_weight)
+        if self.binary and not (source == target and sampling.src_weight is sampling.dst_weight):
+            self._sources = Candidates(graph, source, "src_weight", sampling.src_weight)
 
     def count(self, positives: int) -> int:
         return math.ceil(positives * self.sampling.amount)
@@ -56,9 +57,9 @@ class Negatives:
         return self.count(positives) * (1 + self.binary)
 
     def pick(self, numbers: Tensor, until: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The sources, of which a triplet has none, and the targets."""
-        if self._sources is None:
-            targets = self._targets.pick(numbers, until)
-            return targets[:0], targets
-        half = numbers.shape[0] // 2
-        return self._sources.pick(numbers[:half], until), self._targets.pick(numbers[half:], until)
+        """The sources, of which a triplet has none, and the targets. Every tensor has a row for each batch."""
+        half = numbers.shape[1] // 2 if self.binary else 0
+        if self._sources is not self._targets:
+            return self._sources.pick(numbers[:, :half], until), self._targets.pick(numbers[:, half:], until)
+        picks = self._targets.pick(numbers, until.repeat(1, 2) if self.binary and until is not None else until)
+        return picks[:, :half], picks[:, half:]

@@ -14,8 +14,9 @@ from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.pyg.added_edges import add_edges
 from thanos_gnn.sampler.pyg.filtering import Fields
 from thanos_gnn.sampler.pyg.samplers import blaming
-from thanos_gnn.sampler.pyg.subgraph import Subgraph, subgraphs
-from thanos_gnn.sampler.seeds import as_ids, is_mask
+from thanos_gnn.sampler.pyg.splitting import subgraphs
+from thanos_gnn.sampler.pyg.subgraph import Subgraph
+from thanos_gnn.sampler.seeds import as_ids, is_mask, on_device
 
 
 @dataclass
@@ -63,6 +64,7 @@ class NodeInputs:
 
     def draw(self, sampler: Sampler, index: Tensor, sizes: list[int], workspace: Workspace) -> list[Subgraph]:
         """The batches whose inputs are at the positions `index`, which `sizes` cuts."""
+        index = on_device(index, self.node.device)
         seeds, first = self.node[index], sampler.graph.layout.nodes[self.input_type].start
         times = {} if self.time is None else {"until": self.time[index].unsafe_split_with_sizes(sizes)}
         batches = sampler.sample_many((seeds + first if first else seeds).split_with_sizes(sizes), **times)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch_geometric.data import Data, HeteroData
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
-from thanos_gnn.sampler.memory import table
+from thanos_gnn.sampler.memory import alone, table
 from thanos_gnn.sampler.pyg.subgraph import Subgraph
 
 
@@ -24,6 +25,8 @@ class Origin:
     """`Edges.drawn`; on a typed graph, a dict by type."""
     nodes: dict[str, Any] | None = None
     """On a typed graph, each type's `Nodes.drawn`."""
+    sources: Tensor | None = None
+    """`Subgraph.sources`."""
 
     @classmethod
     def of(cls, sub: Subgraph) -> "Origin | None":
@@ -31,38 +34,39 @@ class Origin:
             return None
         if None in sub.nodes:
             return cls(sub.batch, sub.edges[None].drawn)
-        edges, nodes = sub.edges.items(), sub.nodes.items()
-        return cls(sub.batch, {key: own.drawn for key, own in edges}, {key: own.drawn for key, own in nodes})
+        order = {key: own.drawn for key, own in sub.edges.items()}
+        nodes = {key: own.drawn for key, own in sub.nodes.items() if own.drawn is not None}
+        return cls(sub.batch, order, nodes, sub.sources)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the rest of the group."""
+        return {
+            name: {key: alone(own) for key, own in value.items()} if isinstance(value, dict) else alone(value)
+            for name, value in vars(self).items()
+        }
 
     def update(self, sampler: Sampler, data: Data | HeteroData, h: Any, edge_weight: Any) -> None:
-        if not sampler.learns and (h is None or self.nodes is not None):
-            return sampler.update(self.batch, torch.empty(0))
+        batch, nodes = self.batch, self.nodes
+        if not sampler.learns and (h is None or nodes is not None):
+            return sampler.update(batch, torch.empty(0))
         weight = None if edge_weight is None else self.as_drawn("edge_weight", edge_weight, absent=1)
         h = self._features(data) if h is None else h
-        sampler.update(self.batch, h if self.nodes is None else self._joined(h, self.nodes), weight)
+        if nodes is not None:
+            h = _type_after_type(h, nodes, batch.device)
+            if self.sources is not None and sampler.reads_sources_only:
+                batch = batch.with_copies(sources=self.sources)
+            else:
+                h = torch.empty_like(h).index_copy_(0, torch.cat([*nodes.values()]).to(h.device), h)
+        sampler.update(batch, h, weight)
 
     def _features(self, data: Any) -> Any:
         if self.nodes is None:
-            x = None if data.x is None else data.x.to_dense()
+            x = None if (x := data.x) is None else x.to_dense()
         else:
             x = {key: own.x.to_dense() for key, own in data.node_items() if "x" in own and key in self.nodes} or None
         if x is None:
             raise ValueError("the batch has no x to learn from: call update(batch, h)")
         return x
-
-    def _joined(self, h: Any, nodes: dict[str, Tensor]) -> Tensor:
-        """A row of the graph has sources of one type, so padding the narrower types with zeros changes no reward."""
-        given = {key: checks.as_tensor(f"h[{key!r}]", own).detach() for key, own in _by_type("h", h, nodes).items()}
-        widths = {key: math.prod(own.shape[1:]) for key, own in given.items()}
-        device = next((own.device for own in given.values()), self.batch.device)
-        joined = table(device, np.float32, self.batch.nodes.shape[0], max(widths.values(), default=1))
-        for key, own in given.items():
-            if own.dim() == 0 or len(own) != (count := len(nodes[key])):
-                raise ValueError(
-                    f"h[{key!r}] must have a row for each of {len(nodes[key])} nodes; got {list(own.shape)}"
-                )
-            joined[:, : widths[key]].index_copy_(0, nodes[key].to(device), own.reshape(count, widths[key]).to(joined))
-        return joined
 
     def as_drawn(self, name: str, values: Any, absent: float = 0) -> Tensor:
         """One value an edge, from PyG's order to that of the `Batch`. A type that `values` lacks gets `absent`."""
@@ -76,6 +80,25 @@ class Origin:
                 name if key is None else f"{name}[{key}]", own, len(orders[key]), drawn.device
             )
         return drawn[:-1]
+
+
+def _type_after_type(h: Any, nodes: dict[str, Tensor], device: torch.device) -> Tensor:
+    """A row of the graph has sources of one type, so padding the narrower types with zeros changes no reward."""
+    given = {key: checks.as_tensor(f"h[{key!r}]", own).detach() for key, own in _by_type("h", h, nodes).items()}
+    widths = {key: math.prod(own.shape[1:]) for key, own in given.items()}
+    width, device = max(widths.values(), default=1), next((own.device for own in given.values()), device)
+    parts = []
+    for key, drawn in nodes.items():
+        count = drawn.shape[0]
+        if (own := given.get(key)) is None:
+            parts.append(torch.zeros(count, width, device=device))
+        elif own.dim() == 0 or own.shape[0] != count:
+            raise ValueError(f"h[{key!r}] must have a row for each of {count} nodes; got {list(own.shape)}")
+        else:
+            rows = own.reshape(count, widths[key]).to(device, torch.float32)
+            parts.append(rows if widths[key] == width else pad(rows, (0, width - widths[key])))
+    huge_pages = table(device, np.float32, sum(map(len, parts)), width) if device.type == "cpu" else None
+    return torch.cat(parts, out=huge_pages)
 
 
 def _by_type(name: str, values: Any, known: dict[Any, Any]) -> dict[Any, Any]:
