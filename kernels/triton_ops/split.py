@@ -90,6 +90,7 @@ def split_types(ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> 
     grid, inputs = (batches * hops * tiles,), (ids, starts, ends, types, hops, tiles)
     tallies = ids.new_empty(batches * types * hops * tiles)
     launch(tally_types_kernel, grid, tallies, *inputs, SIZE=size)
-    split = Split(*(torch.empty_like(ids) for _ in range(3)), ids.new_empty(batches, types, hops))
+    order, sorted_ids, ranks = (torch.empty_like(ids) for _ in range(3))
+    split = Split(order, sorted_ids, ranks, ids.new_empty(batches, types, hops))
     launch(place_types_kernel, grid, *split, tallies.cumsum(0), *inputs, SIZE=size)
     return split

@@ -15,7 +15,7 @@ from torch_geometric.loader.utils import filter_custom_hetero_store, filter_cust
 from thanos_gnn.kernels.backend import Backend, Workspace
 from thanos_gnn.sampler.features import Features
 from thanos_gnn.sampler.memory import alone, joined
-from thanos_gnn.sampler.pyg.origin import Origin
+from thanos_gnn.sampler.pyg.origin import Origin, set_origin
 from thanos_gnn.sampler.pyg.sparse import csr_rows, with_adj_t
 from thanos_gnn.sampler.pyg.stores import is_remote, stores_of
 from thanos_gnn.sampler.pyg.subgraph import Subgraph
@@ -97,7 +97,8 @@ class Attribute:
 
 def _attributes(data: Any, sub: Subgraph, own: Fields, ops: Backend, workspace: Workspace) -> Iterator[Attribute]:
     """Those of the types in `sub`, except for its `own` fields."""
-    for of_nodes, stores, present in zip((True, False), stores_of(data), (sub.nodes, sub.edges), strict=True):
+    for of_nodes, stores in zip((True, False), stores_of(data), strict=True):
+        present = sub.nodes if of_nodes else sub.edges
         for key, store in stores.items():
             for name, values in store._mapping.items() if key in present else ():
                 if name not in own[key] and _belongs(store, name, of_nodes):
@@ -164,7 +165,7 @@ def _set_own_fields(out: Any, sub: Subgraph, label: Callable[[Any], Fields], wor
         _assign(out, key, own)
     for store in out.stores:
         vars(store)["_mapping"] = Parts(store._mapping)
-    out._origin = Origin.of(sub)
+    set_origin(out, Origin.of(sub))
     return fields
 
 

@@ -22,6 +22,8 @@ from thanos_gnn.sampler.types import EdgeType, ends
 class ThanosLinkLoader(Loading, LinkNeighborLoader):
     """Yields the batches that `LinkNeighborLoader` would. It learns and takes keywords as `ThanosLoader` does.
 
+    That includes `policy="uniform"` and `policy="shared"`, which need no `update`.
+
     `exclude="given"` keeps every edge from the source to the target of one of a batch's given links out of that
     batch, and `"both"` every edge back as well. On a typed graph those are of `reverse_edge_type`. They are out before
     the draw, so a node still gets its full fan-out from its other neighbours.

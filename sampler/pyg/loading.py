@@ -23,7 +23,7 @@ from thanos_gnn.sampler.pyg.added_edges import check_subgraph_type
 from thanos_gnn.sampler.pyg.filtering import cut
 from thanos_gnn.sampler.pyg.links import LinkInputs
 from thanos_gnn.sampler.pyg.nodes import NodeInputs
-from thanos_gnn.sampler.pyg.origin import Origin, origin_of
+from thanos_gnn.sampler.pyg.origin import Origin, origin_of, set_origin
 from thanos_gnn.sampler.pyg.samplers import OPTIONS
 from thanos_gnn.sampler.pyg.subgraph import Output, Subgraph
 from thanos_gnn.sampler.sharding import Membership, RankShard, Shard, from_all
@@ -206,7 +206,7 @@ class Loading(DataLoader):
         if self.transform is not None:
             origin, out = out._origin, self.transform(out)
             if isinstance(out, Data | HeteroData):  # it may be a new one
-                out._origin = origin
+                set_origin(out, origin)
         return out
 
     def collate_fn(self, index: Any) -> Any:
@@ -226,7 +226,7 @@ class Loading(DataLoader):
     def _through_filter_fn(self, sub: Subgraph) -> Any:
         batch = self.filter_fn(_as_output(sub))
         if isinstance(batch, Data | HeteroData) and getattr(batch, "_origin", None) is None:
-            batch._origin = Origin.of(sub)
+            set_origin(batch, Origin.of(sub))
         return batch
 
     def set_epoch(self, epoch: int) -> None:

@@ -15,10 +15,13 @@ from thanos_gnn.sampler.pyg.samplers import Modes, sampler_for
 class ThanosLoader(Loading, NeighborLoader):
     """Yields the batches that `NeighborLoader` would, plus `edge_prob` and `edge_scale`; `update` learns from them.
 
-    It samples in the main process, on the device of the edges of `data`. `policy` is "thanos", "bandit", or "uniform",
-    which needs no `update`. Further keywords are `DataLoader`'s and the policy's sampler's. Thanos has the defaults
-    `reward="normalized"` and `eta=0.1` here, which suit features of any scale. `neighbor_sampler` is a sampler of
-    this package to draw with, in place of a new one.
+    It samples in the main process, on the device of the edges of `data`. `policy` is "thanos", "bandit", "agreement",
+    "uniform" or "shared". The last two need no `update`; "shared" makes uniform draws in which rows prefer the same
+    neighbours, so that a large batch has about half the nodes.
+
+    Further keywords are `DataLoader`'s and the policy's sampler's. Thanos has the defaults `reward="normalized"` and
+    `eta=0.1` here, which suit features of any scale. `neighbor_sampler` is a sampler of this package to draw with, in
+    place of a new one.
 
     It draws `lookahead` batches of an epoch at once, so the later ones do not see the updates of the earlier.
     Each still learns with the probabilities that it was drawn with. None takes the sampler's `default_lookahead`.

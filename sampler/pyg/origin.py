@@ -115,6 +115,11 @@ class Count(int):
     origin: Origin | None
 
 
+def set_origin(data: Data | HeteroData, origin: Origin | None) -> None:
+    """On `data` itself and not in its store, where a deep copy would share it, and so hold the whole group's draw."""
+    vars(data)["_origin"] = origin
+
+
 def origin_of(data: Any) -> Origin:
     origin = getattr(data, "_origin", None)
     for store in data.node_stores if isinstance(data, Data | HeteroData) else ():

@@ -1,18 +1,21 @@
 """Several batches from one expansion: `sample_many`, the loader's `lookahead`, and what subclasses override."""
 
+import copy
 import io
 import pickle
+from dataclasses import replace
 from itertools import islice
 
 import pytest
 import torch
 from torch_geometric.data import Data
 
-from tests.graphs import random_edges
+from tests.graphs import RATES, random_edges, shop
 from tests.sampler.kinds import KINDS, build, same
 from thanos_gnn.kernels.backend import MAX_BATCHES
 from thanos_gnn.sampler import ClusterSampler, Graph, ThanosSampler, UniformSampler
-from thanos_gnn.sampler.loader import ThanosLoader
+from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
+from thanos_gnn.sampler.pyg.filtering import READ_AHEAD_ON_CPU
 
 pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
 GRAPH = Graph.from_edge_index(random_edges(), 60)
@@ -129,12 +132,94 @@ def test_a_run_resumes_exactly_from_the_end_of_an_epoch(data):
     assert epoch(resumed) == epoch(whole)
 
 
-def test_features_are_read_when_a_batchs_turn_comes(data):
-    batches = iter(ThanosLoader(data, [2], lookahead=4))
+@pytest.mark.parametrize("change", [torch.Tensor.zero_, torch.Tensor.requires_grad_, lambda x: x[:30].neg_()])
+def test_a_change_to_the_features_reaches_the_batches_that_are_drawn_already(data, change, backend, device):
+    data = data.to(device)
+    batches = iter(ThanosLoader(data, [2], batch_size=9, lookahead=4, backend=backend))
     next(batches)
-    data.x.zero_().requires_grad_()
-    x = next(batches).x
-    assert not x.any() and x.requires_grad
+    change(data.x)
+    batch = next(batches)
+    assert torch.equal(batch.x, data.x[batch.n_id]) and batch.x.requires_grad == data.x.requires_grad
+
+
+def test_only_small_attributes_are_read_for_a_whole_group(data):
+    data.y, data.x = torch.arange(60), torch.rand(60, READ_AHEAD_ON_CPU // 64)
+    batch, *_ = ThanosLoader(data, [2], batch_size=9, lookahead=4)
+    assert batch.y.untyped_storage().nbytes() > 2 * batch.y.nbytes and torch.equal(batch.y, batch.n_id)
+    assert batch.x.untyped_storage().nbytes() == batch.x.nbytes
+
+
+def loader_of(kind, device, **options):
+    """Its batches have three sizes, of which one is 0."""
+    data, order = shop().to(device), {"batch_sampler": [[0, 1, 2], [3, 4, 5], [6, 7, 8], [], [9, 10], [11, 0]]}
+    if kind == "nodes":
+        plain = Data(x=torch.rand(60, 40, generator=torch.Generator().manual_seed(0)), edge_index=random_edges())
+        return ThanosLoader(plain.to(device), [2, 2], seed=0, **order, **options)
+    if kind in ("typed", "disjoint"):
+        return ThanosLoader(data, [2, 2], "user", disjoint=kind == "disjoint", seed=0, **order, **options)
+    if kind == "timed":
+        options |= {"time_attr": "time", "edge_label_time": data[RATES].time, "neg_sampling": ("triplet", 2)}
+    else:
+        options |= {"edge_label": torch.arange(180).view(90, 2), "neg_sampling": ("binary", 1.5), "exclude": "given"}
+    return ThanosLinkLoader(data, [2, 2], RATES, seed=0, **order, **options)
+
+
+every_loader = pytest.mark.parametrize("kind", ["nodes", "typed", "disjoint", "links", "timed"])
+
+
+def tensors_of(batch):
+    return [value for store in batch.stores for value in store.values() if torch.is_tensor(value)]
+
+
+@every_loader
+def test_a_batch_is_the_same_in_a_group_whatever_befalls_the_others(kind, backend, device):
+    together, alone = (loader_of(kind, device, lookahead=lookahead, backend=backend) for lookahead in (6, 1))
+    weight, losses, expected = torch.ones((), device=device, requires_grad=True), [], list(alone)
+    for number, (batch, twin) in enumerate(zip(together, expected, strict=True)):
+        torch.testing.assert_close(batch.to_dict(), twin.to_dict(), rtol=0, atol=0)
+        together.update(batch), alone.update(twin)
+        for tensor in tensors_of(batch):
+            if number % 2:
+                tensor.fill_(7)
+            else:
+                losses.append((tensor * weight).sum())
+    sum(losses).backward()  # it would raise if a tensor that it saved counted as changed
+    found, wanted = (loader.dataset.sampler.log_weights() for loader in (together, alone))
+    assert wanted.any() and torch.equal(found, wanted)
+
+
+@every_loader
+def test_a_saved_batch_of_a_loader_holds_nothing_of_its_group(kind, backend, device):
+    loader, twin = (loader_of(kind, device, lookahead=6, backend=backend) for _ in "ab")
+    batch = next(iter(loader))
+    for saved in (copy.deepcopy(batch), pickle.loads(pickle.dumps(copy.copy(batch)))):
+        origin = saved._origin
+        held = [*tensors_of(saved), *vars(origin.batch).values(), origin.sources]
+        held += [*(origin.order or {}).values(), *(origin.nodes or {}).values()]
+        assert all(own.untyped_storage().nbytes() == own.nbytes for own in held if torch.is_tensor(own))
+    twin.update(saved), loader.update(batch)
+    assert torch.equal(twin.dataset.sampler.log_weights(), loader.dataset.sampler.log_weights())
+
+
+def test_a_batchs_values_load_without_trust(data):
+    batch, file = next(iter(ThanosLoader(data, [2], lookahead=4))), io.BytesIO()
+    torch.save(batch.to_dict(), file)
+    torch.testing.assert_close(torch.load(io.BytesIO(file.getvalue()), weights_only=True), batch.to_dict())
+
+
+@pytest.mark.parametrize("kind", ["nodes", "typed"])
+def test_a_reward_of_ones_own_sees_the_batch_as_it_was_drawn(kind):
+    loader, stock = (loader_of(kind, "cpu", lookahead=6) for _ in "ab")
+    sampler = loader.node_sampler
+    sampler._reward = lambda batch, *rest: ThanosSampler._reward(
+        sampler, replace(batch, sources=batch.edge_index[0]), *rest
+    )
+    for batch, twin in zip(loader, stock, strict=True):
+        for store in batch.edge_stores:
+            store.edge_index.zero_()
+        loader.update(batch), stock.update(twin)
+    assert sampler.log_weights().any()
+    torch.testing.assert_close(sampler.log_weights(), stock.node_sampler.log_weights())
 
 
 def test_the_default_follows_the_back_end_and_the_size_of_a_batch():

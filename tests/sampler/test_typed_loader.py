@@ -2,11 +2,12 @@
 
 import pickle
 import warnings
+from itertools import product
 
 import pytest
 import torch
 import torch_geometric.transforms as T
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.nn import GraphSAGE, HeteroConv, SAGEConv, to_hetero
 from torch_geometric.sampler import HeteroSamplerOutput, NumNeighbors, SamplerOutput
 from torch_geometric.utils import trim_to_layer
@@ -14,6 +15,7 @@ from torch_geometric.utils import trim_to_layer
 from tests.graphs import BLOCKS, EPOCH, FOLLOWS, RATED_BY, RATES, TAGS, random_edges, shop
 from thanos_gnn.kernels import reference
 from thanos_gnn.sampler.loader import ThanosLoader
+from thanos_gnn.sampler.pyg.splitting import CACHED_EDGES
 
 pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
 
@@ -49,6 +51,25 @@ def test_a_typed_batch_is_a_part_of_its_graph(timed, backend, device):
         loader.update(batch)
     learned = by_type(loader, loader.node_sampler.log_weights())
     assert learned[RATED_BY].any() and learned[FOLLOWS].any() and not learned[TAGS].any()
+
+
+def test_large_typed_batches_are_parts_of_their_graph(backend, device):
+    """A GPU sorts a hop in several tiles, and a CPU takes such batches one at a time."""
+    data, generator = HeteroData(), torch.Generator().manual_seed(0)
+    for source, target in product("ab", repeat=2):
+        data[source].num_nodes = 3000
+        data[source, "to", target].edge_index = torch.randint(3000, (2, 20_000), generator=generator)
+    size = 700 if device.type == "cuda" else 1400
+    options = {"batch_size": size, "lookahead": 2, "policy": "uniform", "backend": backend}
+    for batch in ThanosLoader(
+        data.to(device), [2] if device.type == "cuda" else [6, 6], ("b", range(2 * size)), **options
+    ):
+        assert torch.equal(batch["b"].n_id[:size], batch["b"].input_id)
+        assert batch.num_edges > (2048 if device.type == "cuda" else CACHED_EDGES // 2)
+        for key, store in batch.edge_items():
+            ends = [batch[end].n_id[local] for end, local in zip(key[::2], store.edge_index, strict=True)]
+            assert torch.equal(torch.stack(ends), data[key].edge_index[:, store.e_id])
+            assert sum(store.num_sampled_edges) == store.num_edges
 
 
 def test_each_edge_type_learns_from_its_own_sources_messages():
