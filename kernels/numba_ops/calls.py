@@ -47,7 +47,7 @@ def _task(context: Any, module: Any, job_type: Any, kinds: Sequence[Any]) -> Any
     kernel, parts, args = map(builder.load, fields)
     values = part, parts, *cgutils.unpack_tuple(builder, args, len(kinds))
     result = _call(context, builder, kernel, (types.int64, types.int64, *kinds), values)
-    builder.atomic_rmw("add", total, result, "monotonic")
+    builder.atomic_rmw("add", total, result, "seq_cst")  # which also completes the part's streaming stores
     context.call_conv.return_value(builder, result)
     return task
 

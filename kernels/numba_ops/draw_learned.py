@@ -6,7 +6,7 @@ import numpy as np
 
 from thanos_gnn.kernels.backend import BLOCK
 from thanos_gnn.kernels.numba_ops.draw_uniform import pick_uniformly
-from thanos_gnn.kernels.numba_ops.hop import Rows, Slots, fetch_sources, open_slots, prefetch_offsets
+from thanos_gnn.kernels.numba_ops.hop import Rows, Slots, fetch_sources, open_slots
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, share
 from thanos_gnn.kernels.numba_ops.rng import fold, hop_key
@@ -30,8 +30,9 @@ class Policy(NamedTuple):
 @inner
 def _prefetch_rows(policy: Policy, rows: Array, first: int, step: int) -> None:
     """Start the loads that `step` rows will need, and those that will say the same of the rows after them."""
-    prefetch_offsets(policy.indptr, rows, first + step, first + 2 * step)
     for row in range(first + step, min(first + 2 * step, len(rows))):
+        prefetch(policy.indptr, rows[row])
+        prefetch(policy.indptr, rows[row] + 1)
         prefetch(policy.stamps, rows[row])
     for row in range(max(first, 0), min(first + step, len(rows))):
         node = rows[row]

@@ -19,26 +19,44 @@ from thanos_gnn.kernels.numba_ops.hop import (
     skip_holes,
     take_all,
 )
-from thanos_gnn.kernels.numba_ops.lanes import count_bits, first_lanes, load, prefetch, store
-from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, share
+from thanos_gnn.kernels.numba_ops.lanes import ALL_LANES, count_bits, first_lanes, load, prefetch, store
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, share
 from thanos_gnn.kernels.numba_ops.rng import hop_key, ticket_number
 
-_ROWS = 32
-"""Rows whose offsets are loaded together."""
-_AHEAD, _REACH = 4, 512
-"""Rows between starting to load tickets and using them, and how many of a row's are loaded so."""
+_ROWS = 128
+"""Rows whose cache lines are listed at once."""
+_AHEAD = 24
+"""Cache lines between starting a load and using it."""
 _LARGEST = 2**32 - 1
 _SET_BITS = np.array([sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint32)
 """The positions of each byte's bits, the set ones first."""
 
 
 @inner
-def _list_candidates(tickets: Array, span: Span, key: np.uint64, limit: int, places: Array) -> int:
-    """Write where in the span the numbers are at most `limit`, and return how many are. No branch depends on one."""
+def _list_lines(indptr: Array, hop: Rows, first: int, last: int, lines: Array, line_starts: Array) -> None:
+    """An arm on each cache line that these rows will hash, and where in that list each row's begin."""
+    count = 0
+    for row in range(first, last):
+        start, stop = arm_range(indptr, hop, row)
+        line_starts[row - first] = count
+        for arm in range(start, stop + BLOCK * (start < stop), BLOCK):
+            lines[np.uint64(count)] = min(arm, stop - 1)
+            count += 1
+    fill(lines, count, count + _AHEAD + 1, 0)
+
+
+@inner
+def _list_candidates(tickets: Array, span: Span, key: np.uint64, limit: int, coming: Array, places: Array) -> int:
+    """Write where in the span the numbers are at most `limit`, and return how many are. No branch depends on one.
+
+    Each turn starts one of the `coming` loads, so that memory and arithmetic keep pace.
+    """
     count, length = 0, span.stop - span.start
     for at in range(0, length, BLOCK):
-        inside = first_lanes(length - at)
-        passed = inside & ~(ticket_number(key, load(tickets, span.start + at, inside, 0)) > limit)
+        prefetch(tickets, coming[np.uint64(at) // np.uint64(BLOCK) + np.uint64(1)])
+        inside, arm = first_lanes(length - at), span.start + at
+        block = load(tickets, arm, ALL_LANES, 0) if arm + BLOCK <= len(tickets) else load(tickets, arm, inside, 0)
+        passed = inside & ~(ticket_number(key, block) > limit)
         for half in range(0, BLOCK, 8):
             byte = passed >> half & 255
             store(places, count, 255, load(_SET_BITS, 8 * byte, 255, 0) + (at + half))
@@ -64,8 +82,7 @@ def _limit_for(k: int, numbers: Array, count: int, limit: int) -> int:
     while within != k:
         limit, within = (low + high) >> 1, 0
         for at in range(0, count, BLOCK):
-            inside = first_lanes(count - at)
-            within += count_bits(inside & ~(load(numbers, at, inside, 0) > limit))
+            within += count_bits(first_lanes(count - at) & ~(load(numbers, at, ALL_LANES, 0) > limit))
         if low >= high:  # tickets that repeat, against the contract
             break
         low, high = (limit + 1, high) if within < k else (low, limit)
@@ -73,22 +90,32 @@ def _limit_for(k: int, numbers: Array, count: int, limit: int) -> int:
 
 
 @inner
-def _pick(tickets: Array, excluded: Array, span: Span, key: np.uint64, scratch: Array, arms: Array, at: int) -> None:
+def _pick(
+    tickets: Array, excluded: Array, span: Span, key: np.uint64, coming: Array, scratch: Array, arms: Array, at: int
+) -> None:
     places, numbers = scratch[0], scratch[1]
     # About one row in a hundred has too few candidates at first.
     limit, count = int((span.k + 2 * math.sqrt(span.k) + 2) / span.degree * 2.0**31) + 1, 0
     while count < span.k:
         limit = min(2 * limit, _LARGEST)
-        count = _list_candidates(tickets, span, key, limit, places)
+        count = _list_candidates(tickets, span, key, limit, coming, places)
         if span.low < span.high:
             count = _drop_excluded(excluded, span, places, count)
     for i in range(np.uint64(count)):
         numbers[i] = ticket_number(key, tickets[np.uint64(span.start + places[i])])
-    limit, i, end = _limit_for(span.k, numbers, count, limit), 0, at + span.k
-    while at < end:
-        arms[np.uint64(at)] = span.start + places[np.uint64(i)]
-        at += numbers[np.uint64(i)] <= limit
-        i += 1
+    few = count <= 2 * BLOCK
+    if not few:
+        limit = _limit_for(span.k, numbers, count, limit)
+    low, high = load(numbers, 0, ALL_LANES, 0), load(numbers, BLOCK, ALL_LANES, 0)
+    end, listed = at + span.k, (1 << min(count, 2 * BLOCK)) - 1
+    for i in range(np.uint64(count)):
+        if at == end:
+            break
+        arms[np.uint64(at)] = span.start + places[i]
+        if few:  # a number's rank is then quicker to count than a limit is to find
+            at += count_bits(listed & ~((low >= numbers[i]) | (high >= numbers[i]) << BLOCK)) < span.k
+        else:
+            at += numbers[i] <= limit
 
 
 @allocating
@@ -96,22 +123,28 @@ def draw_shared(part: int, parts: int, law: tuple[Array, Array, Array], state: i
     indptr, indices, tickets = law
     begin, end = share(part, parts, len(hop.rows))
     key, scratch = hop_key(state, hop.depth), np.empty((2, 0), np.uint32)
+    lines, line_starts = np.empty(0, np.int64), np.empty(_ROWS, np.int64)
     for first in range(begin, end, _ROWS):
-        last, longest = min(first + _ROWS, end), 0
-        prefetch_offsets(indptr, hop.rows, last + _AHEAD, last + _AHEAD + _ROWS)
+        last, arms = min(first + _ROWS, end), 0
+        prefetch_offsets(indptr, hop, last, last + _ROWS)
         for row in range(first, last):
             start, stop = arm_range(indptr, hop, row)
-            longest = max(longest, stop - start)
-        if longest + BLOCK > scratch.shape[1]:
-            scratch = np.empty((2, 2 * longest + BLOCK), np.uint32)
+            arms += stop - start
+        if arms + 2 * BLOCK > scratch.shape[1]:
+            scratch = np.empty((2, 2 * arms + 2 * BLOCK), np.uint32)
+            lines = np.empty(2 * arms // BLOCK + 2 * _ROWS + _AHEAD + 1, np.int64)
+        _list_lines(indptr, hop, first, last, lines, line_starts)
+        started = 0
         for row in range(first, last):
-            start, stop = arm_range(indptr, hop, min(row + _AHEAD, end - 1))
-            for arm in range(start, min(stop + BLOCK - 1, start + _REACH), BLOCK):
-                prefetch(tickets, arm)
+            line = line_starts[row - first] + _AHEAD
+            for i in range(started, line + 1):
+                prefetch(tickets, lines[i])
             at, span = hop.rowptr[row], open_slots(indptr, hop, row, out)
             if span.k == span.degree:
                 take_all(span, out.arms, at)
                 skip_holes(hop.excluded, span, out.arms, at)
             elif span.k:
-                _pick(tickets, hop.excluded, span, key, scratch, out.arms, at)
+                _pick(tickets, hop.excluded, span, key, lines[line:], scratch, out.arms, at)
+                line += (span.stop - span.start + BLOCK - 1) // BLOCK
+            started = line + 1
         fetch_sources(indices, out, hop.rowptr[first], hop.rowptr[last])

@@ -15,8 +15,8 @@ from thanos_gnn.kernels.numba_ops.hop import (
 from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, share, threaded
 from thanos_gnn.kernels.numba_ops.rng import fold, hop_key, uniform
 
-_ROWS = 64
-"""Rows between starting a load and using it."""
+_ROWS = 256
+"""Rows whose arms are drawn before their sources are read."""
 _FEW = 64
 """The most picks that are compared with each other one by one."""
 
@@ -28,9 +28,9 @@ def _pick_few(span: Span, key: np.uint64, arms: Array, at: int) -> None:
         last = span.degree - span.k + i
         arm = span.start + int(uniform(key, i) * (last + 1))
         taken = False
-        for slot in range(at, at + i):
+        for slot in range(np.uint64(at), np.uint64(at + i)):
             taken |= arms[slot] == arm
-        arms[at + i] = span.start + last if taken else arm
+        arms[np.uint64(at + i)] = span.start + last if taken else arm
 
 
 @inner
@@ -68,7 +68,7 @@ def draw_uniform(part: int, parts: int, law: tuple[Array, Array], state: int, ho
     key = hop_key(state, hop.depth)
     for first in range(begin, end, _ROWS):
         last = min(first + _ROWS, end)
-        prefetch_offsets(indptr, hop.rows, last, last + _ROWS)
+        prefetch_offsets(indptr, hop, first, last)
         for row in range(first, last):
             pick_uniformly(open_slots(indptr, hop, row, out), fold(key, row), hop.excluded, out, hop.rowptr[row])
         fetch_sources(indices, out, hop.rowptr[first], hop.rowptr[last])

@@ -12,13 +12,12 @@ from thanos_gnn.kernels.numba_ops.buffers import recycled
 from thanos_gnn.kernels.numba_ops.calls import in_parts
 from thanos_gnn.kernels.numba_ops.draw import method_for, new_slots, optional
 from thanos_gnn.kernels.numba_ops.frontier import open_rows, route
+from thanos_gnn.kernels.numba_ops.gather import look_up
 from thanos_gnn.kernels.numba_ops.hop import NO_IDS, Rows, Slots
-from thanos_gnn.kernels.numba_ops.lanes import prefetch
-from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, parts_for, run, share, team_for, threaded
+from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, parts_for, run, team_for, threaded
 from thanos_gnn.kernels.numba_ops.numbering import enter, number, table_for, table_size
 from thanos_gnn.kernels.room import effective, most_nodes, most_rows, with_room
 
-_AHEAD = 32
 _NO_ROUTES = np.empty((0, 0, 0, 3), np.int64)
 _ANY_HOP = 0, Rows(NO_IDS, NO_IDS, NO_IDS, NO_IDS, NO_IDS, 0, 0, 0), new_slots(0)
 """Arguments of the types that `_expand` gives a draw after its law."""
@@ -77,14 +76,6 @@ class _Buffers(NamedTuple):
     scale: Array
     counts: Array
     """Zeros at first. The bad seeds, then the nodes of each hop, then the edges of each."""
-
-
-@threaded
-def _look_up(part: int, parts: int, values: Array, ids: Array, padding: int, out: Array) -> None:
-    first, last = share(part, parts, len(ids))
-    for i in range(first, last):
-        prefetch(values, ids[min(i + _AHEAD, last - 1)])
-        out[i] = values[ids[i]] if ids[i] >= 0 else padding
 
 
 @inner
@@ -179,7 +170,7 @@ def expand(
     static, batches, hops = request.static, len(request.sizes), len(request.fanouts)
     asked, stream = _arrays(graph, request), counters.stream.numpy()
     draw, law, cost = method_for(asked.indptr, graph.indices.numpy(), graph.tickets, weights, gamma)
-    kernels = draw.address(law, *_ANY_HOP), _look_up.address(NO_IDS, NO_IDS, 0, NO_IDS)
+    kernels = draw.address(law, *_ANY_HOP), look_up.address(NO_IDS, NO_IDS, 0, NO_IDS)
 
     def attempt(room: int) -> tuple[int, tuple[_Buffers, list[list[int]]]]:
         out, team = _buffers(graph, request, room, workspace), team_for(batches * room * cost)
@@ -211,7 +202,7 @@ def _arrays(graph: Adjacency, request: Request) -> _Asked:
     routes = request.routes
     return _Asked(
         graph.indptr.numpy(),
-        np.ascontiguousarray(graph.degrees.numpy(), np.int64),  # `_look_up` is compiled for no other kind
+        np.ascontiguousarray(graph.degrees.numpy(), np.int64),  # `look_up` is compiled for no other kind
         np.ascontiguousarray(optional(graph.edge_ids), np.int64),
         optional(graph.times),
         request.seeds.numpy(),
@@ -237,8 +228,8 @@ def _buffers(graph: Adjacency, request: Request, room: int, workspace: Workspace
         buffer("firsts", max_nodes),
         buffer("rows", 0 if request.routes is None else max_rows),
         buffer("rowptr", max_rows),
-        buffer("starts", max_rows if request.has_ranges else 0),
-        buffer("stops", max_rows if request.has_ranges else 0),
+        buffer("starts", max_rows),
+        buffer("stops", max_rows),
         buffer("edge_index", 2 * room),
         buffer("sources", room),
         buffer("arms", room),

@@ -23,7 +23,7 @@ def route(node_starts: Array, table: Array, nodes: Array, hop: Rows) -> None:
 
 @inner
 def open_rows(indptr: Array, times: Array, until: Array, groups: Array, lanes: int, static: bool, hop: Rows) -> None:
-    """Fill in the ranges of `hop`, if it has any, and its slots from `rowptr[0]` on.
+    """Fill in the ranges of `hop`, and its slots from `rowptr[0]` on.
 
     `lanes` is 0 without routes. With them, `starts` holds the windows at first, and `rowptr` the fan-outs.
     """
@@ -42,8 +42,7 @@ def open_rows(indptr: Array, times: Array, until: Array, groups: Array, lanes: i
         degree = stop - start - (high - low)
         if lanes and degree > starts[i]:
             start, degree = past_holes(excluded, low, high, start + degree - starts[i]), starts[i]
-        if len(stops):
-            starts[i], stops[i] = start, stop
+        starts[i], stops[i] = start, stop
         edges += fanout if static else min(degree, rowptr[i + 1] if lanes else fanout)
         rowptr[i + 1] = edges
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thanos_gnn.kernels.numba_ops.eligible import holes_in, past_holes
+from thanos_gnn.kernels.numba_ops.gather import take
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, inner
 
@@ -88,16 +89,14 @@ def skip_holes(excluded: Array, span: Span, arms: Array, at: int) -> None:
 
 
 @inner
-def prefetch_offsets(indptr: Array, rows: Array, first: int, last: int) -> None:
-    """A prefetch holds up the instructions behind it until its page is found. In a tight loop those waits overlap."""
-    for row in range(first, min(last, len(rows))):
-        prefetch(indptr, rows[row])
-        prefetch(indptr, rows[row] + 1)
+def prefetch_offsets(indptr: Array, hop: Rows, first: int, last: int) -> None:
+    """Start the loads of `arm_range` for these rows."""
+    if len(hop.stops) == 0:
+        for row in range(first, min(last, len(hop.rows))):
+            prefetch(indptr, hop.rows[row])
+            prefetch(indptr, hop.rows[row] + 1)
 
 
 @inner
 def fetch_sources(indices: Array, out: Slots, first: int, last: int) -> None:
-    for slot in range(np.uint64(first), np.uint64(last)):
-        prefetch(indices, out.arms[slot])
-    for slot in range(np.uint64(first), np.uint64(last)):
-        out.sources[slot] = indices[out.arms[slot]] if out.arms[slot] >= 0 else -1
+    take(indices, out.arms, first, last, -1, out.sources)

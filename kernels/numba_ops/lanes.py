@@ -22,7 +22,6 @@ ALL_LANES = 2**BLOCK - 1
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
 _INTS = ir.VectorType(_I32, BLOCK)
-_MASK = ir.VectorType(ir.IntType(1), BLOCK)
 
 
 class Lanes(types.Type):
@@ -74,7 +73,9 @@ def spread(builder: Any, value: Any) -> Any:
 
 
 def _mask(builder: Any, bits: Any) -> Any:
-    return builder.bitcast(builder.trunc(bits, ir.IntType(BLOCK)), _MASK)
+    """A cast would be simpler, but without AVX-512 LLVM then builds the mask one lane at a time."""
+    chosen = builder.and_(spread(builder, builder.trunc(bits, _I32)), _INTS([1 << i for i in range(BLOCK)]))
+    return builder.icmp_unsigned("!=", chosen, _INTS(None))
 
 
 def _vector_name(dtype: Any) -> str:
@@ -156,6 +157,19 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         return _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return typed(types.none(array, types.int64))(emit)
+
+
+@intrinsic
+def stream(_: Any, array: Any, start: Any, out: Any, to: Any) -> Any:
+    """Copy four int32 to a place that is a multiple of 16 bytes, without reading its cache line or keeping it."""
+
+    def emit(builder: Any, data: Any, at: Any, target: Any, place: Any) -> Any:
+        pointer = ir.VectorType(_I32, 4).as_pointer()
+        words = builder.load(builder.bitcast(builder.gep(data, [at]), pointer), align=4)
+        stored = builder.store(words, builder.bitcast(builder.gep(target, [place]), pointer), align=16)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return typed(types.none(array, types.int64, out, types.int64))(emit)
 
 
 @intrinsic

@@ -1,72 +1,82 @@
 """The Thanos reward of each drawn edge."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import BLOCK
-from thanos_gnn.kernels.numba_ops.lanes import first_lanes, load, prefetch, total
-from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
+from thanos_gnn.kernels.numba_ops.lanes import ALL_LANES, first_lanes, load, prefetch, store, total
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share
 
-_LINES = 128
+_LINES = 64
 """Cache lines between starting a load and using it."""
 
 
 @inner
-def _messages(h: Array, source: int, first: int, weight: float) -> tuple[Any, Any, Any, Any]:
-    """Four vectors of z from feature `first`, with zeros past the last. An empty one touches no new line."""
-    at, left = source * h.shape[1] + first, h.shape[1] - first
-    return (
-        load(h, at, first_lanes(left), 0) * weight,
-        load(h, at + BLOCK * (left > BLOCK), first_lanes(left - BLOCK), 0) * weight,
-        load(h, at + 2 * BLOCK * (left > 2 * BLOCK), first_lanes(left - 2 * BLOCK), 0) * weight,
-        load(h, at + 3 * BLOCK * (left > 3 * BLOCK), first_lanes(left - 3 * BLOCK), 0) * weight,
-    )
+def _add_message(h: Array, source: int, weight: float, coming: int, sums: Array) -> None:
+    """Each turn also starts to load a line of the source that is `coming`, so that memory and arithmetic keep pace."""
+    width = h.shape[1]
+    whole = width // BLOCK * BLOCK
+    for f in range(0, whole, BLOCK):
+        prefetch(h, coming * width + f)
+        store(sums, f, ALL_LANES, load(sums, f, ALL_LANES, 0) + load(h, source * width + f, ALL_LANES, 0) * weight)
+    prefetch(h, coming * width + width - 1)
+    if whole < width:
+        prefetch(h, coming * width + whole)
+        rest = load(h, source * width + whole, first_lanes(width - whole), 0)
+        store(sums, whole, ALL_LANES, load(sums, whole, ALL_LANES, 0) + rest * weight)
 
 
 @inner
-def _reward_row(h: Array, sources: Array, weights: Array, normalized: bool, rewards: Array) -> None:
-    """The arrays after `h` are the row's own, and `weights` may be empty. The mean stays in registers."""
-    zeros, count, length = load(h, 0, 0, 0), 0, np.float32(0)
-    for edge in range(len(sources)):
-        rewards[edge], count = 0, count + (sources[edge] >= 0)
-    twice = np.float32(2) / np.float32(max(count, 1))
-    for first in range(0, h.shape[1], 4 * BLOCK):
-        a = b = c = d = zeros
-        for edge in range(len(sources)):
-            if sources[edge] >= 0:
-                z = _messages(h, sources[edge], first, weights[edge] if len(weights) else np.float32(1))
-                a, b, c, d = a + z[0], b + z[1], c + z[2], d + z[3]
-        a, b, c, d = a * twice, b * twice, c * twice, d * twice
-        length += total((a * a + b * b + (c * c + d * d)) * 0.25)
-        for edge in range(len(sources)):
-            if sources[edge] >= 0:
-                z = _messages(h, sources[edge], first, weights[edge] if len(weights) else np.float32(1))
-                rewards[edge] += total(z[0] * (a - z[0]) + z[1] * (b - z[1]) + (z[2] * (c - z[2]) + z[3] * (d - z[3])))
-    for edge in range(len(sources)):
-        reward, finite = max(rewards[edge], np.float32(0)), np.isfinite(rewards[edge])
-        if normalized:
-            reward = min(reward / length, np.float32(1)) if length > 0 else np.float32(0)
-            finite &= np.isfinite(length) | (sources[edge] < 0)
-        rewards[edge] = reward if finite else np.nan
+def _gain(h: Array, source: int, weight: float, twice_mean: Array) -> np.float32:
+    """z · (2 mean - z)."""
+    width = h.shape[1]
+    whole, products = width // BLOCK * BLOCK, load(h, 0, 0, 0)
+    if whole < width:
+        z = load(h, source * width + whole, first_lanes(width - whole), 0) * weight
+        products = z * (load(twice_mean, whole, ALL_LANES, 0) - z)
+    for f in range(0, whole, BLOCK):
+        z = load(h, source * width + f, ALL_LANES, 0) * weight
+        products = products + z * (load(twice_mean, f, ALL_LANES, 0) - z)
+    return total(products)
 
 
-@threaded
+@allocating
 def _reward(
     part: int, parts: int, normalized: bool, h: Array, rowptr: Array, sources: Array, weights: Array, rewards: Array
 ) -> None:
+    """`weights` may be empty."""
     first, last = share(part, parts, len(rowptr) - 1)
-    width, loaded = h.shape[1], rowptr[first]
-    ahead = _LINES // (width // BLOCK + 1)
+    zero, one, zeros = np.float32(0), np.float32(1), load(h, 0, 0, 0)
+    sums = np.empty((h.shape[1] + BLOCK - 1) // BLOCK * BLOCK, np.float32)
+    ahead = np.uint64(_LINES // (h.shape[1] // BLOCK + 1) + 1)
     for row in range(first, last):
-        own = slice(rowptr[row], rowptr[row + 1])
-        for source in sources[loaded : own.stop + ahead]:
-            for line in range(min(width // BLOCK + 2, _LINES)):
-                prefetch(h, source * width + line * BLOCK)
-        loaded = own.stop + ahead
-        _reward_row(h, sources[own], weights[own], normalized, rewards[own])
+        start, stop, count = np.uint64(rowptr[row]), np.uint64(rowptr[row + 1]), 0
+        if start == stop:
+            continue
+        for f in range(0, len(sums), BLOCK):
+            store(sums, f, ALL_LANES, zeros)
+        for edge in range(start, stop):
+            if sources[edge] >= 0:
+                coming = sources[min(edge + ahead, np.uint64(len(sources) - 1))]
+                _add_message(h, sources[edge], weights[edge] if len(weights) else one, coming, sums)
+                count += 1
+        twice, squares = np.float32(2) / np.float32(max(count, 1)), zeros
+        for f in range(0, len(sums), BLOCK):
+            twice_mean = load(sums, f, ALL_LANES, 0) * twice
+            store(sums, f, ALL_LANES, twice_mean)
+            squares = squares + twice_mean * twice_mean
+        length = total(squares * 0.25)
+        for edge in range(start, stop):
+            if sources[edge] < 0:
+                rewards[edge] = 0
+                continue
+            gain = _gain(h, sources[edge], weights[edge] if len(weights) else one, sums)
+            reward, finite = max(gain, zero), abs(gain) < np.inf
+            if normalized:
+                reward = min(reward / length, one) if length > 0 else zero
+                finite &= length < np.inf
+            rewards[edge] = reward if finite else np.nan
 
 
 def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:

@@ -9,35 +9,60 @@ from torch import Tensor
 
 from thanos_gnn.kernels.backend import Split
 from thanos_gnn.kernels.numba_ops.eligible import passing
-from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, launch, share
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, launch, share
+
+_TILE = 512
+_FEW_TYPES = 24
+"""Up to this many, comparing a vector of ids with every type's start is quicker than bisecting for each id."""
+
+
+@inner
+def _find_kinds(starts: Array, ids: Array, kinds: Array) -> np.uint64:
+    """Write the types of as many of the first `ids` as fit in `kinds`, and return how many that is."""
+    count, types = np.uint64(min(len(ids), len(kinds))), len(starts) - 1
+    if types > _FEW_TYPES:
+        for i in range(count):
+            kinds[i] = passing(starts, 1, types, ids[i], 0) - 1
+        return count
+    fill(kinds, 0, count, 0)
+    for kind in range(1, types):
+        start = starts[kind]
+        for i in range(count):
+            kinds[i] += np.uint64(ids[i] >= start)
+    return count
 
 
 @allocating
 def _split(part: int, parts: int, ids: Array, starts: Array, sizes: Array, firsts: Array, out: tuple) -> None:
     order, shifted, ranks, counts = out
-    types, places = len(starts) - 1, np.empty(len(starts), np.int64)
+    types, places, kinds = len(starts) - 1, np.empty(len(starts), np.int64), np.empty(_TILE, np.uint64)
     begin, end = share(part, parts, len(sizes))
     for batch in range(begin, end):
         first = at = firsts[batch]
         fill(places, 0, types, 0)
         for hop in range(sizes.shape[1]):
-            for i in range(at, at + sizes[batch, hop]):
-                kind = passing(starts, 1, types, ids[i], 0) - 1
-                ranks[i] = places[kind]
-                places[kind] += 1
-                counts[batch, kind, hop] += 1
+            for kind in range(types):
+                counts[batch, kind, hop] = -places[kind]
+            for tile in range(at, at + sizes[batch, hop], _TILE):
+                count = _find_kinds(starts, ids[tile : at + sizes[batch, hop]], kinds)
+                for i in range(count):
+                    ranks[np.uint64(tile) + i] = places[kinds[i]]
+                    places[kinds[i]] += 1
+            for kind in range(types):
+                counts[batch, kind, hop] += places[kind]
             at += sizes[batch, hop]
         at = first
         for kind in range(types):
             places[kind], at = at, at + places[kind]
-        for i in range(first, at):
-            kind = passing(starts, 1, types, ids[i], 0) - 1
-            order[places[kind] + ranks[i]], shifted[places[kind] + ranks[i]] = i - first, ids[i] - starts[kind]
+        for tile in range(first, at, _TILE):
+            for i in range(_find_kinds(starts, ids[tile:at], kinds)):
+                place = np.uint64(places[kinds[i]] + ranks[np.uint64(tile) + i])
+                order[place], shifted[place] = tile - first + np.int64(i), ids[np.uint64(tile) + i] - starts[kinds[i]]
 
 
 def split_types(ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> Split:
     hops, firsts = np.array(sizes, np.int64), np.array([0, *accumulate(map(sum, sizes))])
     counts = np.zeros((len(sizes), starts.shape[0] - 1, hops.shape[1]), np.int64)
-    out = *(np.empty(ids.shape[0], np.int64) for _ in range(3)), counts
+    out = *np.empty((3, ids.shape[0]), np.int64), counts
     launch(_split, 5 * ids.shape[0], ids.numpy(), starts.numpy(), hops, firsts, out)
     return Split(*map(torch.from_numpy, out))

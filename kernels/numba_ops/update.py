@@ -8,9 +8,9 @@ from thanos_gnn.kernels.numba_ops.lanes import exp, first_lanes, largest, load, 
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.summaries import first_summary
 
-_ROWS = 64
+_ROWS = 128
 """Rows whose moves are listed at once."""
-_MOVE = np.dtype([(name, np.int64) for name in ("arm", "at", "bits", "summary")] + [("step", np.float64)])
+_MOVE = np.dtype([(name, np.int64) for name in ("node", "edge", "at", "bits", "summary")])
 
 
 @inner
@@ -44,44 +44,47 @@ def _clear_row(log_weights: Array, summaries: Array, node: int, start: int, end:
 
 
 @inner
-def _list_moves(first: int, last: int, eta: float, max_step: float, moves: Array, args: tuple) -> tuple[int, int]:
-    """The number of `moves` that rows `first` to `last` ask for, and of dropped rewards. It wakes fresh rows."""
-    indptr, log_weights, summaries, stamps, generation, rows, rowptr, arms, rewards, probs = args
+def _list_moves(feedback: tuple, first: int, last: int, moves: Array) -> tuple[int, int]:
+    """The number of `moves` that rows `first` to `last` ask for, and of dropped rewards."""
+    rows, rowptr, arms, rewards, probs = feedback
     count = dropped = 0
-    for node in rows[first:last]:
-        prefetch(indptr, node)
-        prefetch(indptr, node + 1)
-        prefetch(stamps, node)
     for row in range(first, last):
-        node, before = rows[row], count
-        if node < 0:
+        if rows[row] < 0:
             continue
-        start, end = indptr[node], indptr[node + 1]
-        for edge in range(rowptr[row], rowptr[row + 1]):
+        for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
             # No branch on whether it moves, which real rewards make as good as random.
-            move, block = moves[count], (arms[edge] - start) // BLOCK
-            move.arm, move.step = arms[edge], min(eta * rewards[edge] / probs[edge], max_step)
-            move.at, move.summary = start + block * BLOCK, first_summary(start, node) + block
-            move.bits = first_lanes(end - move.at)
-            finite = abs(rewards[edge]) < np.inf
+            move, finite = moves[np.uint64(count)], abs(rewards[edge]) < np.inf
+            move.node, move.edge = rows[row], edge
             count += finite & (rewards[edge] != 0) & (probs[edge] < 1)
             dropped += (arms[edge] >= 0) & (not finite)
-        if stamps[node] != generation[0] and count > before:
-            _clear_row(log_weights, summaries, node, start, end)
-            stamps[node] = generation[0]
     return count, dropped
 
 
 @inner
-def _apply(log_weights: Array, summaries: Array, moves: Array) -> None:
-    """Load, add and sum again, in a loop each: waits for pages overlap only in a tight one."""
+def _locate(policy: tuple, arms: Array, moves: Array) -> None:
+    """Find each move's block, and wake its row if that is fresh."""
+    indptr, log_weights, summaries, stamps, generation = policy
+    for move in moves:
+        prefetch(indptr, move.node)
+        prefetch(indptr, move.node + 1)
+        prefetch(stamps, move.node)
+    for move in moves:
+        start, end = indptr[move.node], indptr[move.node + 1]
+        if stamps[move.node] != generation[0]:
+            _clear_row(log_weights, summaries, move.node, start, end)
+            stamps[move.node] = generation[0]
+        block = (arms[move.edge] - start) // BLOCK
+        move.at, move.summary = start + block * BLOCK, first_summary(start, move.node) + block
+        move.bits = first_lanes(end - move.at)
     for move in moves:
         prefetch(log_weights, move.at)
         prefetch(log_weights, move.at + BLOCK - 1)
         prefetch(summaries, 2 * move.summary)
-    for move in moves:
-        _add(log_weights, move.arm, move.step)
-    # `block_summary`, with each turn's two halves on different blocks so that neither waits for the other.
+
+
+@inner
+def _sum_again(log_weights: Array, summaries: Array, moves: Array) -> None:
+    """`block_summary`, with each turn's two halves on different blocks so that neither waits for the other."""
     block = load(log_weights, moves[0].at, moves[0].bits, -np.inf)
     top = largest(block)
     for turn, move in enumerate(moves):
@@ -92,18 +95,24 @@ def _apply(log_weights: Array, summaries: Array, moves: Array) -> None:
 
 
 @allocating
-def _update_policy(part: int, parts: int, eta: float, max_step: float, args: tuple) -> int:
-    _, log_weights, summaries, _, _, rows, rowptr, _, _, _ = args
+def _update_policy(part: int, parts: int, eta: float, max_step: float, policy: tuple, feedback: tuple) -> int:
+    """Each step is a loop of its own: waits for pages overlap only in a tight one."""
+    _, log_weights, summaries, _, _ = policy
+    rows, rowptr, arms, rewards, probs = feedback
     begin, end = share(part, parts, len(rows))
     moves, dropped = np.empty(0, _MOVE), 0
     for first in range(begin, end, _ROWS):
         last = min(first + _ROWS, end)
         if rowptr[last] - rowptr[first] > len(moves):
             moves = np.empty(2 * (rowptr[last] - rowptr[first]), _MOVE)
-        count, lost = _list_moves(first, last, eta, max_step, moves, args)
+        count, lost = _list_moves(feedback, first, last, moves)
         dropped += lost
         if count:
-            _apply(log_weights, summaries, moves[:count])
+            listed = moves[:count]
+            _locate(policy, arms, listed)
+            for move in listed:
+                _add(log_weights, arms[move.edge], min(eta * rewards[move.edge] / probs[move.edge], max_step))
+            _sum_again(log_weights, summaries, listed)
     return dropped
 
 
@@ -116,8 +125,8 @@ def update_policy(
     dropped: Tensor,
     clock: Clock | None = None,
 ) -> None:
-    arrays = tuple(map(Tensor.numpy, (indptr, *weights[:4], *feedback)))
-    if count := launch(_update_policy, 40 * feedback.arms.shape[0], float(eta), float(max_step), arrays):
+    policy, given = tuple(map(Tensor.numpy, (indptr, *weights[:4]))), tuple(map(Tensor.numpy, feedback))
+    if count := launch(_update_policy, 40 * feedback.arms.shape[0], float(eta), float(max_step), policy, given):
         dropped += count
     if clock is not None:
         updates, generation = clock.updates.numpy(), weights.generation.numpy()
