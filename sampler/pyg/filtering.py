@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader.utils import filter_custom_hetero_store, filter_custom_store, index_select
 
@@ -78,9 +79,10 @@ class Attribute:
     def read_ahead(self, outs: list[Any], subs: list[Subgraph]) -> None:
         """For all batches at once, if that is small, and a later change to `values` would show."""
         values, ids = self.values, list(map(self._ids, subs))
-        if not _has_dense_rows(values, self.dim) or values.requires_grad or values.is_inference() or ids[0] is None:
+        tracked = _has_dense_rows(values, self.dim) and not (values.requires_grad or values.is_inference())
+        if not tracked or any(part is None for part in ids):
             return
-        sizes, most = [own.shape[0] for own in ids], READ_AHEAD_ON_CPU if ids[0].is_cpu else READ_AHEAD_ON_GPU
+        sizes, most = [part.shape[0] for part in ids], READ_AHEAD_ON_CPU if ids[0].is_cpu else READ_AHEAD_ON_GPU
         if sum(sizes) * values.nbytes <= most * values.shape[0]:
             for out, rows in zip(outs, self.read(joined(ids)).unsafe_split_with_sizes(sizes), strict=True):
                 _assign(out, self.key, {self.name: rows})
@@ -122,6 +124,12 @@ class Parts(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """As the one mapping with a name that `torch.load` always allows."""
         return OrderedDict, (), None, None, ((name, alone(value)) for name, value in self.items())
+
+
+# `batch.to_dict()` gives one, and torch's `tree_map` goes by exact types.
+register_pytree_node(
+    Parts, lambda parts: ([*parts.values()], [*parts]), lambda values, names: Parts(zip(names, values, strict=True))
+)
 
 
 def _from_remote(

@@ -23,10 +23,11 @@ from thanos_gnn.sampler.types import EdgeType, ends
 
 
 class Ends(NamedTuple):
-    """Links, with a row for each batch and the given ones first. A triplet's negatives have no source."""
+    """Of links, with a row for each batch and the given ones first. A triplet's negatives have no source."""
 
-    sources: Tensor
-    targets: Tensor
+    ids: Tensor
+    """The sources and then the targets, numbered among the nodes of all types."""
+    num_sources: int
     times: Tensor | None
     """One a target. A source has that of the target at its position."""
 
@@ -102,29 +103,19 @@ class LinkInputs:
         limits: dict[str, Any] = {} if self.excluded is None else {"excluded": _entries(*self.excluded, index.cpu())}
         index = on_device(index, graph.device)
 
-        given = Ends(self.row[index], self.col[index], None if self.time is None else self.time[index])
-        added = self._negatives_of(given, sampler)
-        all_ends = torch.cat([given.sources, added.sources, given.targets, added.targets], dim=1)
-        num_sources = size + added.sources.shape[1]
-        for ids, end in zip(all_ends.tensor_split([num_sources], dim=1), ends(self.input_type), strict=True):
-            if first := graph.layout.nodes[end].start:
-                ids.add_(first)
-        times = None if given.times is None or added.times is None else torch.cat([given.times, added.times], dim=1)
+        all_ends, num_sources, times = self._ends(index, sampler)
         if times is not None:
             limits["until"] = torch.cat([times[:, :num_sources], times], dim=1).unbind()
-
         if disjoint:
             seeds, local = list(all_ends), torch.arange(all_ends.shape[1], device=graph.device).repeat(count, 1)
         else:
             seeds, local = _distinct(all_ends)
         subs = subgraphs(sampler, sampler.sample_many(seeds, **limits), workspace)
 
-        if disjoint:  # all that belongs to one given link is one group
-            for sub in subs:
-                for key, nodes in sub.nodes.items():
-                    sub.nodes[key] = nodes._replace(
-                        groups=None if nodes.groups is None else nodes.groups % max(size, 1)
-                    )
+        for sub in subs:
+            for key, nodes in sub.nodes.items():
+                if nodes.groups is not None:  # all that belongs to one given link is one group
+                    sub.nodes[key] = nodes._replace(groups=nodes.groups % max(size, 1))
         sources, targets = local.tensor_split([num_sources], dim=1)
         self._number_by_type(subs, sources, targets, disjoint)
         if self.negatives is None or self.negatives.binary:
@@ -132,29 +123,36 @@ class LinkInputs:
         else:
             negative, amount = targets[:, size:], self.negatives.sampling.amount
             negative = negative.view(count, amount, size).mT if disjoint else negative.view(count, size, amount)
-            fields = [sources, targets[:, :size], negative.squeeze(-1), given.times]
+            fields = [sources, targets[:, :size], negative.squeeze(-1), None if times is None else times[:, :size]]
         input_ids = index if self.input_id is None else self.input_id[index]
         for sub, *metadata in zip(subs, *(_rows(field, count) for field in (input_ids, *fields)), strict=True):
             sub.metadata = tuple(metadata)
         return list(map(add_edges, subs, repeat(sampler), limits.get("excluded", repeat(None))))
 
-    def _negatives_of(self, given: Ends, sampler: Sampler) -> Ends:
+    def _ends(self, index: Tensor, sampler: Sampler) -> Ends:
         """A negative has the time of the given link at its position, counted round and round."""
-        if (negatives := self.negatives) is None:
-            return Ends(given.sources[:, :0], given.targets[:, :0], None if given.times is None else given.times[:, :0])
-        (count, size), times = given.sources.shape, given.times
-        if times is not None:
-            times = times.repeat(1, 1 + int(negatives.sampling.amount))[:, : negatives.count(size)]
-        return Ends(*negatives.pick(sampler.uniforms(count, negatives.numbers_for(size)), times), times)
+        (count, size), negatives = index.shape, self.negatives
+        sources, targets = [self.row[index]], [self.col[index]]
+        times = None if self.time is None else self.time[index]
+        if negatives is not None:
+            if times is not None:
+                times = times.repeat(1, 2 + int(negatives.sampling.amount))[:, : size + negatives.count(size)]
+            numbers = sampler.uniforms(count, negatives.numbers_for(size))
+            more_sources, more_targets = negatives.pick(numbers, None if times is None else times[:, size:])
+            sources, targets = [*sources, more_sources], [*targets, more_targets]
+        ids, num_sources = torch.cat([*sources, *targets], dim=1), sum(part.shape[1] for part in sources)
+        for part, node_type in zip(ids.tensor_split([num_sources], dim=1), ends(self.input_type), strict=True):
+            if first := sampler.graph.layout.nodes[node_type].start:
+                part.add_(first)
+        return Ends(ids, num_sources, times)
 
     def _number_by_type(self, subs: list[Subgraph], sources: Tensor, targets: Tensor, disjoint: bool) -> None:
         """Both number their ends among the seeds of two types, of which one comes before all of the other."""
         (source, target), types = ends(self.input_type), list(subs[0].nodes)
         if source != target:
-            earlier, later = (
-                (source, targets) if disjoint or types.index(source) < types.index(target) else (target, sources)
-            )
-            shift(later.unbind(), [-(sub.nodes[earlier].counts or [0])[0] for sub in subs])
+            source_first = disjoint or types.index(source) < types.index(target)
+            earlier_type, later = (source, targets) if source_first else (target, sources)
+            shift(later.unbind(), [-(sub.nodes[earlier_type].counts or [0])[0] for sub in subs])
 
     def _labels(self, index: Tensor, num_links: int) -> Tensor | None:
         """Negatives get 0, and beside them links without a label get 1."""

@@ -61,9 +61,9 @@ class Origin:
 
     def _features(self, data: Any) -> Any:
         if self.nodes is None:
-            x = None if (x := data.x) is None else x.to_dense()
+            x = _dense(data.x)
         else:
-            x = {key: own.x.to_dense() for key, own in data.node_items() if "x" in own and key in self.nodes} or None
+            x = {key: _dense(own.x) for key, own in data.node_items() if "x" in own and key in self.nodes} or None
         if x is None:
             raise ValueError("the batch has no x to learn from: call update(batch, h)")
         return x
@@ -80,6 +80,10 @@ class Origin:
                 name if key is None else f"{name}[{key}]", own, len(orders[key]), drawn.device
             )
         return drawn[:-1]
+
+
+def _dense(x: Any) -> Any:
+    return x if x is None or (type(x) is Tensor and x.layout == torch.strided) else x.to_dense()
 
 
 def _type_after_type(h: Any, nodes: dict[str, Tensor], device: torch.device) -> Tensor:

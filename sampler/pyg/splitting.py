@@ -1,8 +1,8 @@
-"""From a group of `Batch`es to their `Subgraph`s, in launches that grow with neither their number nor the types'."""
+"""From a group of `Batch`es to their `Subgraph`s, in a few launches for all batches and types."""
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, islice, repeat
-from typing import Any
+from collections.abc import Sequence
+from itertools import accumulate, cycle, islice, repeat
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,23 +28,29 @@ def subgraphs(sampler: Sampler, batches: list[Batch], workspace: Workspace) -> l
     if not largest(sampler.num_neighbors):  # the one hop was only for the kernels
         for sub in subs:
             parts: list[Nodes | Edges] = [*sub.nodes.values(), *sub.edges.values()]
-            for counts in filter(None, (own.counts for own in parts)):
+            for counts in filter(None, (part.counts for part in parts)):
                 counts.pop()
     return subs
 
 
-def _plain(batches: list[Batch], copy_only_probs: bool, ops: Backend, workspace: Workspace) -> list[Subgraph]:
+def _plain(batches: list[Batch], reads_sources_only: bool, ops: Backend, workspace: Workspace) -> list[Subgraph]:
     """What an update may read is copied, and the rest is handed on."""
-    shown = [[b.nodes, b.edge_index, b.edge_ids, b.scale, b.probs] for b in batches]
-    count = 1 if copy_only_probs else 5
-    copies = iter(ops.copies([tensor for own in shown for tensor in own[-count:]], workspace))
-    subs = []
-    for batch, own in zip(batches, shown, strict=True):
-        ids, edge_index, edge_ids, scale, probs = *own[:-count], *islice(copies, count)
-        nodes = Nodes(ids, batch.groups, None, list(batch.num_sampled_nodes))
-        edges = Edges(edge_index, edge_ids, probs, scale, None, list(batch.num_sampled_edges))
-        subs.append(Subgraph(batch, {None: nodes}, {None: edges}))
-    return subs
+
+    def copies(name: str) -> list[Tensor]:
+        return ops.copies([getattr(batch, name) for batch in batches], workspace.setdefault(name, {}))
+
+    def shown(name: str) -> list[Tensor]:
+        return [getattr(batch, name) for batch in batches] if reads_sources_only else copies(name)
+
+    columns = shown("nodes"), shown("edge_index"), shown("edge_ids"), copies("probs"), shown("scale")
+    return [
+        Subgraph(
+            batch,
+            {None: Nodes(ids, batch.groups, None, list(batch.num_sampled_nodes))},
+            {None: Edges(edge_index, edge_ids, probs, scale, None, list(batch.num_sampled_edges))},
+        )
+        for batch, ids, edge_index, edge_ids, probs, scale in zip(batches, *columns, strict=True)
+    ]
 
 
 def _runs(batches: list[Batch]) -> list[list[Batch]]:
@@ -53,80 +59,95 @@ def _runs(batches: list[Batch]) -> list[list[Batch]]:
     return [batches[first : first + length] for first in range(0, len(batches), length)]
 
 
-def _by_type(batches: list[Batch], learns: bool, ops: Backend, workspace: Workspace) -> list[Subgraph]:
-    """Every array here has the batches end to end, and once sorted each batch's types end to end."""
-    graph, count = batches[0].graph, len(batches)
-    node_types, edge_types = list(graph.layout.nodes), graph.layout.edge_types
-    num_nodes, num_edges = [b.nodes.shape[0] for b in batches], [b.arms.shape[0] for b in batches]
-    all_nodes = sum(num_nodes)
+class Sorted(NamedTuple):
+    """The nodes or the edges of several batches, as in a `Split`. A *part* is one batch's of one type."""
 
-    # One sort serves both: edges are numbered on from the nodes, and each batch's count as another batch.
+    order: Tensor
+    ids: Tensor
+    ranks: Tensor
+    counts: list[list[int]]
+    """Of each part, by hop."""
+    part_sizes: list[int]
+    batch_sizes: list[int]
+
+    def positions(self) -> Tensor:
+        """`order`, among those of all the batches."""
+        return _among_all(self.order.split_with_sizes(self.batch_sizes), self.batch_sizes)
+
+    def parts(self, values: Tensor) -> Sequence[Tensor]:
+        """Tensors that autograd takes as unrelated, so that each may be changed in place."""
+        return values.unsafe_split_with_sizes(self.part_sizes)
+
+
+def _sort(batches: list[Batch], ops: Backend) -> tuple[Sorted, Sorted]:
+    """Nodes and edges in one call and one wait: edges are numbered on from the nodes, and count as further batches."""
+    graph, count = batches[0].graph, len(batches)
+    num_nodes, num_edges = [b.nodes.shape[0] for b in batches], [b.arms.shape[0] for b in batches]
+    first_edge, node_types = sum(num_nodes), len(graph.layout.nodes)
     ids = torch.cat([*(b.nodes for b in batches), *(b.edge_ids for b in batches)])
-    ids[all_nodes:].add_(graph.num_nodes)
+    ids[first_edge:].add_(graph.num_nodes)
     hops = [*(b.num_sampled_nodes for b in batches), *([*b.num_sampled_edges, 0] for b in batches)]
     split = ops.split_types(ids, graph.all_type_starts, hops)
-    counts = split.counts.tolist()
-    node_counts = [own for batch in counts[:count] for own in batch[: len(node_types)]]
-    edge_counts = [own[:-1] for batch in counts[count:] for own in batch[len(node_types) :]]
-    node_sizes, edge_sizes = list(map(sum, node_counts)), list(map(sum, edge_counts))
-    node_order, edge_order = split.order[:all_nodes], split.order[all_nodes:]
 
-    at = _positions(edge_order.split_with_sizes(num_edges), num_edges)
-    both_ends = _positions([b.edge_index[end] for end in (0, 1) for b in batches], num_nodes, times=2)
-    edge_index = _take(_take(split.ranks, both_ends).view(2, len(at)), at)
-    probs, scale = _take(joined([b.probs for b in batches]), at), _take(joined([b.scale for b in batches]), at)
-    groups = None
-    if batches[0].groups is not None:
-        drawn = _positions(node_order.split_with_sizes(num_nodes), num_nodes)
-        groups = _take(joined([b.groups for b in batches if b.groups is not None]), drawn)
+    def half(at: slice, counts: list[list[int]], batch_sizes: list[int]) -> Sorted:
+        return Sorted(split.order[at], split.ids[at], split.ranks[at], counts, list(map(sum, counts)), batch_sizes)
+
+    counts = split.counts.tolist()
+    node_counts = [by_hop for batch in counts[:count] for by_hop in batch[:node_types]]
+    edge_counts = [by_hop[:-1] for batch in counts[count:] for by_hop in batch[node_types:]]
+    return half(slice(first_edge), node_counts, num_nodes), half(slice(first_edge, None), edge_counts, num_edges)
+
+
+def _by_type(batches: list[Batch], learns: bool, ops: Backend, workspace: Workspace) -> list[Subgraph]:
+    def take(name: str, positions: Tensor) -> Tensor:
+        return ops.gather(
+            joined([getattr(batch, name) for batch in batches]), positions, workspace.setdefault(name, {})
+        )
+
+    node_types, edge_types = list(batches[0].graph.layout.nodes), batches[0].graph.layout.edge_types
+    nodes, edges = _sort(batches, ops)
+    at = edges.positions()
+    both_ends = _among_all([b.edge_index[end] for end in (0, 1) for b in batches], nodes.batch_sizes)
+    edge_index = ops.gather(nodes.ranks, both_ends, workspace).view(2, len(at)).gather(1, at.expand(2, -1))
+    groups = repeat(None) if batches[0].groups is None else nodes.parts(take("groups", nodes.positions()))
 
     # The copy makes each `edge_index` contiguous, and lays each type's ids end to end for reading its attributes.
-    node_ids = split.ids[:all_nodes].split_with_sizes(node_sizes)
-    by_type = [own for kind in range(len(node_types)) for own in node_ids[kind :: len(node_types)]]
-    copies = ops.copies([*by_type, *edge_index.split_with_sizes(edge_sizes, dim=1)], workspace)
-    by_batch = [own for i in range(count) for own in copies[i : len(by_type) : count]]
-    nodes = map(Nodes, by_batch, _pieces(groups, node_sizes), _pieces(node_order, node_sizes), node_counts)
-    columns = (_pieces(values, edge_sizes) for values in (split.ids[all_nodes:], probs, scale, edge_order))
-    edges = map(Edges, copies[len(by_type) :], *columns, edge_counts)
+    ids = nodes.parts(nodes.ids)
+    ids_by_type = [part for kind in range(len(node_types)) for part in ids[kind :: len(node_types)]]
+    copies = ops.copies([*ids_by_type, *edge_index.split_with_sizes(edges.part_sizes, dim=1)], workspace)
+    ids_by_batch = [part for i in range(len(batches)) for part in copies[i : len(ids) : len(batches)]]
+
+    all_nodes = map(Nodes, ids_by_batch, groups, nodes.parts(nodes.order), nodes.counts)
+    columns = map(edges.parts, (edges.ids, take("probs", at), take("scale", at), edges.order))
+    all_edges = map(Edges, copies[len(ids) :], *columns, edges.counts)
     subs = [
-        Subgraph(batch, dict(zip(node_types, nodes, strict=False)), dict(zip(edge_types, edges, strict=False)))
+        Subgraph(batch, {key: next(all_nodes) for key in node_types}, {key: next(all_edges) for key in edge_types})
         for batch in batches
     ]
     if learns and edge_types:
-        shift(edge_index[0].split_with_sizes(edge_sizes), [*chain.from_iterable(map(_first_sources, subs))])
+        shift(edges.parts(edge_index[0]), [first for sub in subs for first in _first_sources(sub)])
         sources = torch.empty_like(at).scatter_(0, at, edge_index[0])
-        for sub, own in zip(subs, _pieces(sources, num_edges), strict=True):
-            sub.sources = own
+        for sub, part in zip(subs, sources.unsafe_split_with_sizes(edges.batch_sizes), strict=True):
+            sub.sources = part
     return subs
 
 
 def _first_sources(sub: Subgraph) -> list[int]:
     """For each type of edge, how many nodes are of the types before that of its sources."""
-    firsts = dict(zip(sub.nodes, accumulate((own.ids.shape[0] for own in sub.nodes.values()), initial=0), strict=False))
+    sizes = (nodes.ids.shape[0] for nodes in sub.nodes.values())
+    firsts = dict(zip(sub.nodes, accumulate(sizes, initial=0), strict=False))
     return [firsts[ends(key)[0]] for key in sub.edges]
 
 
-def _positions(local: Sequence[Tensor], sizes: list[int], times: int = 1) -> Tensor:
-    """From positions within batches of these `sizes` to those in all together. `local` has each batch `times` times."""
-    if len(sizes) == 1:
+def _among_all(local: Sequence[Tensor], batch_sizes: list[int]) -> Tensor:
+    """From positions within batches to those among all, end to end. `local` goes through the batches once or more."""
+    if len(batch_sizes) == 1:
         return joined(local)
-    positions = torch.cat(list(local))
-    shift(positions.split_with_sizes([own.shape[0] for own in local]), [0, *accumulate(sizes[:-1])] * times)
+    positions, firsts = torch.cat(list(local)), cycle(accumulate(batch_sizes[:-1], initial=0))
+    shift(positions.split_with_sizes([part.shape[0] for part in local]), list(islice(firsts, len(local))))
     return positions
 
 
 def shift(vectors: Sequence[Tensor], offsets: list[int]) -> None:
-    """Add to each vector its own offset, in one launch."""
+    """Add to each vector its own offset. A GPU takes about a hundred vectors in one launch."""
     torch._foreach_add_(list(vectors), offsets)
-
-
-def _take(values: Tensor, positions: Tensor) -> Tensor:
-    """Along the last axis. On the host, NumPy is several times faster than torch."""
-    if values.is_cpu:
-        return torch.from_numpy(values.numpy().take(positions.numpy(), axis=-1))
-    return values.index_select(-1, positions)
-
-
-def _pieces(values: Tensor | None, sizes: list[int]) -> Iterator[Any]:
-    """Tensors that autograd takes as unrelated, so that each may be changed in place."""
-    return repeat(None) if values is None else iter(values.unsafe_split_with_sizes(sizes))

@@ -8,6 +8,7 @@ from itertools import islice
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 from torch_geometric.data import Data
 
 from tests.graphs import RATES, random_edges, shop
@@ -201,10 +202,11 @@ def test_a_saved_batch_of_a_loader_holds_nothing_of_its_group(kind, backend, dev
     assert torch.equal(twin.dataset.sampler.log_weights(), loader.dataset.sampler.log_weights())
 
 
-def test_a_batchs_values_load_without_trust(data):
+def test_a_batchs_values_are_a_dict_to_torch(data):
     batch, file = next(iter(ThanosLoader(data, [2], lookahead=4))), io.BytesIO()
     torch.save(batch.to_dict(), file)
     torch.testing.assert_close(torch.load(io.BytesIO(file.getvalue()), weights_only=True), batch.to_dict())
+    assert tree_map_only(torch.Tensor, len, batch.to_dict())["x"] == batch.num_nodes
 
 
 @pytest.mark.parametrize("kind", ["nodes", "typed"])

@@ -17,6 +17,7 @@ from tests.sampler.kinds import KINDS, LEARNING, build, same
 from thanos_gnn.sampler import Graph, ThanosSampler, UniformSampler, WeightedSampler
 from thanos_gnn.sampler.exchange import _takes_cpu_tensors
 from thanos_gnn.sampler.loader import PygSampler, ThanosLinkLoader, ThanosLoader
+from thanos_gnn.sampler.memory import joined
 
 pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
 GRAPH = Graph.from_edge_index(random_edges(), 60)
@@ -154,6 +155,24 @@ def test_editing_what_the_kernels_read_is_an_error(name, change):
     with pytest.raises(ValueError, match=r"batch\.|indptr"):
         sampler.update(replace(batch, **{name: change(getattr(batch, name))}), torch.ones(len(batch.nodes), 2))
     assert not sampler.log_weights().any()
+
+
+@pytest.mark.parametrize(
+    ("cut", "is_free"),
+    [
+        (lambda t: [t[1:3], t[9:9], t[3:8]], True),
+        (lambda t: [t[:0], t[:0]], True),
+        (lambda t: [t[3:8], t[1:3]], False),
+        (lambda t: [t[:2], t[3:]], False),
+        (lambda t: [t[:4:2], t[2:]], False),
+        (lambda t: [torch.from_numpy(t.numpy()[:4]), t[4:]], False),  # the first storage ends where the next begins
+    ],
+)
+def test_vectors_are_joined_without_a_copy_only_if_they_lie_end_to_end(cut, is_free):
+    whole = torch.arange(10)
+    found = joined(cut(whole))
+    assert torch.equal(found, torch.cat(cut(whole)))
+    assert (found.untyped_storage().data_ptr() == whole.data_ptr()) == is_free
 
 
 def test_bad_settings_are_refused_whenever_they_are_set():
