@@ -199,7 +199,7 @@ def test_edges_that_transform_sampler_output_replaces_lose_their_probabilities(p
         return SamplerOutput(out.node, out.row[1:], out.col[1:], out.edge[1:], metadata=out.metadata)
 
     plain.edge_attr = torch.arange(500)
-    loader = ThanosLoader(plain, [3], [0], transform_sampler_output=drop_one)
+    loader = ThanosLoader(plain, [3], [0], transform_sampler_output=drop_one, seed=0)
     batch = first(loader)
     assert batch.num_edges == 2 and torch.equal(batch.edge_attr, batch.e_id) and "edge_prob" not in batch
     loader.update(batch)
