@@ -4,6 +4,7 @@ A limit is guessed that a few more than k numbers will be under. Only those *can
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,16 @@ from thanos_gnn.kernels.numba_ops.hop import (
     skip_holes,
     take_all,
 )
-from thanos_gnn.kernels.numba_ops.lanes import ALL_LANES, count_bits, first_lanes, load, prefetch, store
+from thanos_gnn.kernels.numba_ops.lanes import (
+    ALL_LANES,
+    count_bits,
+    first_lanes,
+    load,
+    lowest_bit,
+    ones_above,
+    prefetch,
+    store,
+)
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, share
 from thanos_gnn.kernels.numba_ops.rng import hop_key, ticket_number
 
@@ -27,6 +37,8 @@ _ROWS = 128
 """Rows whose cache lines are listed at once."""
 _AHEAD = 24
 """Cache lines between starting a load and using it."""
+_FEW = 64
+"""The most candidates that are compared with each other."""
 _LARGEST = 2**32 - 1
 _SET_BITS = np.array([sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint32)
 """The positions of each byte's bits, the set ones first."""
@@ -90,32 +102,40 @@ def _limit_for(k: int, numbers: Array, count: int, limit: int) -> int:
 
 
 @inner
+def _ranks(block: Any, numbers: Array, count: int) -> Any:
+    """For each lane, how many of the first `count` numbers are below it."""
+    ranks = block * 0
+    for i in range(np.uint64(count)):
+        ranks = ranks + ones_above(block, numbers[i])
+    return ranks
+
+
+@inner
 def _pick(
     tickets: Array, excluded: Array, span: Span, key: np.uint64, coming: Array, scratch: Array, arms: Array, at: int
 ) -> None:
     places, numbers = scratch[0], scratch[1]
-    # About one row in a hundred has too few candidates at first.
-    limit, count = int((span.k + 2 * math.sqrt(span.k) + 2) / span.degree * 2.0**31) + 1, 0
+    # About one row in fifty has too few candidates at first.
+    limit, count = int((span.k + 1.75 * math.sqrt(span.k) + 1.5) / span.degree * 2.0**31) + 1, 0
     while count < span.k:
         limit = min(2 * limit, _LARGEST)
         count = _list_candidates(tickets, span, key, limit, coming, places)
         if span.low < span.high:
             count = _drop_excluded(excluded, span, places, count)
     for i in range(np.uint64(count)):
-        numbers[i] = ticket_number(key, tickets[np.uint64(span.start + places[i])])
-    few = count <= 2 * BLOCK
-    if not few:
+        numbers[i] = tickets[np.uint64(span.start + places[i])]
+    for first in range(0, count, BLOCK):
+        store(numbers, first, ALL_LANES, ticket_number(key, load(numbers, first, ALL_LANES, 0)))
+    if count > _FEW:
         limit = _limit_for(span.k, numbers, count, limit)
-    low, high = load(numbers, 0, ALL_LANES, 0), load(numbers, BLOCK, ALL_LANES, 0)
-    end, listed = at + span.k, (1 << min(count, 2 * BLOCK)) - 1
-    for i in range(np.uint64(count)):
-        if at == end:
-            break
-        arms[np.uint64(at)] = span.start + places[i]
-        if few:  # a number's rank is then quicker to count than a limit is to find
-            at += count_bits(listed & ~((low >= numbers[i]) | (high >= numbers[i]) << BLOCK)) < span.k
-        else:
-            at += numbers[i] <= limit
+    end = at + span.k
+    for first in range(0, count, BLOCK):
+        block = load(numbers, first, ALL_LANES, 0)
+        losers = block > limit if count > _FEW else _ranks(block, numbers, count) >= span.k
+        winners = first_lanes(count - first) & ~losers
+        for _ in range(min(count_bits(winners), end - at)):
+            arms[np.uint64(at)] = span.start + places[np.uint64(first + lowest_bit(winners))]
+            at, winners = at + 1, winners & (winners - 1)
 
 
 @allocating
@@ -130,8 +150,10 @@ def draw_shared(part: int, parts: int, law: tuple[Array, Array, Array], state: i
         for row in range(first, last):
             start, stop = arm_range(indptr, hop, row)
             arms += stop - start
-        if arms + 2 * BLOCK > scratch.shape[1]:
-            scratch = np.empty((2, 2 * arms + 2 * BLOCK), np.uint32)
+            prefetch(tickets, start)  # to find the pages here, where those waits overlap
+            prefetch(tickets, stop - 1)
+        if arms + BLOCK > scratch.shape[1]:
+            scratch = np.empty((2, 2 * arms + BLOCK), np.uint32)
             lines = np.empty(2 * arms // BLOCK + 2 * _ROWS + _AHEAD + 1, np.int64)
         _list_lines(indptr, hop, first, last, lines, line_starts)
         started = 0

@@ -16,6 +16,8 @@ _AHEAD = 32
 """Single values between starting a load and using it."""
 _LINES = 64
 """Cache lines that are asked for together."""
+_PAGES = 64
+"""Rows whose pages are looked up together."""
 _FEW_IDS = 4096
 """Below this many single values, torch's shorter call wins."""
 _PAST_CACHE = 2**25
@@ -49,14 +51,16 @@ def look_up(part: int, parts: int, values: Array, ids: Array, padding: int, out:
 def _gather(part: int, parts: int, values: Array, ids: Array, out: Array, streaming: bool) -> int:
     """Returns how many ids were out of range, which are skipped.
 
-    Rows go in groups. While one is copied the next is loaded, and the pages of a later one are looked up.
+    Rows go in groups. While one is copied the next is loaded, from pages that were looked up before.
     """
     begin, end = share(part, parts, len(ids))
-    width, bad = values.shape[1], 0
+    width, bad, warmed = values.shape[1], 0, begin
     step, reach = max(_LINES // (width // 16 + 2), 1), min(width, 16 * _LINES)
     for first in range(begin, end, step):
-        for i in range(first + 4 * step, min(first + 5 * step, end)):
-            prefetch(values, ids[np.uint64(i)] * width)
+        if first + 2 * step > warmed:
+            for i in range(warmed, min(warmed + _PAGES, end)):
+                prefetch(values, ids[np.uint64(i)] * width)
+            warmed += _PAGES
         for i in range(first + step, min(first + 2 * step, end)):
             at = ids[np.uint64(i)] * width
             for word in range(0, reach, 16):

@@ -180,6 +180,14 @@ def where(_: Any, bits: Any, lanes: Any, other: Any) -> Any:
 
 
 @intrinsic
+def ones_above(_: Any, lanes: Any, limit: Any) -> Any:
+    """1 in the lanes of unsigned integers that are above `limit`, and 0 in the others."""
+    return typed(lanes(lanes, lanes.dtype))(
+        lambda builder, v, b: builder.zext(builder.icmp_unsigned(">", v, spread(builder, b)), v.type)
+    )
+
+
+@intrinsic
 def unzip(_: Any, first: Any, second: Any, parity: Any) -> Any:
     """The even (`parity` 0) or odd (1) lanes of two vectors."""
 

@@ -65,14 +65,13 @@ class Kernel:
         start.__qualname__ = f"start_{function.__module__.rpartition('.')[2]}_{function.__name__}"
         self.start = _cached(start, _nrt=False)
         self.function = _cached(function, no_cpython_wrapper=True, **options)
-        self._addresses: dict[Any, int] = {}
+        self._compiled: dict[Any, int] = {}
 
     def address(self, *args: Any) -> int:
         """That of its code for arguments like these."""
-        form = _form(args)
-        if form not in self._addresses:
-            self._addresses[form] = address_of(self.function, tuple(map(numba.typeof, (0, 1, *args))))
-        return self._addresses[form]
+        if (address := self._compiled.get(form := _form(args))) is None:
+            address = self._compiled[form] = address_of(self.function, tuple(map(numba.typeof, (0, 1, *args))))
+        return address
 
 
 def _form(values: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ import torch
 
 from tests.kernels.examples import varied_rows
 from thanos_gnn import kernels
-from thanos_gnn.kernels.backend import UNSEEN, Feedback, get_backend
+from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Counters, Feedback, Request, get_backend
 from thanos_gnn.kernels.check import Checker, check_kernels
 from thanos_gnn.kernels.numba_ops.launch import Kernel, launch
 
@@ -62,6 +62,25 @@ def test_the_thread_count_changes_no_result(name):
     finally:
         torch.set_num_threads(before)
     torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("sizes", [(3000,), (1000, 1000, 1000)], ids=["threads share a hop", "threads take batches"])
+@pytest.mark.parametrize("kind", ["uniform", "learned", "shared"])
+def test_the_thread_count_changes_no_expansion(kind, sizes):
+    check = Checker(ops := get_backend("numba", CPU), CPU)
+    policy = check.policy(varied_rows(np.random.default_rng(0).integers(1, 60, 3000)), dtype=torch.int32)
+    graph = Adjacency(policy.indptr, policy.indices, 59, policy.indptr.diff())
+    graph = graph._replace(tickets=check.tickets(policy) if kind == "shared" else None)
+    weights, request = policy.weights if kind == "learned" else None, Request(torch.arange(3000), sizes, (4, 3))
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            counters = Counters(torch.tensor([0]), torch.tensor([0]))
+            results.append(ops.expand(graph, weights, 0.2, request, counters, {}))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_numba_compiles_nothing_for_a_new_size():
