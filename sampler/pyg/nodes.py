@@ -27,6 +27,8 @@ class NodeInputs:
     node: Tensor
     time: Tensor | None
     input_type: str | None
+    seeds: Tensor
+    """`node`, numbered among the nodes of all types."""
 
     @classmethod
     def of(cls, graph: Graph, input_type: Any, nodes: Any, input_id: Any, time: Any) -> "NodeInputs":
@@ -52,7 +54,7 @@ class NodeInputs:
             graph.node_times is None or (graph.node_times[seeds + own.start] == ALWAYS).any()
         ):
             raise ValueError("input_time must give the time of each of input_nodes, as time_attr has none for them")
-        return cls(input_id, seeds, time, input_type)
+        return cls(input_id, seeds, time, input_type, seeds + own.start if own.start else seeds)
 
     @property
     def keys(self) -> Tensor:
@@ -65,9 +67,8 @@ class NodeInputs:
     def draw(self, sampler: Sampler, index: Tensor, sizes: list[int], workspace: Workspace) -> list[Subgraph]:
         """The batches whose inputs are at the positions `index`, which `sizes` cuts."""
         index = on_device(index, self.node.device)
-        seeds, first = self.node[index], sampler.graph.layout.nodes[self.input_type].start
         times = {} if self.time is None else {"until": self.time[index].unsafe_split_with_sizes(sizes)}
-        batches = sampler.sample_many((seeds + first if first else seeds).split_with_sizes(sizes), **times)
+        batches = sampler.sample_many(self.seeds[index].split_with_sizes(sizes), **times)
         subs = subgraphs(sampler, batches, workspace)
         input_ids = (index if self.input_id is None else self.input_id[index]).unsafe_split_with_sizes(sizes)
         for sub, ids, time in zip(subs, input_ids, times.get("until", [None] * len(subs)), strict=True):
