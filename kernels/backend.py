@@ -69,6 +69,9 @@ class Weights(NamedTuple):
     """[N] int64."""
     generation: Tensor
     """[1] int64: the number of restarts so far."""
+    running_sums: Tensor
+    """float64, placed as `summaries`; empty unless the back end `KEEPS_RUNNING_SUMS`. A row's first is its largest
+    log-weight m. Each later one is the sum of exp(log-weight - m) over the row's blocks before it."""
 
 
 class Hop(NamedTuple):
@@ -248,6 +251,9 @@ class Backend(Protocol):
 
     READS_HOST: bool
     """Whether `read_rows` reads host memory from the device. It then waits for nothing, and that must be pinned."""
+
+    KEEPS_RUNNING_SUMS: bool
+    """Whether it reads `Weights.running_sums`, and rebuilds them wherever it changes a row's summaries."""
 
     LOOKAHEAD: int
     """How many small batches are worth drawing in one call of `expand`."""

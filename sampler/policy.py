@@ -35,7 +35,7 @@ class Law:
 
 
 class Policy(Law):
-    """4.5 bytes an edge and 16 a node. Values are in the order of the graph's rows.
+    """4.5 bytes an edge and 16 a node, or with running sums 5 and 24. Values are in the order of the graph's rows.
 
     Every change is made in place, so frozen views and captured CUDA graphs stay attached.
     """
@@ -47,11 +47,13 @@ class Policy(Law):
         self.restart_every = restart_every
         self.updates, self.dropped, generation, arrivals = (table(graph.device, np.int64, 1) for _ in range(4))
         self._clock = Clock(self.updates, min(restart_every or _NEVER, _NEVER), arrivals)
+        blocks = graph.num_edges // BLOCK + graph.num_rows + 1
         self.weights = Weights(
             log_weights=table(graph.device, np.float32, graph.num_edges),
-            summaries=table(graph.device, np.float32, graph.num_edges // BLOCK + graph.num_rows + 1, 2),
+            summaries=table(graph.device, np.float32, blocks, 2),
             stamps=table(graph.device, np.int64, graph.num_rows).fill_(-1),
             generation=generation,
+            running_sums=table(graph.device, np.float64, blocks if ops.KEEPS_RUNNING_SUMS else 0),
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -137,11 +137,23 @@ class DrawChecks(Inputs):
             return picks, _explain_picks(picks, log_weights, fresh[row], k, gamma, key).tolist()
 
         out = [set(holes - i * len(times)) for call, holes in zip(calls, hidden, strict=True) for i in range(len(call))]
-        routing = () if routes is None else (routes.node_starts.tolist(), routes.table.tolist())
+        routing = ((), ()) if routes is None else (routes.node_starts.tolist(), routes.table.tolist())
         for number, (found, ids, limit) in enumerate(zip(results, batches, chain(*until), strict=True)):
             arms = iter(found.arms[found.arms >= 0].tolist())
-            given: Any = ids, fanouts, choose, state + number, static, disjoint, times, limit, out[number], *routing
-            expected = reference.expand(indptr, policy.indices.tolist(), *given, shared=shared)
+            given: Any = (
+                ids,
+                fanouts,
+                choose,
+                state + number,
+                static,
+                disjoint,
+                times,
+                limit,
+                out[number],
+                *routing,
+                shared,
+            )
+            expected = reference.expand(indptr, policy.indices.tolist(), *given)
             for name, table, at, padding in (
                 ("degrees", graph.degrees, "nodes", 0),
                 ("edge_ids", edge_ids, "arms", -1),

@@ -49,12 +49,14 @@ class Inputs:
         """A policy with these log-weights. A `fresh` row keeps them as stale values, under NaN summaries."""
         log_weights, indptr = self.pack(rows)
         learned = ~np.isin(np.arange(len(rows)), fresh)
-        summaries = np.full((len(log_weights) // BLOCK + len(rows) + 1, 2), np.nan)
+        table = np.full((len(log_weights) // BLOCK + len(rows) + 1, 3), np.nan)
         at, values = summaries_of(log_weights, indptr, learned)
-        summaries[at] = values
+        table[at] = values
+        summaries = self.tensor(table[:, :2])
+        running_sums = self.tensor(table[:, 2] if self.ops.KEEPS_RUNNING_SUMS else [], torch.float64)
         stamps, generation = self.tensor(1 + learned, torch.int64), self.tensor([2], torch.int64)
         indices = self.tensor(np.arange(len(log_weights)) * 7 % max(len(rows), 1), dtype)
-        return Policy(indptr, indices, Weights(log_weights, self.tensor(summaries), stamps, generation))
+        return Policy(indptr, indices, Weights(log_weights, summaries, stamps, generation, running_sums))
 
     def tickets(self, policy: Policy) -> Tensor:
         """Neighbouring rows have many in common, and some lie just below the limit of 2³¹."""
@@ -69,15 +71,17 @@ class Inputs:
 
 
 def summaries_of(log_weights: Tensor, indptr: Tensor, learned: Array) -> tuple[list[int], Array]:
-    """Where the summaries of the `learned` rows lie, and their values."""
+    """Where the summaries of the `learned` rows lie, and each one's two values and running sum."""
     log_w, starts = array(log_weights).astype(np.float64), indptr.tolist()
     at, values = [], []
     for row in np.flatnonzero(learned):
+        top, passed = log_w[starts[row] : starts[row + 1]].max(initial=-np.inf), 0.0
         for number, start in enumerate(range(starts[row], starts[row + 1], BLOCK)):
             block = log_w[start : min(start + BLOCK, starts[row + 1])]
             at.append(starts[row] // BLOCK + row + number)
-            values.append((block.max(), np.exp(block - block.max()).sum()))
-    return at, np.reshape(values, (-1, 2))
+            values.append((block.max(), np.exp(block - block.max()).sum(), passed if number else top))
+            passed += np.exp(block - top).sum()
+    return at, np.reshape(values, (-1, 3))
 
 
 def join(rows: Rows) -> Array:

@@ -71,6 +71,7 @@ class WeightChecks(Inputs):
     def summarize_error(self, rows: Rows) -> float:
         policy = self.policy(rows)
         policy.weights.summaries.fill_(torch.nan)
+        policy.weights.running_sums.fill_(torch.nan)
         self.ops.summarize(policy.indptr, policy.weights)
         return _summaries_error(policy)
 
@@ -122,4 +123,7 @@ def _summaries_error(policy: Policy) -> float:
     at, expected = summaries_of(policy.weights.log_weights, policy.indptr, ~policy.fresh())
     summaries = policy.weights.summaries[at]
     require_equal("a block's largest log-weight", array(summaries[:, 0]), expected[:, 0])
-    return relative_error(summaries, expected, 1)
+    error = relative_error(summaries, expected[:, :2], 1)
+    if len(policy.weights.running_sums):
+        error = max(error, relative_error(policy.weights.running_sums[at].float(), expected[:, 2], 1))
+    return error

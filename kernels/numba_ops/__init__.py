@@ -18,10 +18,12 @@ from thanos_gnn.kernels.torch_ops.read_rows import read_rows
 NAME = "numba"
 CAPTURABLE = False
 READS_HOST = False
+KEEPS_RUNNING_SUMS = False
 LOOKAHEAD = 16
 
 __all__ = [
     "CAPTURABLE",
+    "KEEPS_RUNNING_SUMS",
     "LOOKAHEAD",
     "NAME",
     "READS_HOST",

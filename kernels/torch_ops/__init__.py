@@ -22,10 +22,12 @@ from thanos_gnn.kernels.torch_ops.update import update_policy, update_weights
 NAME = "torch"
 CAPTURABLE = False
 READS_HOST = False
+KEEPS_RUNNING_SUMS = False
 LOOKAHEAD = 1
 
 __all__ = [
     "CAPTURABLE",
+    "KEEPS_RUNNING_SUMS",
     "LOOKAHEAD",
     "NAME",
     "READS_HOST",

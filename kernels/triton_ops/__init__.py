@@ -18,10 +18,12 @@ from thanos_gnn.kernels.triton_ops.update import update_policy, update_weights
 NAME = "triton"
 CAPTURABLE = True
 READS_HOST = True
+KEEPS_RUNNING_SUMS = True
 LOOKAHEAD = 32
 
 __all__ = [
     "CAPTURABLE",
+    "KEEPS_RUNNING_SUMS",
     "LOOKAHEAD",
     "NAME",
     "READS_HOST",

@@ -24,6 +24,7 @@ def _sizes(shape: tl.tuple, batch: tl.tensor, live: tl.tensor) -> tl.tuple:
 @kernel()
 def deliver_kernel(
     words: tl.tensor,
+    places: tl.tensor,
     values: tl.tensor,
     counts: tl.tensor,
     max_nodes: tl.int64,
@@ -68,32 +69,33 @@ def deliver_kernel(
         tl.atomic_add(stream, 1, sem="relaxed")
         tl.atomic_add(bad_seeds, tl.load(hop_counts(counts, hops, batch, 0) - 1), sem="relaxed")
 
-    i = own_items(SIZE)
-    own_nodes, own_groups = per_node(words, max_nodes, room)
-    own_rowptr, own_rows, _, _, _ = per_row(words, max_nodes, room)
-    node = tl.load(own_nodes + i, i < num_nodes - static, -1)
-    tl.store(nodes + first_node + i, node, i < num_nodes)
-    tl.store(degrees + first_node + i, tl.load(all_degrees + node, node >= 0, 0), i < num_nodes)
+    i, memory = own_items(SIZE), (words, places, max_nodes, room)
+    own_nodes, own_groups = per_node(memory)
+    own_rowptr, own_rows, _, _, _ = per_row(memory)
+    own_arms, _, targets, owners, numbers = per_edge(memory)
+    own_probs, own_scales = values_of(values, room)
+    # No load may pass a store, since the two might meet. So all loads come first, and wait together.
+    live, spare = i < num_edges, num_nodes - 1
+    node, row = tl.load(own_nodes + i, i < num_nodes - static, -1), tl.load(own_rows + i, i < num_rows)
+    row_start = tl.load(own_rowptr + i, i <= num_rows)
+    owner, arm, target = tl.load(owners + i, live, -1), tl.load(own_arms + i, live, -1), tl.load(targets + i, live)
+    prob, scale = tl.load(own_probs + i, live), tl.load(own_scales + i, live)
+    degree, source = tl.load(all_degrees + node, node >= 0, 0), tl.load(numbers - width + owner, owner >= width, owner)
+    edge_id = arm if all_edge_ids is None else tl.load(all_edge_ids + arm, arm >= 0, -1)
     if groups is not None:
         tl.store(groups + first_node + i, tl.load(own_groups + i, node >= 0, -1), i < num_nodes)
-    tl.store(rows + first_row + i, tl.load(own_rows + i, i < num_rows), i < num_rows)
-    tl.store(rowptr + first_row + batch + i, tl.load(own_rowptr + i, i <= num_rows), i <= num_rows)
 
-    live = i < num_edges
-    own_arms, _, targets, owners, numbers = per_edge(words, max_nodes, room)
-    owner, arm = tl.load(owners + i, live, -1), tl.load(own_arms + i, live, -1)
-    source = tl.load(numbers + owner - width, owner >= width, owner)
-    spare = num_nodes - 1
+    tl.store(nodes + first_node + i, node, i < num_nodes)
+    tl.store(degrees + first_node + i, degree, i < num_nodes)
+    tl.store(rows + first_row + i, row, i < num_rows)
+    tl.store(rowptr + first_row + batch + i, row_start, i <= num_rows)
     tl.store(sources + first_edge + i, source, live)
     tl.store(edge_index + 2 * first_edge + i, tl.where(arm >= 0, source, spare), live)
-    tl.store(edge_index + 2 * first_edge + num_edges + i, tl.load(targets + i, arm >= 0, spare), live)
+    tl.store(edge_index + 2 * first_edge + num_edges + i, tl.where(arm >= 0, target, spare), live)
     tl.store(arms + first_edge + i, arm, live)
-    tl.store(
-        edge_ids + first_edge + i, arm if all_edge_ids is None else tl.load(all_edge_ids + arm, arm >= 0, -1), live
-    )
-    own_probs, own_scales = values_of(values, room)
-    tl.store(probs + first_edge + i, tl.load(own_probs + i, live), live)
-    tl.store(scales + first_edge + i, tl.load(own_scales + i, live), live)
+    tl.store(edge_ids + first_edge + i, edge_id, live)
+    tl.store(probs + first_edge + i, prob, live)
+    tl.store(scales + first_edge + i, scale, live)
 
 
 def deliver(
@@ -121,8 +123,9 @@ def deliver(
         name: each and like.get(name, scratch.words).new_empty(sum(each)) for name, each in lengths.items()
     }
     longest = max(*nodes, *rows, *edges) + 1
-    size = 512
-    args = scratch.words, scratch.values, scratch.counts, scratch.max_nodes, scratch.room, scratch.width, scratch.hops
+    size = 256
+    memory = scratch.words, scratch.places, scratch.values, scratch.counts
+    args = *memory, scratch.max_nodes, scratch.room, scratch.width, scratch.hops
     tables = int(request.static), request.lanes, graph.degrees, graph.edge_ids, *counters
     launch(deliver_kernel, (-(-longest // size), len(sizes)), *args, *tables, *out.values(), SIZE=size)
 

@@ -6,18 +6,25 @@ import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels.backend import Drawn, Hop, Weights
-from thanos_gnn.kernels.triton_ops.capping import cap
-from thanos_gnn.kernels.triton_ops.clashes import FEW, falls_back, floyd, note_many, seen_before
+from thanos_gnn.kernels.triton_ops.collisions import collides, floyd, note_many
 from thanos_gnn.kernels.triton_ops.eligible import holes_in, past_holes
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch, registers
 from thanos_gnn.kernels.triton_ops.numbering import claim
-from thanos_gnn.kernels.triton_ops.rng import row_key
-from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, only_if, own_items, row_of, store_flat
-from thanos_gnn.kernels.triton_ops.strata import propose
-from thanos_gnn.kernels.triton_ops.summaries import BLOCK, row_summaries
+from thanos_gnn.kernels.triton_ops.rng import fold, hop_key
+from thanos_gnn.kernels.triton_ops.rows import anywhere, extent, only_if, own_items, row_of
+from thanos_gnn.kernels.triton_ops.shared import note_shared
+from thanos_gnn.kernels.triton_ops.strata import note_learned
+from thanos_gnn.kernels.triton_ops.summaries import BLOCK, first_block
+from thanos_gnn.kernels.triton_ops.warp import WARP
 
 ALL = 2**31 - 1
 """A fan-out that no row exceeds."""
+
+COPIED = tl.constexpr(256)
+"""The slots of one program, where a hop takes every arm."""
+
+SCHEDULERS = 512
+"""About as many warps as a large GPU runs in one cycle. A smaller hop is spread over that many programs."""
 
 
 @triton.jit
@@ -66,136 +73,70 @@ def _range(indptr: tl.tensor, ranges: tl.tuple, position: tl.tensor, row: tl.ten
 
 
 @triton.jit
-def has_slots(frontier: tl.tuple, ROWS: tl.constexpr) -> tl.tensor:
-    """Whether this program's rows have any.
-
-    `note_choices` and `settle` each stand behind a test of their own. Without it the compiler shares their common
-    terms, which then hold registers all through the search.
-    """
-    _, rowptr, num_rows, _ = frontier
-    first = tl.program_id(0).to(tl.int64) * ROWS
-    return tl.load(rowptr + first) < tl.load(rowptr + tl.minimum(first + ROWS, num_rows))
-
-
-@triton.jit
-def _key(stream: tl.tuple, position: tl.tensor) -> tl.tensor:
-    """`stream` is where the call's random state is kept, and the hop's depth."""
-    return row_key(tl.load(stream[0]) + tl.program_id(1), stream[1], position)
-
-
-@triton.jit
-def note_choices(
-    indptr: tl.tensor,
-    policy: tl.tuple,
-    frontier: tl.tuple,
-    ranges: tl.tuple,
-    exclusion: tl.tuple,
-    drawn: tl.tuple,
-    stream: tl.tuple,
-    fanout: tl.tensor,
-    ROWS: tl.constexpr,
-    SLOTS: tl.constexpr,
-    SPAN: tl.constexpr,
-) -> None:
-    """Give each slot of the learned rows two choices with their probabilities. A capped arm needs no second.
-
-    A program owns ROWS rows, as in `settle`. The choices wait in the slot's own outputs, so that searching and
-    settling do not need registers at the same time. `policy` is `Weights` and gamma.
-    """
-    log_weights, summaries, stamps, generation, gamma = policy
-    firsts, seconds, noted, first_probs, second_probs = drawn
-    rows, rowptr, num_rows, _ = frontier
-    position = own_items(ROWS)
-    node = tl.load(rows + position, position < num_rows, -1)
-    first_slot, slots = extent(rowptr, position, position < num_rows)
-    k = fanout if ranges is None else tl.minimum(fanout, slots)
-    start, degree, has_more = _range(indptr, ranges, position, node)
-    holes = None if exclusion is None else holes_in(exclusion, start, degree)
-    contested = (degree if holes is None else degree - holes[1]) > k
-    degree = tl.where(contested & (tl.load(stamps + node, node >= 0, 0) == tl.load(generation)), degree, 0)
-    # `settle` must not read the stamp again: an update on another stream may have changed it.
-    tl.store(noted + first_slot, (degree > 0).to(tl.int64), slots > 0)
-    if anywhere(degree > 0):
-        row = log_weights + start, row_summaries(summaries, start, node), tl.where(has_more, degree // BLOCK, -1)
-        if holes is not None:
-            row = row[0], row[1], row[2], holes  # type: ignore[assignment]
-        law = cap(row, degree, (firsts, first_probs, first_slot), k, tl.full([], gamma, tl.float64), SPAN)
-        strata, first_slot = tl.where(degree > 0, k - law[0], 0), first_slot + law[0]
-        stratum = tl.arange(0, SLOTS)[:, None] + 0 * strata
-        while anywhere(stratum < strata):
-            key, live = _key(stream, position), stratum < strata  # read anew, to spare registers
-            first, first_prob, second, second_prob = propose(row, degree, law, key, stratum, live)
-            slot = first_slot + stratum
-            store_flat(firsts + slot, first, live)
-            store_flat(first_probs + slot, first_prob, live)
-            store_flat(seconds + slot, second, live)
-            store_flat(second_probs + slot, second_prob, live)
-            stratum += SLOTS
-    tl.debug_barrier()  # other threads may read them back
-
-
-@triton.jit
-def settle(
+def draw_rows(
     graph: tl.tuple,
     policy: tl.tuple,
+    tickets: tl.tensor,
     frontier: tl.tuple,
     ranges: tl.tuple,
     exclusion: tl.tuple,
     drawn: tl.tuple,
     claims: tl.tuple,
-    stream: tl.tuple,
+    key: tl.tensor,
     fanout: tl.tensor,
-    ROWS: tl.constexpr,
-    SLOTS: tl.constexpr,
+    rows_each: tl.tensor,
 ) -> None:
-    """A program owns the output slots of ROWS rows, and takes SLOTS slots of each at a time.
+    """A program is one warp, and owns the output slots of `rows_each` rows. A thread takes one slot at a time.
 
-    `policy` is what `note_choices` was given, or None if every row is fresh.
+    `policy` is `Weights` and gamma, or None if every row is fresh. Learned picks, shared ones and uniform ones too
+    many for a warp are first *noted* in the row's own outputs. Searching and writing so take turns at the registers.
     """
     indptr, indices = graph
     rows, rowptr, num_rows, first_target = frontier
-    position = own_items(ROWS)
-    first_slot, slots = extent(rowptr, position, position < num_rows)
-    k = tl.minimum(fanout, slots)
-    start, degree, _ = _range(indptr, ranges, position, tl.load(rows + position, position < num_rows, -1))
-    if exclusion is not None:
-        holes = holes_in(exclusion, start, degree)
-        degree -= holes[1]
-    key = _key(stream, position)
-    contested = degree > k
-    fresh = contested if policy is None else contested & (tl.load(drawn[2] + first_slot, slots > 0, 0) == 0)
-    many = fresh & (k > FEW)
-    if anywhere(many):
-        scratch = drawn[0] + first_slot, drawn[1] + first_slot, drawn[2] + first_slot
-        note_many(scratch, key, degree, tl.where(many, k, 0), SLOTS)
-    size = tl.maximum(degree, k).to(tl.float64)
+    thread, width = tl.arange(0, WARP), tl.minimum(fanout, WARP)
+    member = thread // width
+    position, leader = tl.program_id(0) * rows_each + member, member * width
+    present = (member < rows_each) & (position < num_rows)
+    node = tl.load(rows + position, present, -1)
+    first_slot, slots = extent(rowptr, position, present)
+    start, span, has_more = _range(indptr, ranges, position, node)
+    holes = None if exclusion is None else holes_in(exclusion, start, span)
+    degree, k = span if holes is None else span - holes[2], tl.minimum(fanout, slots)
+    contested = (degree > k) & (k > 0)
+
+    arms, sources, targets, probs, _ = drawn
+    learned = thread < 0
+    if policy is not None:
+        # Read once: an update on another stream may change a stamp at any time.
+        learned = (tl.load(policy[2] + node, node >= 0, 0, volatile=True) == tl.load(policy[3])) & contested
+        if anywhere(learned):
+            row = start, first_block(start, node), span, tl.where(has_more, span // BLOCK, -1)
+            outputs, wanted = (arms, probs, first_slot), tl.where(learned, k, 0)
+            note_learned(outputs, policy, row, holes, fold(key, position), wanted, leader, width, ranges is not None)
+    if tickets is not None:
+        noted, wanted = contested, tl.where(contested, k, 0)
+        note_shared((arms, sources, first_slot), (tickets, start, degree), holes, key, wanted, leader, width)
+    else:
+        noted = learned | (contested & (k > WARP))
+        if fanout > WARP and anywhere(noted & ~learned):
+            note_many((arms + first_slot, sources + first_slot, targets + first_slot), fold(key, position), degree, k)
+    tl.debug_barrier()  # other threads noted the picks
+
+    size, slot = tl.maximum(degree, k).to(tl.float64), thread - leader
     even_prob, scale = (k / size).to(tl.float32), (size / k).to(tl.float32)
-    longest = tl.max(slots)
-    at = 0
-    while at < longest:
-        slot = at + tl.arange(0, SLOTS)[:, None]
-        drawing = contested & (slot < k)
-        first, second = floyd(key, degree, k, slot)
-        first = tl.load(drawn[0] + first_slot + slot, many & drawing, tl.where(contested, first, slot)).to(tl.int32)
-        if exclusion is not None:
-            first, second = past_holes(holes, first), past_holes(holes, second)
-        first_prob = tl.broadcast_to(even_prob[None, :], [SLOTS, ROWS])
-        second_prob = first_prob
-        if policy is not None:
-            noted = drawing & ~fresh
-            first = tl.load(drawn[0] + first_slot + slot, noted, first).to(tl.int32)
-            second = tl.load(drawn[1] + first_slot + slot, noted, second).to(tl.int32)
-            first_prob = tl.load(drawn[3] + first_slot + slot, noted, first_prob)
-            second_prob = tl.load(drawn[4] + first_slot + slot, noted, second_prob)
-        tl.debug_barrier()  # all threads that hold a slot read it before any writes, and others wrote the earlier ones
-        # Only in Floyd's algorithm can a slot clash with any but the one before it.
-        done = tl.where(anywhere(fresh & ~many & (k > at)), 0, tl.maximum(at - SLOTS, 0))
-        hits = seen_before((drawn[0] + first_slot, start), first, done, at, contested & (k > at))
-        taken = falls_back(hits, first, second, drawing)
-        arm = tl.where(slot < tl.minimum(degree, k), start + tl.where(taken, second, first), -1)
-        prob = tl.minimum(tl.where(taken, second_prob, first_prob), 1.0)
+    while anywhere(slot < slots):
+        pick = tl.load(arms + first_slot + slot, noted & (slot < k), slot).to(tl.int32)
+        prob = tl.load(probs + first_slot + slot, learned & (slot < k), even_prob)
+        if anywhere(contested & ~noted):
+            first, second = floyd(fold(key, position), degree, k, slot)
+            collided = collides(thread < 0, first, second, leader, width)
+            pick = tl.where(contested & ~noted, tl.where(collided, second, first), pick)
+        if holes is not None:
+            pick = tl.where(learned, pick, past_holes(holes, pick))
+        arm = tl.where(slot < tl.minimum(degree, k), start + pick, -1)
+        tl.debug_barrier()  # a warp of 64 holds each slot twice, and both must read it before either writes
         _emit(drawn, indices, claims, first_slot + slot, slot < slots, arm, first_target + position, prob, scale)
-        at += SLOTS
+        slot += width
 
 
 @triton.jit
@@ -206,12 +147,11 @@ def take_all(
     exclusion: tl.tuple,
     drawn: tl.tuple,
     claims: tl.tuple,
-    SLOTS: tl.constexpr,
 ) -> None:
-    """Fan-out -1. A program owns SLOTS output slots, of whichever rows, so a hub is spread over many."""
+    """Fan-out -1. A program owns COPIED output slots, of whichever rows, so a hub is spread over many."""
     indptr, indices = graph
     rows, rowptr, num_rows, first_target = frontier
-    slot = tl.load(rowptr) + own_items(SLOTS)
+    slot = tl.load(rowptr) + own_items(COPIED)
     live = slot < tl.load(rowptr + num_rows)
     if anywhere(live):
         position = row_of(rowptr, num_rows, slot)
@@ -223,15 +163,15 @@ def take_all(
         _emit(drawn, indices, claims, slot, live, arm, first_target + position, 1.0, 1.0)
 
 
-def tiles(k: int, num_rows: int, num_slots: int, excluded: Tensor | None) -> tuple[int, dict[str, int]]:
-    """The programs and launch options for a hop. ROWS is 0 where it takes every arm."""
+def programs_for(
+    k: int, num_rows: int, num_slots: int, batches: int, excluded: Tensor | None
+) -> tuple[int, int, dict[str, int]]:
+    """The programs of each batch's hop, the rows that each owns, and the launch options."""
     if k == ALL:
-        slots = 256
-        return triton.cdiv(num_slots, slots), {"ROWS": 0, "SLOTS": slots, "SPAN": 0}
-    # One warp, with a thread for each slot and for each segment.
-    rows, slots, span = 4, 8, 8
+        return triton.cdiv(num_slots, COPIED.value), 0, {"TAKES_ALL": True}
+    rows_each = max(min(WARP.value // k, triton.cdiv(num_rows * batches, SCHEDULERS)), 1)
     budget = registers(96 if excluded is None else 168)
-    return triton.cdiv(num_rows, rows), {"ROWS": rows, "SLOTS": slots, "SPAN": span, "num_warps": 1, **budget}
+    return triton.cdiv(num_rows, rows_each), rows_each, {"TAKES_ALL": False, "num_warps": 1, **budget}
 
 
 @kernel()
@@ -255,36 +195,39 @@ def draw_kernel(
     summaries: tl.tensor,
     stamps: tl.tensor,
     generation: tl.tensor,
+    running_sums: tl.tensor,
+    tickets: tl.tensor,
     num_rows: tl.int64,
     first_target: tl.int64,
     depth: tl.int32,
     k: tl.int32,
+    rows_each: tl.int32,
     gamma: tl.float64,
-    ROWS: tl.constexpr,
-    SLOTS: tl.constexpr,
-    SPAN: tl.constexpr,
+    TAKES_ALL: tl.constexpr,
 ) -> None:
-    """One hop on its own. `log_weights` to `generation` are None when every row is fresh."""
+    """One hop on its own. `log_weights` to `running_sums` are None when every row is fresh."""
     graph, frontier = (indptr, indices), (rows, rowptr, num_rows, first_target)
-    drawn, state = (arms, sources, targets, probs, scales), (stream, depth)
+    drawn = arms, sources, targets, probs, scales
     ranges = None if stops is None else (starts, stops)
     exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
-    if ROWS == 0:
-        take_all(graph, frontier, ranges, exclusion, drawn, None, SLOTS)
+    if TAKES_ALL:
+        take_all(graph, frontier, ranges, exclusion, drawn, None)
     else:
-        policy = None if log_weights is None else (log_weights, summaries, stamps, generation, gamma)
-        if policy is not None and has_slots(frontier, ROWS):
-            note_choices(indptr, policy, frontier, ranges, exclusion, drawn, state, k, ROWS, SLOTS, SPAN)
-        if has_slots(frontier, ROWS):
-            settle(graph, policy, frontier, ranges, exclusion, drawn, None, state, k, ROWS, SLOTS)
+        policy = None if log_weights is None else (log_weights, summaries, stamps, generation, running_sums, gamma)
+        key = hop_key(tl.load(stream), depth)
+        draw_rows(graph, policy, tickets, frontier, ranges, exclusion, drawn, None, key, k, rows_each)
 
 
 def exclusion_arguments(excluded: Tensor | None, indices: Tensor) -> tuple[Tensor | None, int, int]:
     return excluded, 0 if excluded is None else excluded.shape[0], indices.shape[0]
 
 
-def policy_arguments(weights: Weights | None, k: int) -> tuple[Tensor | None, ...]:
-    return (None,) * len(Weights._fields) if weights is None or k == ALL else weights
+def choice_arguments(weights: Weights | None, tickets: Tensor | None, k: int) -> tuple[Tensor | None, ...]:
+    """What decides between a row's arms: the fields of `weights`, and then `tickets`."""
+    unweighted = (None,) * len(Weights._fields)
+    if k == ALL:
+        return *unweighted, None
+    return (*unweighted, tickets) if weights is None else (*weights, None)
 
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
@@ -292,8 +235,9 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
     drawn = Drawn(*(indptr.new_empty(hop.num_edges, dtype=dtype) for dtype in dtypes))
     if hop.num_edges:
         k = ALL if hop.fanout == -1 else min(hop.fanout, ALL)
-        programs, options = tiles(k, len(hop.rows), hop.num_edges, hop.excluded)
+        programs, rows_each, options = programs_for(k, len(hop.rows), hop.num_edges, 1, hop.excluded)
         eligible = *(hop.ranges or (None, None)), *exclusion_arguments(hop.excluded, indices)
-        args = indptr, indices, hop.rows, *eligible, hop.rowptr, stream, *drawn, *policy_arguments(weights, k)
-        launch(draw_kernel, (programs,), *args, len(hop.rows), hop.first_target, hop.depth, k, float(gamma), **options)
+        choice = choice_arguments(weights, hop.tickets, k)
+        args = indptr, indices, hop.rows, *eligible, hop.rowptr, stream, *drawn, *choice, len(hop.rows)
+        launch(draw_kernel, (programs,), *args, hop.first_target, hop.depth, k, rows_each, float(gamma), **options)
     return drawn

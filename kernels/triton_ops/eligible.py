@@ -1,6 +1,6 @@
 """Searches in a row: for a time, and for its *holes*, which are the excluded arms within a range.
 
-`holes` is (the row's first among the excluded arms, their number, what the row's first arm is called there).
+`holes` is (the excluded arms, the row's first among them, their number, what the row's first arm is called there).
 Arms are counted from the row's start. A row without holes pays one comparison for each search.
 """
 
@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from thanos_gnn.kernels.triton_ops.rows import anywhere
+from thanos_gnn.kernels.triton_ops.warp import held_by
 
 
 @triton.jit
@@ -28,25 +29,26 @@ def holes_in(exclusion: tl.tuple, start: tl.tensor, span: tl.tensor) -> tl.tuple
     """`exclusion` is `Request.excluded`, its length, and the number of arms in the graph."""
     excluded, count, num_arms = exclusion
     origin, count = tl.program_id(1) * num_arms + start, tl.where(span > 0, count, 0)
-    before = count_to(excluded, count, origin - 1, 0)
-    return (
-        excluded + before,
-        count_to(excluded + before, tl.minimum(count - before, span), origin + span - 1, 0),
-        origin,
-    )
+    first = count_to(excluded, count, origin - 1, 0)
+    return excluded, first, count_to(excluded + first, tl.minimum(count - first, span), origin + span - 1, 0), origin
 
 
 @triton.jit
-def hole_bits(holes: tl.tuple, first: tl.tensor, size: tl.constexpr, live: tl.tensor) -> tl.tensor:
-    """The holes among `size` arms from each `live` `first`, as bit `arm % 64` of an int64. `size` is at most 64."""
-    excluded, count, origin = holes
-    hole = count_to(excluded, tl.where(live, count, 0), origin + first - 1, 0)
-    bits = tl.full(hole.shape, 0, tl.int64)
+def holes_held_by(thread: tl.tensor, holes: tl.tuple) -> tl.tuple:
+    return holes[0], held_by(thread, holes[1]), held_by(thread, holes[2]), held_by(thread, holes[3])
+
+
+@triton.jit
+def hole_bits(holes: tl.tuple, start: tl.tensor, size: tl.constexpr, live: tl.tensor) -> tl.tensor:
+    """A bit for each hole among the `size` arms from each `live` `start`."""
+    excluded, first, count, origin = holes
+    hole = count_to(excluded + first, tl.where(live, count, 0), origin + start - 1, 0)
+    bits = 0 * hole
     live &= hole < count
     while anywhere(live):
-        arm = tl.load(excluded + hole, live, 0) - origin
-        live &= arm - first < size
-        bits |= live.to(tl.int64) << (arm & 63)
+        arm = (tl.load(excluded + first + hole, live, 0) - origin).to(tl.int32) - start
+        live &= arm < size
+        bits |= tl.where(live, 1 << arm, 0)
         hole += 1
         live &= hole < count
     return bits
@@ -55,5 +57,5 @@ def hole_bits(holes: tl.tuple, first: tl.tensor, size: tl.constexpr, live: tl.te
 @triton.jit
 def past_holes(holes: tl.tuple, arm: tl.tensor) -> tl.tensor:
     """The arm that would be number `arm` if the holes were closed up."""
-    excluded, count, origin = holes
-    return arm + count_to(excluded, count, origin + arm, 1)
+    excluded, first, count, origin = holes
+    return arm + count_to(excluded + first, count, origin + arm, 1)

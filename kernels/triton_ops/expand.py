@@ -18,17 +18,17 @@ from thanos_gnn.kernels.room import most_edges, with_room
 from thanos_gnn.kernels.triton_ops.deliver import deliver
 from thanos_gnn.kernels.triton_ops.draw import (
     ALL,
+    COPIED,
+    choice_arguments,
+    draw_rows,
     exclusion_arguments,
-    has_slots,
-    note_choices,
-    policy_arguments,
-    settle,
+    programs_for,
     take_all,
-    tiles,
 )
 from thanos_gnn.kernels.triton_ops.frontier import count_kernel, enter_kernel, number_kernel
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch, registers
 from thanos_gnn.kernels.triton_ops.replay import Replay, can_replay, is_capturing
+from thanos_gnn.kernels.triton_ops.rng import hop_key
 from thanos_gnn.kernels.triton_ops.scratch import (
     MOST_TALLIES,
     Scratch,
@@ -45,23 +45,10 @@ KEPT_SHAPES = 4
 """An epoch has two shapes: its full groups of batches, and its last."""
 
 
-@triton.jit
-def _hop(scratch: tl.tuple, stream: tl.tensor, depth: tl.tensor, lanes: tl.tensor, ROUTED: tl.constexpr) -> tl.tuple:
-    """The batch's frontier, its rows' ranges, its outputs and its random state, as `draw.py` takes them."""
-    words, values, counts, max_nodes, room, hops = scratch
-    rowptr, _, routed, starts, stops = per_row(words, max_nodes, room)
-    rows = routed if ROUTED else per_node(words, max_nodes, room)[0]
-    arms, sources, targets, _, _ = per_edge(words, max_nodes, room)
-    probs, scales = values_of(values, room)
-    first_node, num_nodes, _, _ = hop_extent(counts, hops, room, depth)
-    first = first_node * lanes
-    frontier, drawn = (rows + first, rowptr + first, num_nodes * lanes, first), (arms, sources, targets, probs, scales)
-    return frontier, (starts + first, stops + first), drawn, (stream, depth)
-
-
 @kernel()
 def hop_kernel(
     words: tl.tensor,
+    places: tl.tensor,
     values: tl.tensor,
     entries: tl.tensor,
     counts: tl.tensor,
@@ -70,14 +57,17 @@ def hop_kernel(
     width: tl.int64,
     hops: tl.int64,
     num_nodes: tl.int64,
-    bits: tl.int64,
-    shift: tl.int64,
+    table_size: tl.int64,
+    shift: tl.int32,
+    direct: tl.int32,
     indptr: tl.tensor,
     indices: tl.tensor,
     log_weights: tl.tensor,
     summaries: tl.tensor,
     stamps: tl.tensor,
     generation: tl.tensor,
+    running_sums: tl.tensor,
+    tickets: tl.tensor,
     stream: tl.tensor,
     excluded: tl.tensor,
     num_excluded: tl.int64,
@@ -86,33 +76,32 @@ def hop_kernel(
     group_keys: tl.int64,
     depth: tl.int64,
     k: tl.int32,
+    rows_each: tl.int32,
     gamma: tl.float64,
     RANGES: tl.constexpr,
     ROUTED: tl.constexpr,
-    ROWS: tl.constexpr,
-    SLOTS: tl.constexpr,
-    SPAN: tl.constexpr,
+    TAKES_ALL: tl.constexpr,
 ) -> None:
     """`draw_kernel` on a batch's frontier, whose sources also claim their slots. Programs past the count leave."""
-    _, expanded, _, num_edges = hop_extent(counts, hops, room, depth)
-    scratch, program = (words, values, counts, max_nodes, room, hops), tl.program_id(0).to(tl.int64)
-    lanes = lanes if ROUTED else 1
-    exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
-    if (program * ROWS < expanded * lanes) & ((ROWS > 0) | (program * SLOTS < num_edges)):
-        policy = None if log_weights is None else (log_weights, summaries, stamps, generation, gamma)
-        if policy is not None:
-            frontier, ranges, drawn, state = _hop(scratch, stream, depth, lanes, ROUTED)
-            if has_slots(frontier, ROWS):
-                note_choices(
-                    indptr, policy, frontier, ranges if RANGES else None, exclusion, drawn, state, k, ROWS, SLOTS, SPAN
-                )
-        frontier, ranges, drawn, state = _hop(scratch, stream, depth, lanes, ROUTED)  # again, to spare registers
-        claims = table_of(entries, bits, shift), per_node(words, max_nodes, room)[1], group_keys, width, lanes
-        graph = indptr, indices
-        if ROWS == 0:
-            take_all(graph, frontier, ranges if RANGES else None, exclusion, drawn, claims, SLOTS)
-        elif has_slots(frontier, ROWS):
-            settle(graph, policy, frontier, ranges if RANGES else None, exclusion, drawn, claims, state, k, ROWS, SLOTS)
+    key = hop_key(tl.load(stream) + tl.program_id(1), depth)
+    first_node, expanded, _first_edge, num_edges = hop_extent(counts, hops, room, depth)
+    lanes, program = lanes if ROUTED else 1, tl.program_id(0).to(tl.int64)
+    if program * COPIED < num_edges if TAKES_ALL else program * rows_each < expanded * lanes:
+        memory, first = (words, places, max_nodes, room), first_node * lanes
+        nodes, groups = per_node(memory)
+        rowptr, _, routed, starts, stops = per_row(memory)
+        arms, sources, targets, _owners, _numbers = per_edge(memory)
+        probs, scales = values_of(values, room)
+        graph, drawn = (indptr, indices), (arms, sources, targets, probs, scales)
+        frontier = (routed if ROUTED else nodes) + first, rowptr + first, expanded * lanes, first
+        ranges = (starts + first, stops + first) if RANGES else None
+        exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
+        claims = table_of(entries, table_size, shift, direct), groups, group_keys, width, lanes
+        if TAKES_ALL:
+            take_all(graph, frontier, ranges, exclusion, drawn, claims)
+        else:
+            policy = None if log_weights is None else (log_weights, summaries, stamps, generation, running_sums, gamma)
+            draw_rows(graph, policy, tickets, frontier, ranges, exclusion, drawn, claims, key, k, rows_each)
 
 
 @dataclass
@@ -125,8 +114,19 @@ class Plan:
     request: Request
     stream: Tensor
     scratch: Scratch
-    offsets: Tensor | None
+    offsets: Tensor
+    """Where each batch's seeds begin. A lone static batch does without, so a caller's capture copies nothing."""
+    sizes: tuple[int, ...] = ()
+    """Those that `offsets` now describes. The request's are the most that the plan can take."""
     replay: Replay = field(default_factory=Replay)
+
+    def run(self, request: Request, excluded: Tensor | None) -> None:
+        if request.sizes != self.sizes and not (request.static and len(request.sizes) == 1):
+            self.offsets.copy_(torch.tensor([0, *accumulate(request.sizes)], device="cpu"), non_blocking=True)
+            self.sizes = request.sizes
+        seeds = sum(self.request.sizes)
+        lengths = seeds, seeds, 0 if excluded is None else excluded.shape[0]
+        self.replay(self.launches, (request.seeds, request.until, excluded), lengths)
 
     def launches(self, seeds: Tensor, until: Tensor | None, excluded: Tensor | None) -> None:
         graph, request, scratch, batches = self.graph, self.request, self.scratch, len(self.request.sizes)
@@ -147,19 +147,19 @@ class Plan:
         for depth, (k, next_k) in enumerate(pairwise([*fanouts, 0])):
             edges = min(bounds[depth], scratch.room)
             if edges:
-                programs, options = tiles(k, rows, edges, excluded)
-                tensors = graph.indptr, graph.indices, *policy_arguments(self.weights, k), self.stream
-                args = *scratch, *tensors, *exclusion, lanes, group_keys, depth, k, self.gamma
+                programs, rows_each, options = programs_for(k, rows, edges, batches, excluded)
+                tensors = graph.indptr, graph.indices, *choice_arguments(self.weights, graph.tickets, k), self.stream
+                args = *scratch, *tensors, *exclusion, lanes, group_keys, depth, k, rows_each, self.gamma
                 launch(hop_kernel, (programs, batches), *args, **kind, **options)
             # The last launch also empties the table, however few edges its hop has.
-            items = max(rows, edges, 1, (1 << scratch.bits) // 8 * (depth == scratch.hops - 1))
+            items = max(rows + edges, scratch.table_size // 4 if depth == scratch.hops - 1 else 0, 1)
             size = 256
             grid = min(triton.cdiv(items, size), MOST_TALLIES.value), batches
             launch(count_kernel, grid, *shared, next_k, depth, SIZE=size, **budget)
             launch(number_kernel, grid, *shared, next_k, depth, SIZE=size, **budget)
             rows = min(edges * lanes, scratch.max_nodes)
 
-    def sizes(self) -> tuple[bool, list[tuple[list[int], list[int]]]]:
+    def counts(self) -> tuple[bool, list[tuple[list[int], list[int]]]]:
         """Whether a seed was bad, and each batch's nodes and edges by hop. Unless static, this is the one wait."""
         request = self.request
         if request.static:
@@ -174,10 +174,21 @@ def _steps(ends: list[int]) -> list[int]:
 
 
 def _plan(graph: Adjacency, weights: Weights | None, gamma: float, request: Request, stream: Tensor, room: int) -> Plan:
-    offsets = None
-    if len(request.sizes) > 1:
-        offsets = torch.tensor([0, *accumulate(request.sizes)], device="cpu").to(stream.device, non_blocking=True)
+    with torch.inference_mode(False):  # it is changed in place later, perhaps outside the caller's inference mode
+        offsets = stream.new_empty(len(request.sizes) + 1)
     return Plan(graph, weights, float(gamma), request, stream, allocate(graph, request, room), offsets)
+
+
+def _widened(request: Request) -> Request:
+    """With sizes that come again, though a batch of links has another number of distinct seeds each time.
+
+    All are the largest, rounded up to three significant bits, which wastes less than a quarter.
+    """
+    if request.static:
+        return request
+    largest = max(request.sizes)
+    step = 1 << max(largest.bit_length() - 3, 0)
+    return request._replace(sizes=(triton.cdiv(largest, step) * step,) * len(request.sizes))
 
 
 def _padded(excluded: Tensor) -> Tensor:
@@ -190,16 +201,16 @@ def expand(
     graph: Adjacency, weights: Weights | None, gamma: float, request: Request, counters: Counters, workspace: Workspace
 ) -> list[Expansion]:
     device = request.seeds.device
-    inputs = request.seeds, request.until, None if request.excluded is None else _padded(request.excluded)
-    lengths = (-1 if given is None else given.shape[0] for given in inputs[1:])
-    shape = request.sizes, request.fanouts, request.static, request.disjoint, *lengths
+    widest, excluded = _widened(request), None if request.excluded is None else _padded(request.excluded)
+    modes = request.static, request.disjoint, request.until is None, None if excluded is None else excluded.shape[0]
+    shape = widest.sizes, request.fanouts, modes
 
     def attempt(room: int) -> tuple[int, list[Expansion]]:
         key = queue, room, gamma, shape, *map(id, (*graph, *(weights or ()), request.routes, counters.stream))
         # A plan is out of the workspace while it runs, so neither another thread nor an interruption can spoil it.
-        plan = plans.pop(key, None) or _plan(graph, weights, gamma, request, counters.stream, room)
-        plan.replay(plan.launches, *inputs)
-        bad, sizes = plan.sizes()
+        plan = plans.pop(key, None) or _plan(graph, weights, gamma, widest, counters.stream, room)
+        plan.run(request, excluded)
+        bad, sizes = plan.counts()
         if bad:
             checks.check_ids("seeds", request.seeds, plan.scratch.num_nodes)
         needed = max(sum(edges) for _, edges in sizes)
@@ -215,4 +226,4 @@ def expand(
         # The caller's own graph must own the memory that it records, and only one stream may use a plan's.
         plans = {} if is_capturing(device) else workspace.setdefault("plans", {})
         queue = torch.cuda.current_stream().cuda_stream if can_replay(device) else None
-        return with_room(attempt, graph, request, workspace)
+        return with_room(attempt, graph, widest, workspace)

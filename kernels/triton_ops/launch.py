@@ -9,7 +9,25 @@ import numpy as np
 import torch
 import triton
 
+from thanos_gnn.kernels.notice import announce_compiling
+
 INTERPRETED = bool(triton.knobs.runtime.interpret)
+
+
+def _listen(other: Callable[..., None] | None) -> Callable[..., None]:
+    """Triton has one listener, which it calls after each kernel. The first of ours takes a second, and the rest ten."""
+
+    def listener(**report: Any) -> None:
+        function = getattr(report["src"], "fn", None)
+        if not report["cache_hit"] and getattr(function, "__module__", "").startswith(__package__):
+            announce_compiling("Triton")
+        if other is not None:
+            other(**report)
+
+    return listener
+
+
+triton.knobs.compilation.listener = _listen(triton.knobs.compilation.listener)
 
 
 def kernel(*aligned: str) -> Callable[[Callable[..., None]], Any]:

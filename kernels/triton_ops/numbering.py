@@ -3,7 +3,10 @@
 An entry is an int64 with the key above `shift` bits of position. A claim takes the minimum with its slot and
 carries the larger of the two on to the next slot, until that slot was empty or held the same key. A slot only ever
 falls, so a claim passes only slots that will never hold its key, and all claims of one key meet. No claim
-waits for another. `table` is (entries, their number's logarithm, shift), and is at most half full.
+waits for another.
+
+`table` is (entries, their number, shift, direct). It is at most a third full, unless it is *direct*: it then has a
+slot for every key, and no claim goes further.
 """
 
 import triton
@@ -16,34 +19,39 @@ EMPTY = tl.constexpr(2**63 - 1)
 
 
 @triton.jit
-def _home(key: tl.tensor, bits: tl.tensor) -> tl.tensor:
-    return ((key.to(tl.uint64) * GOLDEN) >> (64 - bits).to(tl.uint64)).to(tl.int64)
+def _home(table: tl.tuple, key: tl.tensor) -> tl.tensor:
+    _, size, _, direct = table
+    return tl.where(direct != 0, key, (((key.to(tl.uint64) * GOLDEN) >> 32) * size.to(tl.uint64) >> 32).to(tl.int64))
 
 
 @triton.jit
-def _after(slot: tl.tensor, bits: tl.tensor) -> tl.tensor:
-    return tl.where((slot + 1) >> bits == 0, slot + 1, 0)
+def _after(slot: tl.tensor, size: tl.tensor) -> tl.tensor:
+    return tl.where(slot + 1 < size, slot + 1, 0)
 
 
 @triton.jit
 def claim(table: tl.tuple, key: tl.tensor, position: tl.tensor, live: tl.tensor) -> None:
-    entries, bits, shift = table
-    entry, slot = (key << shift) | position, _home(key, bits)
-    while anywhere(live):
-        old = tl.atomic_min(entries + slot, entry, live, sem="relaxed")
-        live &= (old != EMPTY) & (old >> shift != entry >> shift)
-        entry, slot = tl.maximum(old, entry), _after(slot, bits)
+    entries, size, shift, direct = table
+    entry, slot = (key << shift) | position, _home(table, key)
+    old = tl.atomic_min(entries + slot, entry, live, sem="relaxed")
+    if direct == 0:
+        live &= (old != EMPTY) & (old >> shift != key)
+        while anywhere(live):
+            entry, slot = tl.maximum(old, entry), _after(slot, size)
+            old = tl.atomic_min(entries + slot, entry, live, sem="relaxed")
+            live &= (old != EMPTY) & (old >> shift != entry >> shift)
 
 
 @triton.jit
 def first_claim(table: tl.tuple, key: tl.tensor, live: tl.tensor) -> tl.tensor:
-    """The least position claimed for each `live` key by an earlier launch, or -1."""
-    entries, bits, shift = table
-    position, slot = tl.full(key.shape, -1, tl.int64), _home(key, bits)
-    while anywhere(live):
-        entry = tl.load(entries + slot, live, EMPTY)
-        found = live & (entry >> shift == key)
-        position = tl.where(found, entry - (key << shift), position)
-        live &= ~found & (entry != EMPTY)
-        slot = _after(slot, bits)
-    return position
+    """The least position that an earlier launch claimed for each `live` key, which must have one; else -1."""
+    entries, size, shift, direct = table
+    slot = _home(table, key)
+    entry = tl.load(entries + slot, live, 0)
+    if direct == 0:
+        passing = live & (entry >> shift < key)
+        while anywhere(passing):
+            slot = _after(slot, size)
+            entry = tl.load(entries + slot, passing, entry)
+            passing &= entry >> shift < key
+    return tl.where(live, (entry - (key << shift)).to(tl.int32), -1)

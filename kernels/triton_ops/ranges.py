@@ -32,7 +32,7 @@ def _open(
     stop = start + degree
     if exclusion is not None:
         holes = holes_in(exclusion, start, degree)
-        degree -= holes[1]
+        degree -= holes[2]
     if routing is not None:
         late = tl.maximum(degree - tl.load(route + 2, real, 0), 0).to(tl.int32)
         start += tl.where(late > 0, past_holes(holes, late), 0) if exclusion is not None else late

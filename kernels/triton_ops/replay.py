@@ -20,8 +20,8 @@ def is_capturing(device: torch.device) -> bool:
 class Replay:
     """Launches plainly the first time, which compiles the kernels; records the second time; and then replays.
 
-    Every call must ask for the same launches, on inputs of the same shapes, and those launches allocate nothing.
-    Any input but the first may be None.
+    Every call must ask for the same launches, which allocate nothing. The inputs are vectors of at most the same
+    `lengths`, and any but the first may be None.
 
     Only the main thread records: while any thread does, torch refuses random operations on the GPU in all others.
     """
@@ -31,23 +31,26 @@ class Replay:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: list[Tensor | None] = []
 
-    def __call__(self, launches: Callable[..., None], *inputs: Any) -> None:
-        if self._graph is not None:
-            for held, given in zip(self._inputs, inputs, strict=True):
-                if held is not None:
-                    held.copy_(given)
-        elif self._met and can_replay(inputs[0].device) and threading.current_thread() is threading.main_thread():
-            self._graph = self._record(launches, inputs)
-        else:
+    def __call__(self, launches: Callable[..., None], inputs: tuple[Any, ...], lengths: tuple[int, ...]) -> None:
+        may_record = (
+            self._met and can_replay(inputs[0].device) and threading.current_thread() is threading.main_thread()
+        )
+        if self._graph is None and not may_record:
             self._met = True
             return launches(*inputs)
+        if self._graph is None:
+            with torch.inference_mode(False):  # they are changed in place later, perhaps outside that mode
+                self._inputs = [None if x is None else x.new_empty(n) for x, n in zip(inputs, lengths, strict=True)]
+        for held, given in zip(self._inputs, inputs, strict=True):
+            if held is not None:
+                held[: given.shape[0]].copy_(given)
+        if self._graph is None:
+            self._graph = self._record(launches)
         return self._graph.replay()
 
-    def _record(self, launches: Callable[..., None], inputs: tuple[Tensor | None, ...]) -> torch.cuda.CUDAGraph:
+    def _record(self, launches: Callable[..., None]) -> torch.cuda.CUDAGraph:
         """Not with `torch.cuda.graph`, which waits for the device and empties the allocator's cache."""
-        # What is made here is changed in place later, perhaps outside the caller's inference mode.
-        with torch.inference_mode(False):
-            self._inputs = [None if given is None else given.clone() for given in inputs]
+        with torch.inference_mode(False):  # torch's own random state for graphs is changed in place later too
             graph, own, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()
             # The default stream cannot record. Beginning resets random state that a caller's graph may be using.
             side.wait_stream(own)

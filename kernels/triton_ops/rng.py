@@ -12,6 +12,7 @@ from thanos_gnn.kernels.triton_ops.rows import own_items
 GOLDEN = tl.constexpr(rng.GOLDEN)
 FIRST_MULTIPLIER = tl.constexpr(rng.MULTIPLIERS[0])
 SECOND_MULTIPLIER = tl.constexpr(rng.MULTIPLIERS[1])
+TICKET_FIRST, TICKET_SECOND, TICKET_THIRD = map(tl.constexpr, rng.TICKET_MULTIPLIERS)
 
 
 @triton.jit
@@ -23,13 +24,26 @@ def fold(key: tl.tensor, counter: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def hop_key(state: tl.tensor, depth: tl.tensor) -> tl.tensor:
+    return fold(fold(state.to(tl.uint64), tl.full([], 0, tl.int32)), depth)
+
+
+@triton.jit
 def row_key(state: tl.tensor, depth: tl.tensor, row: tl.tensor) -> tl.tensor:
-    return fold(fold(fold(state.to(tl.uint64), tl.full([], 0, tl.int32)), depth), row)
+    return fold(hop_key(state, depth), row)
 
 
 @triton.jit
 def uniform(key: tl.tensor, slot: tl.tensor) -> tl.tensor:
     return (fold(key, slot) >> 11).to(tl.float64) * 2.0**-53
+
+
+@triton.jit
+def ticket_number(key: tl.tensor, ticket: tl.tensor) -> tl.tensor:
+    z = ticket.to(tl.uint32)
+    z = (z ^ (z >> 16) ^ key.to(tl.uint32)) * TICKET_FIRST
+    z = ((z ^ (z >> 15)) + (key >> 32).to(tl.uint32)) * TICKET_SECOND
+    return (z ^ (z >> 15)) * TICKET_THIRD
 
 
 @kernel()

@@ -15,7 +15,7 @@ from thanos_gnn.kernels.backend import Adjacency, Request
 from thanos_gnn.kernels.room import most_nodes, most_rows
 from thanos_gnn.kernels.triton_ops.numbering import EMPTY
 
-MOST_TALLIES = tl.constexpr(2048)
+MOST_TALLIES = tl.constexpr(1024)
 """The most programs that share the numbering of one hop of one batch."""
 
 
@@ -23,7 +23,9 @@ class Scratch(NamedTuple):
     """As the kernels take it, in this order."""
 
     words: Tensor
-    """int64: seven arrays a node, five an edge, and two tallies a program."""
+    """int64, for what numbers the graph: six arrays a node, two an edge, and a tally of slots a program."""
+    places: Tensor
+    """int32, for what numbers the batch: one array a node, three an edge, and a tally of nodes a program."""
     values: Tensor
     """float32: two arrays an edge."""
     entries: Tensor
@@ -35,8 +37,9 @@ class Scratch(NamedTuple):
     width: int
     hops: int
     num_nodes: int
-    bits: int
+    table_size: int
     shift: int
+    direct: int
 
 
 def allocate(graph: Adjacency, request: Request, room: int) -> Scratch:
@@ -44,14 +47,25 @@ def allocate(graph: Adjacency, request: Request, room: int) -> Scratch:
     num_nodes, max_nodes = graph.num_nodes, most_nodes(graph, request, room)
     # Where groups are seeds, each expanded node is claimed once more, in a group of its own, to find its first copy.
     keys, claimed = ((width + 1) * num_nodes, 2 * max_nodes) if request.disjoint else (num_nodes, max_nodes)
-    bits, shift = (2 * claimed - 1).bit_length(), (width + room).bit_length()
+    slack = 8 if claimed < 2**14 else 3  # a small batch waits for its longest probe, and a large one for memory
+    table_size, shift = min(slack * claimed, max(keys, 1), 2**32), (width + room).bit_length()
     if keys.bit_length() + shift > 63:
         raise ValueError(f"{width} seeds with {room} edges are too many for a graph of {num_nodes} nodes: use fewer")
     new, max_nodes = graph.indptr.new_empty, max(max_nodes, most_rows(graph, request, room))
-    words = new(batches, 7 * max_nodes + 5 * room + 2 * MOST_TALLIES.value)
-    values, entries = new(batches, 2, room, dtype=torch.float32), new(batches, 1 << bits).fill_(EMPTY.value)
     return Scratch(
-        words, values, entries, new(batches, 2 * hops + 5), max_nodes, room, width, hops, num_nodes, bits, shift
+        words=new(batches, 6 * max_nodes + 2 * room + MOST_TALLIES.value),
+        places=new(batches, max_nodes + 3 * room + MOST_TALLIES.value, dtype=torch.int32),
+        values=new(batches, 2, room, dtype=torch.float32),
+        entries=new(batches, table_size).fill_(EMPTY.value),
+        counts=new(batches, 2 * hops + 5),
+        max_nodes=max_nodes,
+        room=room,
+        width=width,
+        hops=hops,
+        num_nodes=num_nodes,
+        table_size=table_size,
+        shift=shift,
+        direct=int(table_size >= keys),
     )
 
 
@@ -61,29 +75,36 @@ def _batch() -> tl.tensor:
 
 
 @triton.jit
-def per_node(words: tl.tensor, max_nodes: tl.tensor, room: tl.tensor) -> tl.tuple:
-    """The batch's nodes and their groups."""
-    own = words + _batch() * (7 * max_nodes + 5 * room + 2 * MOST_TALLIES)
-    return own, own + max_nodes
+def per_node(memory: tl.tuple) -> tl.tuple:
+    """The batch's nodes and their groups. Here and below, `memory` is (words, places, max_nodes, room)."""
+    words, places, max_nodes, room = memory
+    return (
+        words + _batch() * (6 * max_nodes + 2 * room + MOST_TALLIES),
+        places + _batch() * (max_nodes + 3 * room + MOST_TALLIES),
+    )
 
 
 @triton.jit
-def per_row(words: tl.tensor, max_nodes: tl.tensor, room: tl.tensor) -> tl.tuple:
+def per_row(memory: tl.tuple) -> tl.tuple:
     """The batch's `rowptr` and `rows` and, if it has ranges, the rows to draw from and their starts and stops."""
-    own = per_node(words, max_nodes, room)[0] + 2 * max_nodes
-    return own, own + max_nodes, own + 2 * max_nodes, own + 3 * max_nodes, own + 4 * max_nodes
+    nodes, max_nodes = per_node(memory)[0], memory[2]
+    return nodes + max_nodes, nodes + 2 * max_nodes, nodes + 3 * max_nodes, nodes + 4 * max_nodes, nodes + 5 * max_nodes
 
 
 @triton.jit
-def per_edge(words: tl.tensor, max_nodes: tl.tensor, room: tl.tensor) -> tl.tuple:
+def per_edge(memory: tl.tuple) -> tl.tuple:
     """The batch's arms, sources and targets; each source's first claim; the local id of each edge that made one."""
-    own = per_node(words, max_nodes, room)[0] + 7 * max_nodes
-    return own, own + room, own + 2 * room, own + 3 * room, own + 4 * room
+    _, _, max_nodes, room = memory
+    nodes, groups = per_node(memory)
+    arms, targets = nodes + 6 * max_nodes, groups + max_nodes
+    return arms, arms + room, targets, targets + room, targets + 2 * room
 
 
 @triton.jit
-def tallies_of(words: tl.tensor, max_nodes: tl.tensor, room: tl.tensor) -> tl.tensor:
-    return per_edge(words, max_nodes, room)[0] + 5 * room
+def tallies_of(memory: tl.tuple) -> tl.tuple:
+    """Each program's new nodes, and their slots."""
+    _, sources, _, _, numbers = per_edge(memory)
+    return numbers + memory[3], sources + memory[3]
 
 
 @triton.jit
@@ -93,8 +114,8 @@ def values_of(values: tl.tensor, room: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def table_of(entries: tl.tensor, bits: tl.tensor, shift: tl.tensor) -> tl.tuple:
-    return entries + (_batch() << bits), bits, shift
+def table_of(entries: tl.tensor, size: tl.tensor, shift: tl.tensor, direct: tl.tensor) -> tl.tuple:
+    return entries + _batch() * size, size, shift, direct
 
 
 @triton.jit

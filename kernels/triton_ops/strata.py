@@ -1,91 +1,124 @@
-"""One draw a stratum (`reference.draw_strata`), for many strata at once: the second half of `draw`.
+"""One draw a stratum (`reference.draw_strata`), a stratum a thread: the second half of `draw`.
 
-The uncapped arms lie end to end. Values of a row are [ROWS], and those of a stratum [SLOTS, ROWS]. With rows
-last, a GPU thread holds one stratum of one row, and its search needs no other thread.
+A row's uncapped arms lie end to end. Arguments are as in `blocks.py` and `capping.py`, and a *piece* of that line is
+(the number of a block or arm, its start, its end).
 """
 
 import triton
 import triton.language as tl
 
-from thanos_gnn.kernels.triton_ops.capping import RUN, block_weight, read_arms, read_blocks, segment_blocks
-from thanos_gnn.kernels.triton_ops.eligible import hole_bits
+from thanos_gnn.kernels.triton_ops.blocks import read_arms, read_blocks, row_held_by
+from thanos_gnn.kernels.triton_ops.capping import distribution_of, exact_ratio
+from thanos_gnn.kernels.triton_ops.collisions import collides
+from thanos_gnn.kernels.triton_ops.eligible import holes_held_by
 from thanos_gnn.kernels.triton_ops.rng import uniform
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, fast_exp, only_if
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, fast_exp
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK
+from thanos_gnn.kernels.triton_ops.warp import WARP, held_by, next_leader
 
 MARGIN = tl.constexpr(2.0**-32)
 """A point keeps this far inside its range, so that float64 rounding cannot move it to an arm outside."""
 
-STRIDE = tl.constexpr(2)
-"""Blocks that a search takes at a time. The survey has left them in the cache, and registers are short here."""
+
+@triton.jit
+def _look_up(
+    policy: tl.tuple, row: tl.tuple, distribution: tl.tuple, k: tl.tensor, point: tl.tensor, live: tl.tensor
+) -> tl.tuple:
+    """The block under each `live` point, from the running sums."""
+    _, _, _, unit, floor, _ = distribution
+    running_sums = policy[4] + row[1]
+    low, high = 0 * k, tl.where(live, (row[2] - 1) // BLOCK + 1, 0)
+    start, end = tl.full([WARP], 0, tl.float64), k.to(tl.float64)
+    longest = tl.max(high)
+    while longest > 1:
+        first, count = low, high - low
+        for quarter in tl.static_range(1, 4):  # three loads that wait together do the work of two in a row
+            block = first + (count * quarter >> 2)
+            border = unit * tl.load(running_sums + block, block > first, 0.0) + floor * (block * BLOCK)
+            inside = (first < block) & (block < high)
+            after, before = inside & (border <= point), inside & (border > point)
+            low, start = tl.where(after, block, low), tl.where(after, border, start)
+            high, end = tl.where(before, block, high), tl.where(before, border, end)
+        longest = (longest + 3) >> 2
+    return low, start, end
 
 
 @triton.jit
-def _segment_at(ends: tl.tensor, point: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """The first segment that ends after each point, and its start, by bisection."""
-    segment, start = tl.full(point.shape, 0, tl.int32), tl.full(point.shape, 0, tl.float64)
-    step = ends.shape[0] // 2
-    while step > 0:
-        end = tl.gather(ends, segment + step - 1, 0)
-        segment, start = tl.where(end <= point, segment + step, segment), tl.where(end <= point, end, start)
-        step //= 2
-    return segment, start
+def _scan(
+    policy: tl.tuple,
+    row: tl.tuple,
+    holes: tl.tuple,
+    distribution: tl.tuple,
+    turn: tl.tensor,
+    point: tl.tensor,
+    searching: tl.tensor,
+    piece: tl.tuple,
+) -> tl.tuple:
+    """`piece`, with the block under each `searching` point of the surveyed row that `turn` leads."""
+    _, last, top, unit, floor, _ = distribution
+    row, last = row_held_by(turn, row), (held_by(turn, last[0]), held_by(turn, last[1]))
+    its_holes = None if holes is None else holes_held_by(turn, holes)
+    top, unit, floor = held_by(turn, top), held_by(turn, unit), held_by(turn, floor)
+    block, start, end = piece
+    thread, passed = tl.arange(0, WARP), tl.full([WARP], 0, tl.float64)
+    at = 0
+    while anywhere(searching):
+        tops, totals, counts = read_blocks(policy, row, its_holes, last, at)
+        ends = passed + tl.cumsum(unit * totals * exact_ratio(tops, top) + floor * counts, 0)
+        before, step = 0 * thread, WARP // 2
+        while step > 0:
+            before = tl.where(tl.gather(ends, before + step - 1, 0) <= point, before + step, before)
+            step >>= 1
+        block = tl.where(searching, tl.minimum(at + before, (row[2] - 1) // BLOCK), block)
+        start = tl.where(searching, tl.where(before > 0, tl.gather(ends, tl.maximum(before - 1, 0), 0), passed), start)
+        end = tl.where(searching, tl.gather(ends, before, 0), end)
+        at, passed = at + WARP, held_by(WARP - 1, ends)
+        searching &= (passed <= point) & (at * BLOCK < row[2])
+    return block, start, end
 
 
 @triton.jit
-def _nothing(point: tl.tensor) -> tl.tuple:
-    return tl.full(point.shape, 0, tl.int32), tl.full(point.shape, 0, tl.float64), tl.full(point.shape, 0, tl.float64)
-
-
-@triton.jit
-def _walk(found: tl.tuple, passed: tl.tensor, first: tl.tensor, lengths: tl.tensor, point: tl.tensor) -> tl.tuple:
-    """Lay axis 0 of `lengths` end to end from `passed`, numbered from `first`; return `found` and the new end.
-
-    `found` is the number, start and length of the last piece so far that is not empty and starts by `point`.
-    """
-    starts = passed + (tl.cumsum(lengths, 0) - lengths)
-    piece = tl.arange(0, lengths.shape[0])[:, None, None]
-    index = tl.max(tl.where((lengths > 0) & (starts <= point), piece, -1), 0)
-    number = tl.where(index >= 0, first + index, found[0])
-    start = tl.where(index >= 0, tl.sum(tl.where(piece == index, starts, 0.0), 0), found[1])
-    length = tl.where(index >= 0, tl.sum(tl.where(piece == index, lengths, 0.0), 0), found[2])
-    return (number, start, length), passed + tl.sum(lengths, 0)
+def _walk(lengths: tl.tensor, point: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Lay axis 0 of `lengths` end to end. Of those above 0 that start by `point`, the last one's number and start."""
+    numbers, starts = tl.arange(0, lengths.shape[0])[:, None], tl.cumsum(lengths, 0) - lengths
+    number = tl.max(tl.where((lengths > 0) & (starts <= point), numbers, 0), 0)
+    return number, tl.sum(tl.where(numbers == number, starts, 0.0), 0)
 
 
 @triton.jit
 def _locate(
-    row: tl.tuple, degree: tl.tensor, law: tl.tuple, point: tl.tensor, live: tl.tensor
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The arm at each `live` point, with its start and length: first the segment, then the block, then the arm."""
-    _, last, top, unit, floor, ends = law
-    segment, passed = _segment_at(ends, point)
-    blocks = segment_blocks(degree, ends.shape[0])
-    found = _nothing(point)
-    searching = live
-    at = 0
-    while anywhere(searching):
-        tops, totals, sizes = read_blocks(row, degree, last, segment * blocks + at, searching, STRIDE)
-        lengths = unit * block_weight(tops, totals, top) + floor * sizes
-        found, passed = _walk(found, passed, segment * blocks + at, lengths, point)
-        at += STRIDE
-        searching &= (at < blocks) & (passed <= point)
-    block, block_start, block_length = found
+    policy: tl.tuple,
+    row: tl.tuple,
+    holes: tl.tuple,
+    distribution: tl.tuple,
+    k: tl.tensor,
+    leader: tl.tensor,
+    point: tl.tensor,
+    live: tl.tensor,
+) -> tl.tuple:
+    """The arm under each `live` point, as a piece, and its probability."""
+    _, last, top, unit, floor, surveyed = distribution
+    block, start, end = _look_up(policy, row, distribution, k, point, live & ~surveyed)
+    turn = next_leader(leader, live & surveyed)
+    while turn < WARP:
+        searching = live & (leader == turn)
+        block, start, end = _scan(policy, row, holes, distribution, turn, point, searching, (block, start, end))
+        turn = next_leader(leader, live & surveyed & (leader > turn))
 
-    # The summary was rounded to float32, so the arms are stretched to fill exactly their block's interval.
-    first = block * BLOCK
-    gaps = hole_bits(row[3], first, BLOCK, live) if len(row) > 3 else None
-    whole = read_arms(row, degree, last, gaps, first, tl.arange(0, BLOCK)[:, None, None], live)
-    total = unit * tl.sum(fast_exp(whole - top).to(tl.float64), 0) + floor * tl.sum((whole > -INF).to(tl.int32), 0)
-    stretch = block_length / total
-    inner = tl.maximum((point - block_start) / stretch, total * 2.0**-50)
-    found, passed = _nothing(point), tl.full(point.shape, 0, tl.float64)
-    at = 0
-    while anywhere(only_if(at < BLOCK, live) & (passed <= inner)):  # a few at a time, from the cache
-        log_w = read_arms(row, degree, last, gaps, first + at, tl.arange(0, RUN)[:, None, None], live)
-        arms = tl.where(log_w > -INF, unit * fast_exp(log_w - top).to(tl.float64) + floor, 0.0)
-        found, passed = _walk(found, passed, first + at, arms, inner)
-        at += RUN
-    return found[0], block_start + found[1] * stretch, found[2] * stretch
+    # The quarter of the block, and then the arm in it: float64 for all arms at once would take too many registers.
+    share, quarters = tl.maximum((point - start) / (end - start), 0.0), tl.arange(0, 4)[:, None, None]
+    arms = quarters * (BLOCK // 4) + tl.arange(0, BLOCK // 4)[None, :, None]
+    log_w = read_arms(policy, row, holes, last, block, arms, live)
+    probs = tl.where(log_w > -INF, unit.to(tl.float32) * fast_exp(log_w - top) + floor.to(tl.float32), 0.0)
+    lengths = tl.sum(probs.to(tl.float64), 1)
+    total = tl.sum(lengths, 0)
+    quarter, passed = _walk(lengths, share * total)
+    probs = tl.sum(tl.where(quarters == quarter, probs, 0.0), 0)
+    arm, more = _walk(probs.to(tl.float64), share * total - passed)
+    prob = tl.sum(tl.where(tl.arange(0, BLOCK // 4)[:, None] == arm, probs, 0.0), 0)
+    stretch = (end - start) / total  # by a rounding error, so that the arms fill exactly their block
+    start += (passed + more) * stretch
+    return block * BLOCK + quarter * (BLOCK // 4) + arm, start, start + prob * stretch, prob
 
 
 @triton.jit
@@ -94,31 +127,75 @@ def _between(low: tl.tensor, high: tl.tensor, number: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def propose(
-    row: tl.tuple, degree: tl.tensor, law: tl.tuple, key: tl.tensor, stratum: tl.tensor, live: tl.tensor
+def _propose(
+    policy: tl.tuple,
+    row: tl.tuple,
+    holes: tl.tuple,
+    distribution: tl.tuple,
+    k: tl.tensor,
+    leader: tl.tensor,
+    key: tl.tensor,
+    stratum: tl.tensor,
+    live: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """Each stratum's first choice, its second for when the stratum before took that, and their probabilities.
 
     Neither depends on another stratum's pick, so all are searched together.
     """
-    _, _, _, unit, floor, _ = law
-    j, coin = stratum.to(tl.float64), uniform(key, 2 * stratum + 1)
-    arm, start, length = _locate(row, degree, law, _between(j, j + 1, uniform(key, 2 * stratum)), live)
-    first, first_prob = arm, length.to(tl.float32)
-    second, second_prob = first, first_prob
-
-    # An arm that straddles j needs a second choice from the rest of the stratum. Any other may yield to the
-    # straddler, whose chance is greatest if it is the row's longest arm and j halves it.
-    straddles = start < j
-    half = (unit + floor) * 0.5001
-    again = live & (stratum > 0) & (straddles | (coin * (1 - half) * (1 - half) < half * half))
-    if anywhere(again):
-        point = tl.where(straddles, _between(start + length, j + 1, coin), j + MARGIN)
-        arm, start, length = _locate(row, degree, law, point, again)
-        a, b = j - start, start + length - j
-        yields = again & ~straddles & (a > 0) & (coin * (1 - a) * (1 - b) < a * b)
-        prob = length.to(tl.float32)
-        first, first_prob = tl.where(yields, arm, first), tl.where(yields, prob, first_prob)
-        second = tl.where(again & straddles, arm, second)
-        second_prob = tl.where(again & straddles, prob, second_prob)
+    _, _, _, unit, floor, _ = distribution
+    j = stratum.to(tl.float64)
+    point = _between(j, j + 1, uniform(key, 2 * stratum))
+    first, first_prob = 0 * stratum, tl.full([WARP], 1, tl.float32)
+    second, second_prob, straddles = first, first_prob, stratum < 0
+    going = tl.full([], 1, tl.int1)
+    # As a loop, the search is compiled once. Whatever were moved out of it would hold a register all through it.
+    for search in tl.range(2, loop_unroll_factor=1, disable_licm=True):
+        if going:
+            arm, start, end, prob = _locate(policy, row, holes, distribution, k, leader, point, live)
+            coin = uniform(key, 2 * stratum + 1)
+            if search == 0:
+                first, first_prob, second, second_prob, straddles = arm, prob, arm, prob, start < j
+                # An arm that straddles j needs a second choice from the rest of the stratum. Any other may yield to the
+                # straddler, whose chance is greatest if it is the row's longest arm and j halves it.
+                half = (unit.to(tl.float32) + floor.to(tl.float32)) * 0.5001
+                live &= (stratum > 0) & (straddles | (coin.to(tl.float32) * (1 - half) * (1 - half) < half * half))
+                point = tl.where(straddles, _between(end, j + 1, coin), j + MARGIN)
+                # No second choice is taken unless two first ones are equal. Thread 0 cannot see the stratum before.
+                equal = first == held_by(tl.maximum(tl.arange(0, WARP) - 1, 0), first)
+                going = anywhere(live & (equal | ~straddles))
+            else:
+                a, b = j - start, end - j
+                yields = live & ~straddles & (a > 0) & (coin * (1 - a) * (1 - b) < a * b)
+                second = tl.where(live & straddles, arm, first)
+                second_prob = tl.where(live & straddles, prob, first_prob)
+                first, first_prob = tl.where(yields, arm, first), tl.where(yields, prob, first_prob)
     return first, first_prob, second, second_prob
+
+
+@triton.jit
+def note_learned(
+    slots: tl.tuple,
+    policy: tl.tuple,
+    row: tl.tuple,
+    holes: tl.tuple,
+    key: tl.tensor,
+    k: tl.tensor,
+    leader: tl.tensor,
+    width: tl.tensor,
+    RANGES: tl.constexpr,
+) -> None:
+    """Leave the picks of each row whose `k` is not 0 in `slots`: outputs for arms and probabilities, and its first."""
+    picks, probs, first_slot = slots
+    distribution = distribution_of(policy, row, holes, k, leader, slots, RANGES)
+    capped = distribution[0]
+    stratum, latest = tl.arange(0, WARP) - leader, tl.full([WARP], -1, tl.int32)
+    while anywhere(stratum < k - capped):
+        live = stratum < k - capped
+        first, first_prob, second, second_prob = _propose(
+            policy, row, holes, distribution, k, leader, key, stratum, live
+        )
+        collided = collides(first == latest, first, second, leader, width)
+        pick, slot = tl.where(collided, second, first), first_slot + (capped + stratum)
+        tl.store(picks + slot, pick, live)
+        tl.store(probs + slot, tl.minimum(tl.where(collided, second_prob, first_prob), 1.0), live)
+        stratum, latest = stratum + width, held_by(WARP - 1, pick)

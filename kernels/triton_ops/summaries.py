@@ -1,4 +1,4 @@
-"""Block summaries: the largest log-weight of BLOCK arms, and their sum relative to it."""
+"""What a draw reads in place of a row's weights: its blocks' summaries, and their running sums."""
 
 import triton
 import triton.language as tl
@@ -7,50 +7,110 @@ from torch import Tensor
 from thanos_gnn.kernels import backend
 from thanos_gnn.kernels.backend import Weights
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import INF, extent, fast_exp, load_flat, own_items
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, fast_exp, load_flat, own_items, store_flat
+from thanos_gnn.kernels.triton_ops.warp import WARP
 
 BLOCK = tl.constexpr(backend.BLOCK)
 
+NO_WEIGHT = tl.constexpr(-3e38)
+"""Stands in for -inf, whose difference from itself is NaN."""
+
+SHORT = tl.constexpr(64)
+"""The most blocks of a row that shares a warp while its running sums are rebuilt."""
+
 
 @triton.jit
-def row_summaries(summaries: tl.tensor, start: tl.tensor, node: tl.tensor) -> tl.tensor:
-    """Where the summaries of a node's row begin."""
-    return summaries + 2 * (start // BLOCK + node)
+def first_block(start: tl.tensor, node: tl.tensor) -> tl.tensor:
+    """Where the summaries and running sums of a node's row begin."""
+    return (start.to(tl.uint64) // BLOCK).to(tl.int64) + node
 
 
 @triton.jit
 def refresh(summaries: tl.tensor, log_weights: tl.tensor, degree: tl.tensor, block: tl.tensor, live: tl.tensor) -> None:
-    """Rebuild the `live` [n, ROWS] blocks. The first three arguments hold one value a row."""
-    lane = tl.arange(0, BLOCK)[:, None, None]
-    log_w = load_flat(log_weights + block * BLOCK + lane, lane < tl.where(live, degree - block * BLOCK, 0), -INF)
-    top = tl.max(log_w, 0)
+    """Rebuild the summaries of the `live` [n, ROWS] blocks. The first three arguments hold one value a row.
+
+    Four threads read each block, so that a load touches few cache lines and a sum passes between few threads.
+    """
+    arm = 4 * tl.arange(0, BLOCK // 4)[:, None, None, None] + tl.arange(0, 4)
+    size = tl.where(live, degree - block * BLOCK, 0)
+    log_w = load_flat((log_weights + block * BLOCK)[:, :, None] + arm, arm < size[:, :, None], -INF)
+    top = tl.max(tl.max(log_w, 0), 2)
+    total = tl.sum(tl.sum(fast_exp(log_w - tl.maximum(top, NO_WEIGHT)[:, :, None]), 0), 2)
     tl.store(summaries + 2 * block, top, live)
-    tl.store(summaries + 2 * block + 1, tl.sum(tl.where(log_w > -INF, fast_exp(log_w - top), 0.0), 0), live)
+    tl.store(summaries + 2 * block + 1, total, live)
+
+
+@triton.jit
+def _accumulate(
+    tables: tl.tuple, first: tl.tensor, blocks: tl.tensor, THREADS: tl.constexpr, RUN: tl.constexpr
+) -> None:
+    """Each of a row's THREADS takes RUN blocks at a time, so most of the running sum stays within a thread."""
+    summaries, running_sums = tables[0] + 2 * first, tables[1] + first
+    run = (tl.arange(0, RUN)[:, None] + RUN * tl.arange(0, THREADS))[:, :, None]
+    longest, top = tl.max(blocks), tl.full(first.shape, NO_WEIGHT, tl.float32)
+    at = 0
+    while at < longest:
+        tops = load_flat(summaries + 2 * at + 2 * run, run < blocks - at, -INF)
+        top = tl.maximum(top, tl.max(tl.max(tops, 0), 0))
+        at += THREADS * RUN
+    tl.store(running_sums, top.to(tl.float64), blocks > 0)
+
+    passed = tl.full(first.shape, 0, tl.float64)
+    at = 0
+    while at + 1 < longest:
+        inner = run < blocks - 1 - at
+        scales = fast_exp(load_flat(summaries + 2 * at + 2 * run, inner, -INF) - top)
+        weights = (scales * load_flat(summaries + 2 * at + (2 * run + 1), inner, 0.0)).to(tl.float64)
+        totals = tl.sum(weights, 0)
+        ends = passed + tl.cumsum(totals, 0)
+        store_flat(running_sums + at + (run + 1), (ends - totals) + tl.cumsum(weights, 0), inner)
+        at += THREADS * RUN
+        if at + 1 < longest:
+            passed += tl.sum(totals, 0)
+
+
+@triton.jit
+def accumulate(tables: tl.tuple, first: tl.tensor, degree: tl.tensor) -> None:
+    """Rebuild the running sums of the [ROWS] rows whose `degree` is not 0. `tables` is the summaries, and those sums.
+
+    Short rows share the warp. Each longer one then has all of it, so that a hub takes few turns.
+    """
+    blocks, row = tl.cdiv(degree, BLOCK), tl.arange(0, degree.shape[0])
+    threads: tl.constexpr = WARP // degree.shape[0]
+    waiting = blocks > SHORT
+    _accumulate(tables, first, tl.where(waiting, 0, blocks), threads, 4)
+    while anywhere(waiting):
+        chosen = row == tl.max(tl.where(waiting, row, 0))
+        its_first = tl.sum(tl.where(chosen, first, 0), 0, keep_dims=True)
+        _accumulate(tables, its_first, tl.sum(tl.where(chosen, blocks, 0), 0, keep_dims=True), WARP, 8)
+        waiting &= ~chosen
 
 
 @kernel()
 def summarize_kernel(
     summaries: tl.tensor,
+    running_sums: tl.tensor,
     log_weights: tl.tensor,
     indptr: tl.tensor,
     num_rows: tl.int64,
     ROWS: tl.constexpr,
-    SPAN: tl.constexpr,
+    BLOCKS: tl.constexpr,
 ) -> None:
-    """A program owns the summaries of ROWS rows, and builds SPAN of each at a time."""
+    """A program owns the summaries and running sums of ROWS rows, and reads BLOCKS of each at a time."""
     node = own_items(ROWS)
     start, degree = extent(indptr, node, node < num_rows)
-    summaries = row_summaries(summaries, start, node)
+    first = first_block(start, node)
     longest = tl.max(degree)
     at = 0
     while at * BLOCK < longest:
-        block = at + tl.arange(0, SPAN)[:, None]
-        refresh(summaries, log_weights + start, degree, block, block * BLOCK < degree)
-        at += SPAN
+        block = at + tl.arange(0, BLOCKS)[:, None]
+        refresh(summaries + 2 * first, log_weights + start, degree, block, block * BLOCK < degree)
+        at += BLOCKS
+    tl.debug_barrier()  # other threads wrote the summaries
+    accumulate((summaries, running_sums), first, degree)
 
 
 def summarize(indptr: Tensor, weights: Weights) -> None:
-    num_rows = len(indptr) - 1
-    rows, span = 4, 8
-    args = weights.summaries, weights.log_weights, indptr, num_rows
-    launch(summarize_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, SPAN=span, num_warps=1)
+    num_rows, rows = len(indptr) - 1, 4
+    args = weights.summaries, weights.running_sums, weights.log_weights, indptr, num_rows
+    launch(summarize_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, BLOCKS=8, num_warps=1)

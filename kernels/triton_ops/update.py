@@ -8,7 +8,7 @@ from thanos_gnn.kernels import backend
 from thanos_gnn.kernels.backend import Clock, Feedback, Weights
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
-from thanos_gnn.kernels.triton_ops.summaries import BLOCK, refresh, row_summaries
+from thanos_gnn.kernels.triton_ops.summaries import BLOCK, accumulate, first_block, refresh
 
 MAX_LOG_WEIGHT = tl.constexpr(backend.MAX_LOG_WEIGHT)
 
@@ -94,11 +94,12 @@ def _learn(
     SPAN: tl.constexpr,
 ) -> tl.tensor:
     """Apply the rewards of the rows at `position` in one pass, and return how many were dropped."""
-    log_weights, summaries, stamps, now = policy
+    log_weights, summaries, stamps, now, running_sums = policy
     rowptr, arms, rewards, probs = feedback
     first_slot, slots = extent(rowptr, position, node >= 0)
     start, degree = extent(indptr, node, node >= 0)
-    summaries = row_summaries(summaries, start, node)
+    first = first_block(start, node)
+    summaries, changed = summaries + 2 * first, node < -1
     fresh = tl.load(stamps + node, node >= 0, 0) != now
     lost = tl.full([SLOTS, node.shape[0]], 0, tl.int32)
     longest = tl.max(slots)
@@ -108,7 +109,8 @@ def _learn(
         arm, gain, moves, drops = _read_feedback(arms, rewards, probs, first_slot + slot, slot < slots)
         lost += drops.to(tl.int32)
         if anywhere(moves):
-            wakes = fresh & (tl.max(moves.to(tl.int32), 0) > 0)
+            changed |= tl.max(moves.to(tl.int32), 0) > 0
+            wakes = fresh & changed
             _clear(log_weights + start, summaries, tl.where(wakes, degree, 0), SPAN)
             tl.debug_barrier()  # the row is cleared, its stamp is read, and earlier slots have left its blocks
             tl.store(stamps + node, now, wakes)
@@ -117,6 +119,9 @@ def _learn(
             tl.debug_barrier()  # a block may hold several of these arms; each then writes the same summary
             refresh(summaries, log_weights + start, degree, (arm - start).to(tl.int32) // BLOCK, moves)
         at += SLOTS
+    if anywhere(changed):
+        tl.debug_barrier()  # other threads wrote the summaries
+        accumulate((policy[1], running_sums), first, tl.where(changed, degree, 0))
     return tl.sum(lost)
 
 
@@ -126,6 +131,7 @@ def update_policy_kernel(
     summaries: tl.tensor,
     stamps: tl.tensor,
     generation: tl.tensor,
+    running_sums: tl.tensor,
     indptr: tl.tensor,
     rows: tl.tensor,
     rowptr: tl.tensor,
@@ -143,12 +149,13 @@ def update_policy_kernel(
     SLOTS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
-    """A program owns the log-weights, summaries and stamps of ROWS distinct rows at a time.
+    """A program owns the log-weights, summaries, running sums and stamps of ROWS distinct rows at a time.
 
     It takes SLOTS rewards of each at a time, and clears a fresh row SPAN blocks at a time. The program that
     finishes last ticks the clock, since by then all have read the generation. Without a clock `updates` is None.
     """
-    policy, feedback = (log_weights, summaries, stamps, tl.load(generation)), (rowptr, arms, rewards, probs)
+    policy = log_weights, summaries, stamps, tl.load(generation), running_sums
+    feedback = rowptr, arms, rewards, probs
     first = tl.program_id(0).to(tl.int64) * ROWS
     while first < num_rows:
         position = first + tl.arange(0, ROWS)

@@ -19,6 +19,7 @@ from tests.simulator.driver import resources
 from thanos_gnn.kernels import triton_ops as ops
 from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Request, Routes, Weights
 from thanos_gnn.kernels.triton_ops.launch import registers
+from thanos_gnn.kernels.triton_ops.negatives import batch_uniforms
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -35,10 +36,11 @@ def call_every_launcher(size, offset):
 
     ids, narrow_ids, values = vector(torch.int64), vector(torch.int32), vector(torch.float32)
     indptr, scalar = vector(torch.int64, size + 1), vector(torch.int64, 1)
-    weights = Weights(values, values, ids, scalar)
+    weights = Weights(values, values, ids, scalar, vector(torch.float64))
 
     ops.exp3m_probabilities(values, indptr, size, 0.4)
     ops.depround(values, indptr, ops.uniforms(scalar, size))
+    batch_uniforms(scalar, size % 3 + 1, size)
     ops.update_weights(values, ids, values, values, vector(torch.bool), 0.01)
     ops.summarize(indptr, weights)
     for clock in (None, Clock(scalar, size, scalar)):
@@ -49,6 +51,7 @@ def call_every_launcher(size, offset):
         (weights, min(size, 3), ids, (ids, ids)),
         (None, size, ids),
         (None, -1, narrow_ids, (ids, ids), ids),
+        (None, size, ids, (ids, ids), ids, ids),
     ):
         ops.draw(indptr, indices, policy, 0.4, Hop(ids, indptr, size, fanout, size, size, *eligible), scalar)
     routes = Routes(ids, torch.zeros(2, size % 5 + 1, size % 3 + 1, 3, dtype=torch.int64), (4, 4))
@@ -63,6 +66,8 @@ def call_every_launcher(size, offset):
         graph, static = Adjacency(indptr, indices, 10, ids, until, until), -1 not in fanouts and size > 1
         request = Request(ids, sizes, fanouts, static, until is not None, until, excluded, routed)
         ops.expand(graph, policy, 0.4, request, Counters(scalar, scalar), {})
+    shared = Adjacency(indptr, narrow_ids, 10, ids, tickets=narrow_ids)
+    ops.expand(shared, None, 0.4, Request(ids, (size,), (2,)), Counters(scalar, scalar), {})
     ops.thanos_reward(torch.zeros(size, 100), indptr, ids, None, normalized=True)
     rows = torch.zeros(size, 100)
     ops.read_rows(rows, rows, narrow_ids, ids)

@@ -25,6 +25,30 @@ def test_more_arms_and_picks_than_a_tile_holds(check, k, gamma):
     assert check.draw_error(check.policy(rows, fresh=[len(rows) - 1]), range(len(rows)), k, gamma) <= TOLERANCE
 
 
+@pytest.mark.parametrize("mode", [{}, {"shared": True}], ids=str)
+@pytest.mark.parametrize("k", [1, 5, 16])
+def test_rows_of_every_kind_share_a_warp(check, k, mode):
+    """Only a hop of many rows gives a program several."""
+    random = np.random.default_rng(k)
+    policy = check.policy(varied_rows([0, 3, 6, 17, 40, 600, 18] * 4), fresh=range(0, 28, 5))
+    assert check.draw_error(policy, random.integers(-1, 28, 1700).tolist(), k, 0.2, padded=k == 5, **mode) <= TOLERANCE
+
+
+@pytest.mark.parametrize("mode", [{"disjoint": True, "timed": True}, {"excluded_share": 0.03, "routed": True}], ids=str)
+def test_rows_with_ranges_and_holes_share_a_warp(check, mode):
+    random = np.random.default_rng(0)
+    policy = check.policy(varied_rows(random.choice([0, 3, 6, 17, 40, 90], 400)), fresh=range(0, 400, 5))
+    assert check.expand_error(policy, [[random.integers(0, 400, 1100).tolist()]], [4], 0.2, **mode) <= TOLERANCE
+
+
+@pytest.mark.parametrize("mode", [{}, {"static": True}, {"disjoint": True}], ids=str)
+def test_a_batch_too_small_for_a_direct_table_is_hashed(check, mode):
+    policy = check.policy([np.zeros(3)] * 6000, fresh=range(6000))
+    neighbours = np.random.default_rng(0).integers(0, 300, 18_000) ** 2 % 6000
+    policy = policy._replace(indices=check.tensor(neighbours, torch.int64))
+    assert check.expand_error(policy, [[neighbours[:50].tolist()]] * 3, [3, 2], 0.2, **mode) <= TOLERANCE
+
+
 def test_more_rewards_and_ids_than_a_tile_holds(check):
     random = np.random.default_rng(0)
     policy = check.policy(varied_rows([1100] * 5), fresh=[1, 4])
@@ -99,7 +123,6 @@ def test_a_uniform_draw_works_in_proportion_to_its_fan_out(check):
 
 
 @pytest.mark.simulated
-@pytest.mark.xfail(strict=True, reason="Triton repeats the load of a stamp for each layout, and the copies then differ")
 def test_a_row_that_learns_during_a_draw_still_gives_its_own_arms(check):
     """As if an update ran on another CUDA stream."""
     policy = check.policy([np.zeros(100), np.zeros(20)], fresh=[1])
@@ -107,3 +130,14 @@ def test_a_row_that_learns_during_a_draw_still_gives_its_own_arms(check):
     with simulator.after_first_load(stamps, lambda: stamps.fill_(generation)):
         assert check.draw_error(policy, [1], 3, 0.2) <= TOLERANCE
     assert not policy.fresh().any()
+
+
+@pytest.mark.simulated
+def test_a_draw_with_no_capped_arm_does_not_pass_over_the_row(check):
+    def instructions(degree):
+        policy = check.policy([np.random.default_rng(0).normal(0, 1, degree)])
+        with simulator.timing() as launches:
+            assert check.draw_error(policy, [0], 3, 0.2) <= TOLERANCE
+        return sum(launch.instructions for launch in launches)
+
+    assert 0 < instructions(100_000) < 2 * instructions(100)

@@ -37,8 +37,9 @@ def test_draw_and_update_of_arms_past_2_to_the_31(check, ops, place):
     near = check.policy([[], *varied_rows([40, 100, 2, 33], seed=1)], fresh=[0, 1], dtype=torch.int32)
     indptr, indices = near.indptr + FAR, place(near.indices, FAR)
     indptr[0] = 0  # row 0 holds the untouched arms
-    log_weights, summaries, stamps, generation = near.weights
-    weights = Weights(place(log_weights, FAR), place(summaries, FAR // BLOCK), stamps.clone(), generation)
+    log_weights, summaries, stamps, generation, sums = near.weights
+    far_sums = place(sums, FAR // BLOCK) if len(sums) else sums
+    weights = Weights(place(log_weights, FAR), place(summaries, FAR // BLOCK), stamps.clone(), generation, far_sums)
     hop, stream = check.hop([1, 2, 3, 4], [3, 3, 2, 3], 3), check.tensor([0], torch.int64)
 
     expected = ops.draw(*near, 0.2, hop, stream)
@@ -49,6 +50,7 @@ def test_draw_and_update_of_arms_past_2_to_the_31(check, ops, place):
     ops.update_policy(near.indptr, near.weights, feedback, 0.5, 9.0, stream)
     ops.update_policy(indptr, weights, feedback._replace(arms=drawn.arms), 0.5, 9.0, stream)
     torch.testing.assert_close(weights.summaries[FAR // BLOCK :], summaries, equal_nan=True)
+    torch.testing.assert_close(far_sums[FAR // BLOCK :], sums, equal_nan=True)
     torch.testing.assert_close(weights.log_weights[FAR:], log_weights)
 
     capped = drawn.probs == 1

@@ -62,7 +62,7 @@ def test_a_change_of_shape_fan_out_state_or_stream_is_noticed(cuda):
         seeds = [range(size) for size in sizes]
         return all(all(map(same_picks, ours.sample_many(seeds), twin.sample_many(seeds))) for _ in range(2))
 
-    assert agree(2, 1) and agree(1, 2) and len(cuda.graphs) == 2
+    assert agree(3, 1) and agree(1, 2) and len(cuda.graphs) == 2
     ours.fanouts[0] = twin.fanouts[0] = 1
     assert agree(1, 2) and len(cuda.graphs) == 3
     ours.load_state_dict(state), twin.load_state_dict(state)
@@ -71,6 +71,15 @@ def test_a_change_of_shape_fan_out_state_or_stream_is_noticed(cuda):
     with torch.cuda.stream(torch.cuda.Stream()):
         assert agree(1, 2) and len(cuda.graphs) == 4
         assert agree(5) and len(cuda.graphs) == 4  # the oldest has gone
+
+
+def test_batches_of_nearly_the_same_size_share_a_graph(cuda):
+    """As those of links do, whose number of distinct seeds varies."""
+    ours, twin = pair()
+    for sizes in ((40, 33), (37, 2), (0, 39), (0, 39), (33, 40)):
+        seeds = [range(size, 0, -1) for size in sizes]
+        assert all(map(same_picks, ours.sample_many(seeds), twin.sample_many(seeds)))
+    assert (len(cuda.graphs), cuda.replays) == (1, 4)
 
 
 def test_replays_follow_the_times_and_any_number_of_excluded_arms(cuda):
@@ -148,10 +157,9 @@ def test_a_loaders_graphs_go_with_it_and_do_not_wait_for_the_collector(cuda):
 def test_the_check_command_replays_and_would_catch_a_graph_that_ignores_new_seeds(cuda, monkeypatch):
     from thanos_gnn.kernels.triton_ops.replay import Replay
 
-    monkeypatch.setattr(
-        Replay, "_inputs", property(lambda _: [torch.zeros(6).long().cuda()], lambda *_: None), raising=False
-    )
-    monkeypatch.setattr(
-        Replay, "_record", lambda _, launches, inputs: SimpleNamespace(replay=lambda: launches(*inputs))
-    )
+    def record_copies(replay, launches):
+        inputs = [None if held is None else held.clone() for held in replay._inputs]
+        return SimpleNamespace(replay=lambda: launches(*inputs))
+
+    monkeypatch.setattr(Replay, "_record", record_copies)
     assert [c.operation for c in check_kernels(CUDA, "triton") if not c.ok] == ["expand"]
