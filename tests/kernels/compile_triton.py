@@ -45,6 +45,7 @@ def call_every_launcher(size, offset):
     ops.summarize(indptr, weights)
     for clock in (None, Clock(scalar, size, scalar)):
         ops.update_policy(indptr, weights, Feedback(ids, indptr, ids, values, values), 0.01, 1.0, scalar, clock)
+    ops.split_types(ids, indptr, [[size, 0]])
     ops.relabel(ids, narrow_ids, size, static=True)
     for policy, fanout, indices, *eligible in (
         (weights, size, narrow_ids),
