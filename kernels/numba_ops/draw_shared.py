@@ -145,16 +145,17 @@ def draw_shared(part: int, parts: int, law: tuple[Array, Array, Array], state: i
     key, scratch = hop_key(state, hop.depth), np.empty((2, 0), np.uint32)
     lines, line_starts = np.empty(0, np.int64), np.empty(_ROWS, np.int64)
     for first in range(begin, end, _ROWS):
-        last, arms = min(first + _ROWS, end), 0
+        last, longest, most_lines = min(first + _ROWS, end), 0, _AHEAD + 1
         prefetch_offsets(indptr, hop, last, last + _ROWS)
         for row in range(first, last):
             start, stop = arm_range(indptr, hop, row)
-            arms += stop - start
+            longest, most_lines = max(longest, stop - start), most_lines + (stop - start) // BLOCK + 2
             prefetch(tickets, start)  # to find the pages here, where those waits overlap
             prefetch(tickets, stop - 1)
-        if arms + BLOCK > scratch.shape[1]:
-            scratch = np.empty((2, 2 * arms + BLOCK), np.uint32)
-            lines = np.empty(2 * arms // BLOCK + 2 * _ROWS + _AHEAD + 1, np.int64)
+        if longest + BLOCK > scratch.shape[1]:
+            scratch = np.empty((2, 2 * longest + BLOCK), np.uint32)
+        if most_lines > len(lines):
+            lines = np.empty(2 * most_lines, np.int64)
         _list_lines(indptr, hop, first, last, lines, line_starts)
         started = 0
         for row in range(first, last):
