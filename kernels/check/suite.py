@@ -84,6 +84,7 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
         "draw": lambda: max(
             check.draw_error(check.policy(rows, fresh), nodes, 3, 0.2),
             check.draw_error(check.policy(rows[-2:], [0, 1]), [0, 1], 70, 0.2),
+            check.draw_error(check.policy(rows, fresh), nodes, 3, 0.2, shared=True),
         ),
         "expand": lambda: max(
             check.expand_error(check.policy(rows, unlearned), calls, fanouts, 0.2, **options)
@@ -95,6 +96,8 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
                 (fresh, [[[15, 9, 12], [13]]], (3, 2), {"excluded_share": 0.2}),
                 (fresh, [[[16, 3]]] * 3, (3, 2), timed | {"excluded_share": 0.1, "routed": True}),
                 (range(len(rows)), [[[16, 7]]], (2,), {"routed": True}),  # with windows
+                (fresh, again, (3, 2), {"shared": True}),
+                (fresh, [[[16, 3]]], (3, 2), timed | {"excluded_share": 0.1, "routed": True, "shared": True}),
             )
         ),
         "split_types": lambda: check.split_error([0, 9, 9, 30, 50], [[5, 0, 35], [0, 0, 0], [1, 2, 3]]),
