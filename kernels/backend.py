@@ -268,8 +268,8 @@ class Backend(Protocol):
     def depround(self, probs: Tensor, indptr: Tensor, uniforms: Tensor) -> Tensor:
         """A boolean mask of the arms that parallel pairing takes. `uniforms` is float64, one an arm."""
 
-    def uniforms(self, stream: Tensor, count: int) -> Tensor:
-        """[count] float64 in [0, 1): slots 0 to count - 1 of row 0 at depth 0 of the [1] int64 `stream`."""
+    def uniforms(self, states: Tensor, count: int) -> Tensor:
+        """Float64 in [0, 1), end to end: for each of the int64 `states`, slots 0 to count - 1 of row 0 at depth 0."""
 
     def update_weights(
         self, log_weights: Tensor, arms: Tensor, rewards: Tensor, probs: Tensor, capped: Tensor, eta: float

@@ -242,12 +242,8 @@ class Sampler:
         """
         self._stream.claim()
         stream = self._stream.counters.stream
-        if self.backend == "triton":
-            from thanos_gnn.kernels.triton_ops.negatives import batch_uniforms
-
-            return batch_uniforms(stream, batches, count)
-        states = ~(stream + torch.arange(batches, device=stream.device))
-        return torch.stack([self._ops.uniforms(state, count) for state in states.split(1)])
+        states = torch.arange(-1, -1 - batches, -1, device=stream.device) - stream  # negative, as no draw's is
+        return self._ops.uniforms(states, count).view(batches, count)
 
     @property
     def reads_sources_only(self) -> bool:

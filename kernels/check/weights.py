@@ -24,9 +24,9 @@ from thanos_gnn.kernels.check.inputs import Inputs, Policy, Rows, join, split, s
 
 class WeightChecks(Inputs):
     def uniforms_error(self, state: int, size: int) -> float:
-        key = rng.row_key(state, 0, 0)
-        numbers = self.ops.uniforms(self.tensor([1, state, 2], torch.int64)[1:2], size)
-        require_equal("uniforms", numbers.tolist(), [rng.uniform(key, slot) for slot in range(size)])
+        keys = [rng.row_key(each, 0, 0) for each in (state, 2)]
+        numbers = self.ops.uniforms(self.tensor([1, state, 2], torch.int64)[1:], size)
+        require_equal("uniforms", numbers.tolist(), [rng.uniform(key, slot) for key in keys for slot in range(size)])
         return 0.0
 
     def probabilities_error(self, rows: Rows, k: int, gamma: float) -> float:

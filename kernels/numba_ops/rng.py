@@ -58,14 +58,15 @@ def ticket_number(_: Any, key: Any, tickets: Any) -> Any:
 
 
 @threaded
-def _uniforms(part: int, parts: int, stream: Array, out: Array) -> None:
-    key = fold(hop_key(stream[0], 0), 0)
-    first, last = share(part, parts, len(out))
-    for slot in range(first, last):
-        out[slot] = uniform(key, slot)
+def _uniforms(part: int, parts: int, states: Array, out: Array) -> None:
+    first, last = share(part, parts, out.shape[1])
+    for i in range(len(states)):
+        key = fold(hop_key(states[i], 0), 0)
+        for slot in range(first, last):
+            out[i, slot] = uniform(key, slot)
 
 
-def uniforms(stream: Tensor, count: int) -> Tensor:
-    out = np.empty(count)
-    launch(_uniforms, count, stream.numpy(), out)
-    return torch.from_numpy(out)
+def uniforms(states: Tensor, count: int) -> Tensor:
+    out = np.empty((states.shape[0], count))
+    launch(_uniforms, out.size, states.numpy(), out)
+    return torch.from_numpy(out.ravel())

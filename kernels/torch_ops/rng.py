@@ -40,12 +40,12 @@ def ticket_number(key: Tensor, ticket: Tensor) -> Tensor:
     return ((z ^ (z >> 15)) * TICKET_MULTIPLIERS[2]) & _HALF
 
 
-def uniforms(stream: Tensor, count: int) -> Tensor:
-    key, slots = row_key(stream, 0, 0), torch.arange(count, device=stream.device)
-    numbers = torch.empty_like(slots, dtype=torch.float64)
-    for part in chunks(count, 4, stream.device):
-        numbers[part] = uniform(key, slots[part])
-    return numbers
+def uniforms(states: Tensor, count: int) -> Tensor:
+    keys, slots = row_key(states, 0, 0)[:, None], torch.arange(count, device=states.device)
+    numbers = states.new_empty(len(states), count, dtype=torch.float64)
+    for part in chunks(count, 4 * len(states), states.device):
+        numbers[:, part] = uniform(keys, slots[part])
+    return numbers.flatten()
 
 
 def _shift(z: Tensor, bits: int) -> Tensor:

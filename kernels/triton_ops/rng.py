@@ -29,11 +29,6 @@ def hop_key(state: tl.tensor, depth: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def row_key(state: tl.tensor, depth: tl.tensor, row: tl.tensor) -> tl.tensor:
-    return fold(hop_key(state, depth), row)
-
-
-@triton.jit
 def uniform(key: tl.tensor, slot: tl.tensor) -> tl.tensor:
     return (fold(key, slot) >> 11).to(tl.float64) * 2.0**-53
 
@@ -47,15 +42,14 @@ def ticket_number(key: tl.tensor, ticket: tl.tensor) -> tl.tensor:
 
 
 @kernel()
-def uniforms_kernel(out: tl.tensor, stream: tl.tensor, count: tl.int64, SIZE: tl.constexpr) -> None:
-    """A program writes SIZE of the `count` numbers."""
-    slot = own_items(SIZE)
-    zero = tl.full([], 0, tl.int32)
-    tl.store(out + slot, uniform(row_key(tl.load(stream), zero, zero), slot), slot < count)
+def uniforms_kernel(out: tl.tensor, states: tl.tensor, count: tl.int64, SIZE: tl.constexpr) -> None:
+    """A program writes SIZE of the `count` numbers of one state."""
+    state, slot, zero = tl.program_id(1).to(tl.int64), own_items(SIZE), tl.full([], 0, tl.int32)
+    key = fold(hop_key(tl.load(states + state), zero), zero)
+    tl.store(out + state * count + slot, uniform(key, slot), slot < count)
 
 
-def uniforms(stream: Tensor, count: int) -> Tensor:
-    out = stream.new_empty(count, dtype=torch.float64)
-    size = 512
-    launch(uniforms_kernel, (triton.cdiv(count, size),), out, stream, count, SIZE=size)
+def uniforms(states: Tensor, count: int) -> Tensor:
+    out, size = states.new_empty(states.shape[0] * count, dtype=torch.float64), 512
+    launch(uniforms_kernel, (triton.cdiv(count, size), states.shape[0]), out, states, count, SIZE=size)
     return out

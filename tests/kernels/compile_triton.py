@@ -19,7 +19,6 @@ from tests.simulator.driver import resources
 from thanos_gnn.kernels import triton_ops as ops
 from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Request, Routes, Weights
 from thanos_gnn.kernels.triton_ops.launch import registers
-from thanos_gnn.kernels.triton_ops.negatives import batch_uniforms
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -40,7 +39,6 @@ def call_every_launcher(size, offset):
 
     ops.exp3m_probabilities(values, indptr, size, 0.4)
     ops.depround(values, indptr, ops.uniforms(scalar, size))
-    batch_uniforms(scalar, size % 3 + 1, size)
     ops.update_weights(values, ids, values, values, vector(torch.bool), 0.01)
     ops.summarize(indptr, weights)
     for clock in (None, Clock(scalar, size, scalar)):
