@@ -35,6 +35,12 @@ def test_results_gradients_threads_and_pickles_stay_on_the_device(x):
 
 
 @pytest.mark.gpu
+def test_a_lazy_module_makes_its_parameters_on_the_device(x):
+    layer = torch.nn.LazyLinear(2).cuda()
+    assert layer(x).is_cuda and layer.weight.is_cuda
+
+
+@pytest.mark.gpu
 def test_devices_do_not_mix(x):
     assert (x + torch.tensor(1.0)).is_cuda
     with pytest.raises(RuntimeError, match="same device"):

@@ -11,7 +11,8 @@
 
 class RaceDetector {
  public:
-  explicit RaceDetector(Launch& launch) : launch(launch), last_release(launch.finds_races ? launch.num_programs() : 0) {}
+  explicit RaceDetector(Launch& launch)
+      : launch(launch), last_release(launch.finds_races ? launch.num_programs() : 0) {}
 
   void note_access(const Instruction& instruction, const Warp& warp, int lane, u64 address, bool changes) {
     const bool atomic = instruction.op == Op::ATOM || instruction.has(Flag::VOLATILE);
@@ -88,7 +89,8 @@ class RaceDetector {
     const Program& program = *warp.program;
     if (earlier.program != later.program) {
       const u64 release = last_release[earlier.program];
-      if (earlier.time > release || release > program.last_acquire) report({Between::PROGRAMS, earlier.line, later.line});
+      const bool ordered = earlier.time <= release && release <= program.last_acquire;
+      if (!ordered) report({Between::PROGRAMS, earlier.line, later.line});
     } else if (earlier.thread / WARP_SIZE != warp.index) {
       if (earlier.time > program.last_barrier) report({Between::WARPS, earlier.line, later.line});
     } else if (earlier.thread != later.thread) {

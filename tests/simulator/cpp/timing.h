@@ -1,4 +1,4 @@
-// Each warp's clock and the launch's memory traffic, from round figures for an H100. timing_model.py has the rest of the model.
+// Each warp's clock and the launch's memory traffic, from round figures for an H100. timing_model.py has the rest.
 #pragma once
 #include <algorithm>
 

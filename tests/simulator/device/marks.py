@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.nn.parameter import is_lazy
 from torch.utils._python_dispatch import _disable_current_modes
 
 CUDA = torch.device("cuda", 0)
@@ -62,7 +63,7 @@ def storages(tensor: Tensor) -> list[UntypedStorage]:
 
 def _has(tensor: Tensor, mark: str) -> bool:
     try:
-        return mark in vars(storages(tensor)[0])
+        return mark in vars(storages(tensor.data if is_lazy(tensor) else tensor)[0])
     except RuntimeError:  # a wrapper with no storage of its own
         return False
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tests.simulator.device.graphs import is_capturing, wait
@@ -95,6 +96,8 @@ def to(self: Tensor, *args: Any, **options: Any) -> Tensor:
     to_gpu = _kind(options.pop("device")) == "cuda"
     if to_gpu == is_on_gpu(self):
         return _Base.to(self, **options)
+    if is_lazy(self):  # it refuses most methods
+        self = self.data
     if self.numel() and (not options.get("non_blocking") or (is_capturing() and not is_pinned(self))):
         wait("copy to the device" if to_gpu else "copy to the host")
     return _Move.apply(self, to_gpu, options)
