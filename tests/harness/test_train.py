@@ -42,6 +42,7 @@ def test_every_model_learns_with_every_sampler(model, sampler, command, small_gr
     assert ("entropy" in progress) == (sampler not in ("vanilla", "graphsage"))
 
 
+@pytest.mark.slow
 def test_cora_reaches_its_usual_score_with_and_without_sampling(command, data_root, tmp_path):
     scores = {}
     for sampler in ("vanilla", "thanos"):

@@ -250,6 +250,7 @@ def test_ranks_hold_one_history_and_one_set_of_beliefs(ranks):
     assert first["tables"][1][NODES].any(1).all() and (first["beliefs"][NODES] != 1 / 3).any(1).all()
 
 
+@pytest.mark.slow
 def test_the_command_resumes_under_torchrun_to_the_same_result(ranks, folder):
     command = ["-m", "thanos_gnn.harness", "train", "--out", folder / "run"]
     options = [f"--{name.replace('_', '-')}={value}" for name, value in RUN.items()]

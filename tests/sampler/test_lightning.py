@@ -109,6 +109,7 @@ def ranks(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_two_ranks_share_the_inputs_and_one_policy(ranks, way):
     assert_each_input_once([rank[way] for rank in ranks])
     assert len(ranks[0][way]["train"][0]) == 24 and ranks[0][way]["state"]["updates"] == 10
