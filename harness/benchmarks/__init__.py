@@ -26,5 +26,6 @@ PARTS = {
     "growth": Part("", (), 0.03),
     "hub": Part("lineup:Lineup.hub", (), 0.02),
     "state": Part("", (), 0),
+    "compile": Part("", (), 0),
 }
 """Those that name no function are not timed batch by batch on the one graph, and `sampling.py` runs them itself."""

@@ -1,5 +1,6 @@
 """The efficiency table and plot, drawn from `efficiency.csv`."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ def report(folder: Path) -> None:
     table = read_csv(folder / "efficiency.csv")
     done = table[table.status == "ok"]
     title = f"{table.dataset[0]} on {', '.join(table.device.unique())}"
+    if (hardware := folder / "environment.json").exists() and (gpu := json.loads(hardware.read_bytes())["gpu"]):
+        title += f" ({gpu})"
     if len(done):
         title += f", back end {', '.join(done.backend.unique())}"
     note = "~ marks a time extrapolated from part of an epoch." if done.estimated.any() else ""

@@ -12,12 +12,14 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.harness.benchmarks import PARTS
+from thanos_gnn.harness.benchmarks.compiling import FIRST_BATCH, FIRST_UPDATE, cold_start
 from thanos_gnn.harness.benchmarks.lineup import OURS, Lineup
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.rounds import Contender, lined_up, within
 from thanos_gnn.harness.benchmarks.sampling_report import report
 from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
 from thanos_gnn.harness.benchmarks.streams import TURN_BATCHES, TURN_SECONDS, Turn
+from thanos_gnn.harness.benchmarks.workers import measure_alone
 from thanos_gnn.harness.benchmarks.workloads import EPOCHS, MODES, WORKLOADS, check_budget, seed_batches, spread
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError, look_up
@@ -49,6 +51,7 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
     common = {"dataset": dataset.label, "scale": settings.scale}
     widths, num_train = (dataset.x.shape[1], dataset.num_classes), len(dataset.train)
     rows = [common | _state(dataset.graph)] if "state" in parts else []
+    rows += [common | row for row in _compiling()] if "compile" in parts else []
     versions: dict[str, dict[str, str]] = {}
     if "growth" in parts and not dataset.synthetic:
         say("growth is left out: it needs a generated graph")
@@ -57,7 +60,7 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
     with tempfile.TemporaryDirectory() as scratch:
         lineup = Lineup(given, device, peers.absolute(), Path(scratch))
         _save_seeds(dataset.train, lineup.folder)
-        if set(parts) & set(MODES) or (lineup.has_peers and set(parts) - {"growth", "hub", "state"}):
+        if set(parts) & set(MODES) or (lineup.has_peers and set(parts) - {"growth", "hub", "state", "compile"}):
             graph = dataset.graph
             weights = seeded_log_weights("learned", graph.num_edges).exp_()
             _save(lineup.folder, indptr=graph.offsets, indices=graph.indices, weights=weights, x=dataset.x, y=dataset.y)
@@ -68,7 +71,7 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
             tenth = replace(lineup, given=smaller, folder=lineup.folder / "tenth")
             _save_seeds(dataset_of(resolve(**smaller)).train, tenth.folder)
 
-        for part in (part for part in parts if part != "state"):
+        for part in (part for part in parts if shares[part]):
             say(f"{part} on {common['dataset']}")
             seconds, steps = budget * shares[part] / sum(shares[name] for name in parts), 1
             if epoch := EPOCHS.get(part):
@@ -144,6 +147,15 @@ def _joined(turns: list[Turn], steps: int) -> list[Turn]:
 def _mean_sizes(contender: Contender) -> dict[str, float]:
     _, batches, nodes, edges = np.sum(contender.turns, 0)
     return {"nodes": nodes / batches, "edges": edges / batches}
+
+
+def _compiling() -> list[dict[str, Any]]:
+    """Its timings are CPU time."""
+    with tempfile.TemporaryDirectory() as cache:
+        found = measure_alone(cold_start, cache)
+    labels = {"part": "compile", "library": OURS, "form": "numba", "device": "cpu", "status": found["status"]}
+    tasks = FIRST_BATCH, FIRST_UPDATE
+    return [labels | {"task": task} | (spread([found[task]]) if task in found else {}) for task in tasks]
 
 
 def _state(graph: Graph) -> dict[str, Any]:

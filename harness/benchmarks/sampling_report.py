@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from thanos_gnn.harness.benchmarks import PARTS
+from thanos_gnn.harness.benchmarks.compiling import FIRST_BATCH, FIRST_UPDATE
 from thanos_gnn.harness.benchmarks.lineup import DRAW, DRAW_MANY, LOADER, OURS, REUSE
 from thanos_gnn.harness.benchmarks.workloads import MODE_WORKLOADS, MODES, POLICIES
 from thanos_gnn.harness.reporting.results import read_csv
@@ -82,6 +83,8 @@ def cpu_targets(table: Any) -> list[Target]:
         Target("state: bytes an edge", first(state, "bytes_an_edge"), at_most=5),
         Target("state: bytes a node", first(state, "bytes_a_node"), at_most=32),
     ]
+    for task, most in ((FIRST_BATCH, 15), (FIRST_UPDATE, 35)):
+        targets.append(Target(f"{task}, CPU seconds", first(matching(ours, task=task)) / 1000, at_most=most))
     scales = table[table.part == "growth"].scale
     for task in ("draw", "training step", "restart", "draw after a restart"):
         rows = matching(growth, task=task)

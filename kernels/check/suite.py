@@ -73,6 +73,7 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
     # On a GPU the first call of one shape launches plainly, the second records a CUDA graph and the third replays it.
     again = [[random.integers(0, len(rows), size).tolist() for size in (4, 2)] for _ in range(3)]
     timed: dict[str, Any] = {"disjoint": True, "timed": True}
+    mixed = check.policy(rows, fresh)
     return {
         "uniforms": lambda: check.uniforms_error(rng.stream_start(0), 1000),
         "exp3m_probabilities": lambda: check.probabilities_error(rows, 3, 0.2),
@@ -82,22 +83,23 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
         ),
         "summarize": lambda: check.summarize_error(rows),
         "draw": lambda: max(
-            check.draw_error(check.policy(rows, fresh), nodes, 3, 0.2),
+            check.draw_error(mixed, nodes, 3, 0.2),
             check.draw_error(check.policy(rows[-2:], [0, 1]), [0, 1], 70, 0.2),
-            check.draw_error(check.policy(rows, fresh), nodes, 3, 0.2, shared=True),
+            check.draw_error(mixed, nodes, 3, 0.2, shared=True),
         ),
         "expand": lambda: max(
-            check.expand_error(check.policy(rows, unlearned), calls, fanouts, 0.2, **options)
-            for unlearned, calls, fanouts, options in (
-                (fresh, again, (3, 2), {}),
-                (fresh, [[[15, -1, 3]], [[len(rows), 9, 9]], [[-1, 12, 16]]], (2, 2), {"static": True}),
-                (fresh, [[[15, 9, 9], [13]]], (3, 2), timed),
-                (fresh, [[[12, 0, 7]]], (-1,), {}),
-                (fresh, [[[15, 9, 12], [13]]], (3, 2), {"excluded_share": 0.2}),
-                (fresh, [[[16, 3]]] * 3, (3, 2), timed | {"excluded_share": 0.1, "routed": True}),
-                (range(len(rows)), [[[16, 7]]], (2,), {"routed": True}),  # with windows
-                (fresh, again, (3, 2), {"shared": True}),
-                (fresh, [[[16, 3]]], (3, 2), timed | {"excluded_share": 0.1, "routed": True, "shared": True}),
+            check.expand_error(policy, calls, fanouts, 0.2, **options)
+            for policy, calls, fanouts, options in (
+                (mixed, again, (3, 2), {}),
+                (check.policy([*rows, *[[0.0] * 3] * 2000]), [[[15, 16, 99]]], (9, 3), {}),  # whose nodes are hashed
+                (mixed, [[[15, -1, 3]], [[len(rows), 9, 9]], [[-1, 12, 16]]], (2, 2), {"static": True}),
+                (mixed, [[[15, 9, 9], [13]]], (3, 2), timed),
+                (mixed, [[[12, 0, 7]]], (-1,), {}),
+                (mixed, [[[15, 9, 12], [13]]], (3, 2), {"excluded_share": 0.2}),
+                (mixed, [[[16, 3]]] * 3, (3, 2), timed | {"excluded_share": 0.1, "routed": True}),
+                (check.policy(rows, range(len(rows))), [[[16, 7]]], (2,), {"routed": True}),  # with windows
+                (mixed, again, (3, 2), {"shared": True}),
+                (mixed, [[[16, 3]]], (3, 2), timed | {"excluded_share": 0.1, "routed": True, "shared": True}),
             )
         ),
         "split_types": lambda: check.split_error([0, 9, 9, 30, 50], [[5, 0, 35], [0, 0, 0], [1, 2, 3]]),

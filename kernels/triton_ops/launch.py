@@ -13,9 +13,12 @@ from thanos_gnn.kernels.notice import announce_compiling
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 
+_OPTIONS = {"enable_fp_fusion": True}
+"""Triton's default until 3.10, which 3.9 warns of unless it is asked for."""
+
 
 def _listen(other: Callable[..., None] | None) -> Callable[..., None]:
-    """Triton has one listener, which it calls after each kernel. The first of ours takes a second, and the rest ten."""
+    """Triton has one listener, so any `other` is passed on. It is called once the first kernel is compiled."""
 
     def listener(**report: Any) -> None:
         function = getattr(report["src"], "fn", None)
@@ -49,7 +52,7 @@ def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -
     if all(grid):
         # The interpreter computes in NumPy, which would warn about lanes that are masked out.
         with np.errstate(all="ignore") if INTERPRETED else torch.cuda.device_of(args[0]):
-            function[grid](*args, **constants)
+            function[grid](*args, **constants, **_OPTIONS)
 
 
 @cache

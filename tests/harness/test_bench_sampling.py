@@ -91,6 +91,13 @@ def test_a_run_without_peers_lists_them_as_missing(tmp_path):
     assert json.loads((tmp_path / "environment.json").read_text())["peers"]["DGL"] == {}
 
 
+@pytest.mark.slow
+def test_compiling_is_timed_with_an_empty_cache(tmp_path, capfd):
+    assert sampling.bench_sampling({"scale": 0.001, "data_root": str(tmp_path)}, tmp_path, ["compile"], 1, tmp_path)
+    first_batch, first_update = read_csv(tmp_path / "sampling.csv").median_ms
+    assert 0 < first_batch < first_update and "compiling kernels with Numba" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize(("parts", "budget", "cause"), [(["papr"], 1, "no part 'papr'"), (["hub"], 0, "--budget")])
 def test_bad_options_are_named(tmp_path, parts, budget, cause):
     with pytest.raises(UserError, match=cause):

@@ -4,6 +4,7 @@ import ast
 import importlib
 import inspect
 import json
+import os
 import pkgutil
 import subprocess
 import sys
@@ -60,3 +61,17 @@ def test_the_learned_draw_fits_96_registers_on_sm_90():
     draws = [binary for binary in binaries("sm_90") if binary["kernel"] in ("draw_kernel", "hop_kernel")]
     common = [binary["registers"] for binary in draws if binary["constants"].get("maxnreg") != 168]  # no exclusion
     assert len(common) >= len(draws) - 2 > 4 and max(common) <= 96
+
+
+@pytest.mark.gpu
+def test_compiling_is_announced_once_and_only_for_kernels_that_are_not_cached(tmp_path):
+    code = """
+import torch
+from thanos_gnn.kernels import triton_ops
+state = torch.zeros(1, dtype=torch.int64, device="cuda")
+triton_ops.uniforms(state, 5), triton_ops.split_types(state, torch.arange(2, device="cuda"), [[1]])
+"""
+    options = {"env": os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}, "capture_output": True, "text": True}
+    cold, warm = (subprocess.run([sys.executable, "-c", code], check=True, **options).stderr for _ in range(2))
+    assert cold.count("compiling kernels with Triton") == 1 and "Warning" not in cold
+    assert "compiling kernels" not in warm
