@@ -233,6 +233,16 @@ class Feedback(NamedTuple):
     probs: Tensor
 
 
+class Messages(NamedTuple):
+    """The arguments of `thanos_reward`."""
+
+    h: Tensor
+    rowptr: Tensor
+    sources: Tensor
+    edge_weight: Tensor | None
+    normalized: bool
+
+
 class Clock(NamedTuple):
     """A policy's count of updates. Its generation is `updates // period`."""
 
@@ -247,7 +257,7 @@ class Backend(Protocol):
     NAME: str
 
     CAPTURABLE: bool
-    """Whether static calls read nothing back to the host, so that a CUDA graph can record them."""
+    """Whether a static call for one batch leaves the host out, so that a CUDA graph can record it."""
 
     READS_HOST: bool
     """Whether `read_rows` reads host memory from the device. It then waits for nothing, and that must be pinned."""
@@ -330,12 +340,16 @@ class Backend(Protocol):
         max_step: float,
         dropped: Tensor,
         clock: Clock | None = None,
+        messages: Messages | None = None,
     ) -> None:
         """Add min(eta * reward / prob, max_step) to the arms with prob < 1, and refresh their summaries.
 
         A fresh row is zeroed and stamped by its first reward that is not 0 on such an arm. A reward that
         is not finite changes nothing, and is counted in the [1] int64 `dropped` whatever its probability,
         unless its arm or row is -1. A `clock` then ticks once, and sets the generation.
+
+        With `messages` of the same rows, `feedback.rewards` is first filled with their `thanos_reward`. That spares a
+        GPU one launch.
         """
 
     def relabel(self, ids: Tensor, table: Tensor, base: int, static: bool) -> tuple[Tensor, Tensor]:

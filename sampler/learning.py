@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Feedback, Request, get_backend
+from thanos_gnn.kernels.backend import Feedback, Messages, Request, get_backend
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.exchange import gather_feedback
@@ -19,6 +19,18 @@ from thanos_gnn.sampler.policy import Law, Policy, UnfusedPolicy
 from thanos_gnn.sampler.stats import Monitor, policy_stats
 
 REWARDS = ("paper", "normalized")
+
+
+def _checked_messages(batch: Batch, h: Any, edge_weight: Any) -> tuple[Tensor, Tensor | None]:
+    """Both as the kernels take them, on the device of `h`."""
+    h = checks.as_tensor("h", h)
+    if h.dim() == 0 or h.shape[0] != batch.nodes.shape[0]:
+        raise ValueError(f"h must have a row for each of {len(batch.nodes)} nodes; got shape {list(h.shape)}")
+    if h.requires_grad or h.dtype != torch.float32 or h.dim() != 2:
+        h = h.detach().float().reshape(h.shape[0], math.prod(h.shape[1:]))
+    if edge_weight is not None:
+        edge_weight = checks.vector("edge_weight", edge_weight, batch.arms.shape[0], h.device)
+    return h.contiguous(), edge_weight
 
 
 class LearningSampler(Sampler):
@@ -71,11 +83,11 @@ class LearningSampler(Sampler):
 
     @property
     def reads_sources_only(self) -> bool:
+        return self._updates_as(ThanosSampler) or self._updates_as(BanditSampler)
+
+    def _updates_as(self, stock: type) -> bool:
         steps = "update", "rewards", "_unweighted_reward", "_reward", "update_rewards"
-        return any(
-            all(is_stock(getattr(self, step), getattr(ours, step)) for step in steps)
-            for ours in (ThanosSampler, BanditSampler)
-        )
+        return all(is_stock(getattr(self, step), getattr(stock, step)) for step in steps)
 
     @property
     def _law(self) -> Law:
@@ -100,17 +112,12 @@ class LearningSampler(Sampler):
         and 1 if absent.
         """
         batch.check()
-        h = checks.as_tensor("h", h)
-        if h.dim() == 0 or h.shape[0] != batch.nodes.shape[0]:
-            raise ValueError(f"h must have a row for each of {len(batch.nodes)} nodes; got shape {list(h.shape)}")
-        if h.requires_grad or h.dtype != torch.float32 or h.dim() != 2:
-            h = h.detach().float().reshape(h.shape[0], math.prod(h.shape[1:]))
-        device = h.device
-        batch, h = batch.to(device), h.contiguous()
+        h, edge_weight = _checked_messages(batch, h, edge_weight)
+        batch, device = batch.to(h.device), h.device
         with torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else nullcontext():
             if edge_weight is None:
                 return self._unweighted_reward(batch, h)
-            return self._reward(batch, h, checks.vector("edge_weight", edge_weight, batch.arms.shape[0], device))
+            return self._reward(batch, h, edge_weight)
 
     def update(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> None:
         """Learn from the `rewards` of `batch`, with the probabilities that it was drawn with."""
@@ -123,12 +130,7 @@ class LearningSampler(Sampler):
         self._check_batch(batch)
         if not self.draws_freely:
             return
-        if not batch.teaches:
-            raise ValueError(
-                "the batch cannot teach a policy: it was drawn with replacement, by temporal_strategy='last', "
-                "or by a sampler that hides edges, as one with weights of 0 does"
-            )
-        batch.check(self._graph)
+        self._check_teaches(batch)
         device = self._graph.device
         rewards, batch = checks.vector("rewards", rewards, batch.arms.shape[0], device), batch.to(device)
         own, group = Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs), self.process_group
@@ -140,6 +142,14 @@ class LearningSampler(Sampler):
             for feedback in shares:
                 self._policy.learn(feedback, self.eta, self.max_step, then_tick=feedback is shares[-1])
         self._monitor.record(own)
+
+    def _check_teaches(self, batch: Batch) -> None:
+        if not batch.teaches:
+            raise ValueError(
+                "the batch cannot teach a policy: it was drawn with replacement, by temporal_strategy='last', "
+                "or by a sampler that hides edges, as one with weights of 0 does"
+            )
+        batch.check(self._graph)
 
     def _probabilities(self, k: int) -> Tensor:
         return self._policy.probabilities(k) if self.draws_freely else super()._probabilities(k)
@@ -211,6 +221,21 @@ class ThanosSampler(LearningSampler):
     ) -> None:
         self.reward = reward
         super().__init__(graph, fanouts, gamma, eta, restart_every, fused, **options)
+
+    def update(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> None:
+        """Learn from the `rewards` of `batch`, with the probabilities that it was drawn with."""
+        alone = self.process_group is None and getattr(h, "device", None) == self._graph.device
+        if not (alone and self.fused and self.draws_freely and self._updates_as(ThanosSampler)):
+            return super().update(batch, h, edge_weight)
+        # No other rank, device or subclass comes between the rewards and the update, so one call makes both.
+        self._check_batch(batch)
+        self._check_teaches(batch)
+        batch, (h, edge_weight) = batch.to(h.device), _checked_messages(batch, h, edge_weight)
+        messages = Messages(h, batch.rowptr, batch.sources, edge_weight, self.reward == "normalized")
+        feedback = Feedback(batch.rows, batch.rowptr, batch.arms, torch.empty_like(batch.probs), batch.probs)
+        with self.turn():
+            self._policy.learn_from(messages, feedback, self.eta, self.max_step)
+        self._monitor.record(feedback)
 
     def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor | None) -> Tensor:
         ops = self._ops if h.device == self.graph.device else get_backend("auto", h.device)

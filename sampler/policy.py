@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Clock, Drawn, Feedback, Hop, Weights
+from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Clock, Drawn, Feedback, Hop, Messages, Weights
 from thanos_gnn.kernels.torch_ops.draw import by_fanout
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, eligible
 from thanos_gnn.kernels.torch_ops.update import tick
@@ -63,6 +63,12 @@ class Policy(Law):
     def learn(self, feedback: Feedback, eta: float, max_step: float, then_tick: bool = False) -> None:
         clock = self._clock if then_tick else None
         self.ops.update_policy(self.graph.offsets, self.weights, feedback, eta, max_step, self.dropped, clock)
+
+    def learn_from(self, messages: Messages, feedback: Feedback, eta: float, max_step: float) -> None:
+        """Fill in the rewards of `feedback`, learn from them and tick."""
+        self.ops.update_policy(
+            self.graph.offsets, self.weights, feedback, eta, max_step, self.dropped, self._clock, messages
+        )
 
     def tick(self) -> None:
         """Count one update. A restart only moves the generation on, which makes every stamp stale."""

@@ -106,7 +106,10 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
         "gather": lambda: check.gather_error(check.tensor(x), random.integers(0, 50, 80)),
         "read_rows": lambda: max(check.read_rows_error(x, cached, [49, 7, 0, 7, 30]) for cached in ([], [30, 7])),
         "copies": lambda: check.copies_error([check.tensor(x), *check.pack(sources), check.tensor([], torch.int64)]),
-        "update_policy": lambda: check.update_policy_error(check.policy(rows, fresh), feedback, 0.5, 2.0, True),
+        "update_policy": lambda: max(
+            check.update_policy_error(check.policy(rows, fresh), feedback, 0.5, 2.0, True),
+            check.update_from_messages_error(check.policy(rows, fresh), 70, True, True),
+        ),
         "relabel": lambda: check.relabel_error(np.concatenate(sources), [4, 9, 2], 50),
         "thanos_reward": lambda: max(
             check.reward_error(x[:, 0], sources, *flags) for flags in product((False, True), (False, True))

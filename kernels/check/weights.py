@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from thanos_gnn.kernels import reference, rng
-from thanos_gnn.kernels.backend import MAX_LOG_WEIGHT, Clock, Feedback
+from thanos_gnn.kernels.backend import MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
 from thanos_gnn.kernels.check.compare import (
     SHIFTS,
     TINY,
@@ -117,6 +117,27 @@ class WeightChecks(Inputs):
         require_equal("the count of dropped rewards", counter.item(), dropped)
         require_equal("whether a row is fresh", policy.fresh(), fresh)
         return max(relative_error(policy.weights.log_weights, join(rows), 1), _summaries_error(policy))
+
+    def update_from_messages_error(self, policy: Policy, width: int, weighted: bool, normalized: bool) -> float:
+        """Against `thanos_reward` and then `update_policy`, which have their own comparisons. It draws 5 arms a row."""
+        random, nodes = np.random.default_rng(0), [*range(len(policy.indptr) - 1), -1]
+        hop = self.hop(nodes, [5] * len(nodes), 5)
+        drawn = self.ops.draw(*policy, 0.2, hop, self.tensor([0], torch.int64))
+        h, weight = self.tensor(random.normal(1, 1, (len(nodes), width))), self.tensor(random.random(hop.num_edges))
+        messages = Messages(h, hop.rowptr, drawn.sources, weight if weighted else None, normalized)
+        rewards, apart = self.ops.thanos_reward(*messages), Weights(*map(torch.clone, policy.weights))
+        feedback, dropped = (
+            Feedback(hop.rows, hop.rowptr, drawn.arms, rewards, drawn.probs),
+            self.tensor([0], torch.int64),
+        )
+        self.ops.update_policy(policy.indptr, apart, feedback, 0.01, 1.0, dropped)
+        feedback = feedback._replace(rewards=torch.full_like(rewards, torch.nan))
+        self.ops.update_policy(policy.indptr, policy.weights, feedback, 0.01, 1.0, dropped, None, messages)
+        return max(
+            relative_error(feedback.rewards, array(rewards), array(rewards).max(initial=TINY)),
+            relative_error(policy.weights.log_weights, array(apart.log_weights), 1),
+            _summaries_error(policy),
+        )
 
 
 def _summaries_error(policy: Policy) -> float:

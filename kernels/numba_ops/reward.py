@@ -79,9 +79,15 @@ def _reward(
             rewards[edge] = reward if finite else np.nan
 
 
-def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:
-    rewards = np.empty(sources.shape[0], np.float32)
+def write_rewards(
+    rewards: Array, h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool
+) -> None:
     weights = rewards[:0] if edge_weight is None else edge_weight.numpy()
     arrays = map(Tensor.numpy, (h, rowptr, sources))
     launch(_reward, len(rewards) * h.shape[1] // 2, normalized, *arrays, weights, rewards)
+
+
+def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:
+    rewards = np.empty(sources.shape[0], np.float32)
+    write_rewards(rewards, h, rowptr, sources, edge_weight, normalized)
     return torch.from_numpy(rewards)

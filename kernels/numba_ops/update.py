@@ -3,9 +3,10 @@
 import numpy as np
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Weights
+from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
 from thanos_gnn.kernels.numba_ops.lanes import exp, first_lanes, largest, load, prefetch, total
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, launch, share, threaded
+from thanos_gnn.kernels.numba_ops.reward import write_rewards
 from thanos_gnn.kernels.numba_ops.summaries import first_summary
 
 _ROWS = 128
@@ -55,7 +56,7 @@ def _list_moves(feedback: tuple, first: int, last: int, moves: Array) -> tuple[i
             # No branch on whether it moves, which real rewards make as good as random.
             move, finite = moves[np.uint64(count)], abs(rewards[edge]) < np.inf
             move.node, move.edge = rows[row], edge
-            count += finite & (rewards[edge] != 0) & (probs[edge] < 1)
+            count += finite & (arms[edge] >= 0) & (rewards[edge] != 0) & (probs[edge] < 1)
             dropped += (arms[edge] >= 0) & (not finite)
     return count, dropped
 
@@ -124,7 +125,10 @@ def update_policy(
     max_step: float,
     dropped: Tensor,
     clock: Clock | None = None,
+    messages: Messages | None = None,
 ) -> None:
+    if messages is not None:
+        write_rewards(feedback.rewards.numpy(), *messages)
     policy, given = tuple(map(Tensor.numpy, (indptr, *weights[:4]))), tuple(map(Tensor.numpy, feedback))
     if count := launch(_update_policy, 40 * feedback.arms.shape[0], float(eta), float(max_step), policy, given):
         dropped += count

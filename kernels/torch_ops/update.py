@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Weights
+from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
+from thanos_gnn.kernels.torch_ops.reward import thanos_reward
 from thanos_gnn.kernels.torch_ops.rows import expand, where
 from thanos_gnn.kernels.torch_ops.summaries import all_blocks, refresh
 
@@ -24,7 +25,10 @@ def update_policy(
     max_step: float,
     dropped: Tensor,
     clock: Clock | None = None,
+    messages: Messages | None = None,
 ) -> None:
+    if messages is not None:
+        feedback.rewards.copy_(thanos_reward(*messages))
     owner, position = expand(feedback.rowptr.diff())
     edges = feedback.rowptr[owner] + position
     rows, arms = feedback.rows[owner], feedback.arms[edges]

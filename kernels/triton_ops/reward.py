@@ -27,25 +27,24 @@ def _messages(
     return features, real
 
 
-@kernel("h")
-def reward_kernel(
+@triton.jit
+def write_rewards(
     rewards: tl.tensor,
-    h: tl.tensor,
-    rowptr: tl.tensor,
-    sources: tl.tensor,
+    messages: tl.tuple,
     edge_weight: tl.tensor,
-    num_rows: tl.int64,
-    normalized: tl.int32,
+    rowptr: tl.tensor,
+    row: tl.tensor,
+    num_rows: tl.tensor,
     WIDTH: tl.constexpr,
-    ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A program owns the `rewards` [E] of ROWS rows, for h [N, WIDTH].
+    """Those of each `row` [ROWS, 1, 1]. `messages` is h [N, WIDTH], the sources, and whether to normalise.
 
     For each COLUMNS features it finds the rows' means, then adds that part of the product to `rewards`.
     """
-    row = own_items(ROWS)[:, None, None]
+    h, sources, normalized = messages
+    ROWS: tl.constexpr = row.shape[0]
     start, degree = extent(rowptr, row, row < num_rows)
     longest = tl.max(degree)
     norm = tl.full([ROWS, 1, 1], 0, tl.float32)
@@ -81,7 +80,26 @@ def reward_kernel(
                 reward = tl.where(real, tl.where(finite, reward, float("nan")), 0.0)
             tl.store(rewards + start + slot, reward, slot < degree)
             at += SLOTS
-        tl.debug_barrier()  # the next features add to what other threads wrote
+        tl.debug_barrier()  # the next features, or the update, read what other threads wrote
+
+
+@kernel("h")
+def reward_kernel(
+    rewards: tl.tensor,
+    h: tl.tensor,
+    rowptr: tl.tensor,
+    sources: tl.tensor,
+    edge_weight: tl.tensor,
+    num_rows: tl.int64,
+    normalized: tl.int32,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """A program owns the `rewards` [E] of ROWS rows."""
+    row = own_items(ROWS)[:, None, None]
+    write_rewards(rewards, (h, sources, normalized), edge_weight, rowptr, row, num_rows, WIDTH, SLOTS, COLUMNS)
 
 
 def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:

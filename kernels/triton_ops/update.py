@@ -1,12 +1,15 @@
 """The weight update (Algorithm 5, line 13): on bare log-weights, and on a policy with its summaries."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels import backend
-from thanos_gnn.kernels.backend import Clock, Feedback, Weights
-from thanos_gnn.kernels.triton_ops.launch import kernel, launch
+from thanos_gnn.kernels.backend import Clock, Feedback, Messages, Weights
+from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.reward import write_rewards
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, accumulate, first_block, refresh
 
@@ -125,7 +128,7 @@ def _learn(
     return tl.sum(lost)
 
 
-@kernel()
+@kernel("h")
 def update_policy_kernel(
     log_weights: tl.tensor,
     summaries: tl.tensor,
@@ -145,6 +148,12 @@ def update_policy_kernel(
     num_rows: tl.int64,
     eta: tl.float64,
     max_step: tl.float64,
+    h: tl.tensor,
+    sources: tl.tensor,
+    edge_weight: tl.tensor,
+    normalized: tl.int32,
+    WIDTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     SPAN: tl.constexpr,
@@ -153,12 +162,16 @@ def update_policy_kernel(
 
     It takes SLOTS rewards of each at a time, and clears a fresh row SPAN blocks at a time. The program that
     finishes last ticks the clock, since by then all have read the generation. Without a clock `updates` is None.
+    Given `h`, it first writes its rows' rewards, COLUMNS features at a time.
     """
     policy = log_weights, summaries, stamps, tl.load(generation), running_sums
     feedback = rowptr, arms, rewards, probs
     first = tl.program_id(0).to(tl.int64) * ROWS
     while first < num_rows:
         position = first + tl.arange(0, ROWS)
+        if h is not None:
+            row = first + tl.arange(0, ROWS)[:, None, None]
+            write_rewards(rewards, (h, sources, normalized), edge_weight, rowptr, row, num_rows, WIDTH, 4, COLUMNS)
         node = tl.load(rows + position, position < num_rows, -1)
         lost = _learn(policy, indptr, feedback, node, position, eta, max_step, SLOTS, SPAN)
         if lost > 0:
@@ -179,9 +192,17 @@ def update_policy(
     max_step: float,
     dropped: Tensor,
     clock: Clock | None = None,
+    messages: Messages | None = None,
 ) -> None:
+    fused: tuple[Any, ...] = None, None, None, 0, 0, 0
+    if messages is not None:
+        h, _, sources, edge_weight, normalized = messages
+        if width := h.shape[1]:
+            fused = h, sources, edge_weight, int(normalized), width, feature_tile(64, width)
+        else:
+            feedback.rewards.zero_()
     num_rows = feedback.rows.shape[0]
     rows, slots, span = 4, 8, 4
     args = *weights, indptr, *feedback, dropped, *(clock or (None, 1, None)), num_rows, float(eta), float(max_step)
     grid = (min(num_rows // rows + 1, MOST_PROGRAMS),)
-    launch(update_policy_kernel, grid, *args, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1)
+    launch(update_policy_kernel, grid, *args, *fused, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1)

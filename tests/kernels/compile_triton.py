@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 
 from tests.simulator.driver import resources
 from thanos_gnn.kernels import triton_ops as ops
-from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Request, Routes, Weights
+from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Messages, Request, Routes, Weights
 from thanos_gnn.kernels.triton_ops.launch import registers
 
 TARGETS = {
@@ -43,6 +43,10 @@ def call_every_launcher(size, offset):
     ops.summarize(indptr, weights)
     for clock in (None, Clock(scalar, size, scalar)):
         ops.update_policy(indptr, weights, Feedback(ids, indptr, ids, values, values), 0.01, 1.0, scalar, clock)
+    for width, weight in ((100, None), (256, values)):
+        messages = Messages(torch.zeros(size, width), indptr, ids, weight, size == 1)
+        feedback = Feedback(ids, indptr, ids, values, values)
+        ops.update_policy(indptr, weights, feedback, 0.01, 1.0, scalar, Clock(scalar, size, scalar), messages)
     ops.split_types(ids, indptr, [[size, 0]])
     ops.relabel(ids, narrow_ids, size, static=True)
     for policy, fanout, indices, *eligible in (
@@ -65,8 +69,9 @@ def call_every_launcher(size, offset):
         graph, static = Adjacency(indptr, indices, 10, ids, until, until), -1 not in fanouts and size > 1
         request = Request(ids, sizes, fanouts, static, until is not None, until, excluded, routed)
         ops.expand(graph, policy, 0.4, request, Counters(scalar, scalar), {})
-    shared = Adjacency(indptr, narrow_ids, 10, ids, tickets=narrow_ids)
-    ops.expand(shared, None, 0.4, Request(ids, (size,), (2,)), Counters(scalar, scalar), {})
+    shared = Adjacency(indptr, narrow_ids, 10, ids, times=ids, tickets=narrow_ids)
+    for request in (Request(ids, (size,), (2,)), Request(ids, (size,), (2,), False, True, ids, ids, routes)):
+        ops.expand(shared, None, 0.4, request, Counters(scalar, scalar), {})
     ops.thanos_reward(torch.zeros(size, 100), indptr, ids, None, normalized=True)
     rows = torch.zeros(size, 100)
     ops.read_rows(rows, rows, narrow_ids, ids)

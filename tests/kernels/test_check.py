@@ -30,6 +30,7 @@ FAULTS = [
     ("update_policy", lambda right, *a: right(*a[:4], torch.inf, *a[5:])),
     ("update_policy", lambda right, i, w, *a: right(i, w._replace(summaries=w.summaries.clone()), *a)),
     ("update_policy", lambda right, *a: right(*a[:6])),
+    ("update_policy", lambda right, *a: right(*a[:7])),
     ("expand", lambda right, graph, weights, *a: right(graph, None, *a)),
     ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, request._replace(until=None), *a)),
     ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, request._replace(excluded=None), *a)),

@@ -58,9 +58,10 @@ def test_no_register_spills_on_sm_90():
 
 
 def test_the_learned_draw_fits_96_registers_on_sm_90():
+    """With no spill, as the last test shows. Four of the compiled draws exclude arms, and may take more."""
     draws = [binary for binary in binaries("sm_90") if binary["kernel"] in ("draw_kernel", "hop_kernel")]
     common = [binary["registers"] for binary in draws if binary["constants"].get("maxnreg") != 168]  # no exclusion
-    assert len(common) >= len(draws) - 2 > 4 and max(common) <= 96
+    assert len(common) >= len(draws) - 4 > 4 and max(common) <= 96
 
 
 @pytest.mark.gpu

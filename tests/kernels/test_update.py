@@ -91,3 +91,14 @@ def test_a_policy_learns_from_its_own_draws(check, ops):
 @pytest.mark.parametrize("feedback", [[], [(0, [])]])
 def test_no_feedback(check, feedback):
     assert check.update_policy_error(check.policy([[0.0]]), feedback, 1.0) == 0
+
+
+@pytest.mark.parametrize(("width", "weighted", "normalized"), [(0, False, True), (7, False, False), (200, True, True)])
+def test_an_update_from_messages_is_the_update_from_their_rewards(check, width, weighted, normalized):
+    policy = check.policy(varied_rows(DEGREES), fresh=range(0, len(DEGREES), 3))
+    assert check.update_from_messages_error(policy, width, weighted, normalized) <= TOLERANCE
+
+
+def test_a_padded_arm_moves_nothing_whatever_its_probability(check):
+    policy = check.policy(varied_rows([20, 20]))
+    assert check.update_policy_error(policy, [(0, [(-1, 1.0, 0.5), (3, 1.0, 0.5)])], 0.5) <= TOLERANCE
