@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,17 @@ def joined(vectors: Sequence[Tensor]) -> Tensor:
     if end > storage.data_ptr() + storage.nbytes():
         return torch.cat(list(vectors))
     return first.as_strided([(end - first.data_ptr()) // first.itemsize], [1])
+
+
+def parts_of(whole: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
+    """`split` into tensors that autograd takes as unrelated, so that each may be changed in place.
+
+    On the CPU each has a storage that ends where it does, so one that is resized cannot grow over the next.
+    """
+    if not whole.is_cpu:
+        return whole.unsafe_split_with_sizes(sizes)
+    values = whole.numpy()
+    return [torch.from_numpy(values[start:stop]) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 def alone(value: Any) -> Any:

@@ -15,7 +15,7 @@ from torch_geometric.loader.utils import filter_custom_hetero_store, filter_cust
 
 from thanos_gnn.kernels.backend import Backend, Workspace
 from thanos_gnn.sampler.features import Features
-from thanos_gnn.sampler.memory import alone, joined
+from thanos_gnn.sampler.memory import alone, joined, parts_of
 from thanos_gnn.sampler.pyg.origin import Origin, set_origin
 from thanos_gnn.sampler.pyg.sparse import csr_rows, with_adj_t
 from thanos_gnn.sampler.pyg.stores import is_remote, stores_of
@@ -30,6 +30,8 @@ READ_AHEAD_ON_CPU, READ_AHEAD_ON_GPU = 2**20, 2**26
 """The most bytes of one attribute that are read for a whole group: what stays in a core's cache; and on a GPU, where
 it saves launches, what a batch that is kept may hold on to."""
 
+_LABELS = torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
+
 
 def cut(
     data: Any,
@@ -41,8 +43,8 @@ def cut(
 ) -> Iterator[Any]:
     """Each attribute stays on the device where it was. `label` gives the fields that a sampler's metadata holds.
 
-    Large attributes are read when a batch's turn comes. All else is done for the batches together, so that its Python
-    runs before the features have pushed it out of the cache.
+    Features and large attributes are read when a batch's turn comes. All else is done for the batches together, so
+    that its Python runs before the features have pushed it out of the cache.
     """
     if is_remote(data):
         return (_from_remote(data, sub, label, custom_cls, workspace) for sub in subs)
@@ -77,19 +79,22 @@ class Attribute:
     """That of `values` when it was read ahead, if it was."""
 
     def read_ahead(self, outs: list[Any], subs: list[Subgraph]) -> None:
-        """For all batches at once, if that is small, and a later change to `values` would show."""
+        """For all batches at once, if these are a few labels or the like, and a later change to them would show.
+
+        Floats may be a table in training, which a fused optimiser changes with no sign.
+        """
         values, ids = self.values, list(map(self._ids, subs))
-        tracked = _has_dense_rows(values, self.dim) and not (values.requires_grad or values.is_inference())
+        tracked = _has_dense_rows(values, self.dim) and values.dtype in _LABELS and not values.is_inference()
         if not tracked or any(part is None for part in ids):
             return
         sizes, most = [part.shape[0] for part in ids], READ_AHEAD_ON_CPU if ids[0].is_cpu else READ_AHEAD_ON_GPU
         if sum(sizes) * values.nbytes <= most * values.shape[0]:
-            for out, rows in zip(outs, self.read(joined(ids)).unsafe_split_with_sizes(sizes), strict=True):
+            for out, rows in zip(outs, parts_of(self.read(joined(ids)), sizes), strict=True):
                 _assign(out, self.key, {self.name: rows})
             self.version = values._version
 
     def bring_up_to_date(self, out: Any, sub: Subgraph) -> None:
-        if self.version is None or self.version != self.values._version or self.values.requires_grad:
+        if self.version is None or self.version != self.values._version:
             ids = self._ids(sub)
             _assign(out, self.key, {self.name: None if ids is None else self.read(ids)})
 

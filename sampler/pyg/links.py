@@ -199,7 +199,10 @@ def _distinct(ids: Tensor) -> tuple[list[Tensor], Tensor]:
 
 
 def _rows(values: Tensor | None, count: int) -> list[Tensor | None]:
-    """`unbind` into tensors that autograd takes as unrelated, so that each may be changed in place."""
+    """`unbind` into tensors that autograd takes as unrelated, so that each may be changed in place.
+
+    On a GPU they are views, since a copy is a launch.
+    """
     if values is None:
         return [None] * count
-    return [row.clone() if row.requires_grad else row.data for row in values.unbind()]
+    return [row.clone() if row.requires_grad or row.is_cpu else row.data for row in values.unbind()]

@@ -17,7 +17,7 @@ class ThanosLoader(Loading, NeighborLoader):
 
     It samples in the main process, on the device of the edges of `data`. `policy` is "thanos", "bandit", "agreement",
     "uniform" or "shared". The last two need no `update`; "shared" makes uniform draws in which rows prefer the same
-    neighbours, so that a large batch has about half the nodes.
+    neighbours, so that a large batch has fewer nodes.
 
     Further keywords are `DataLoader`'s and the policy's sampler's. Thanos has the defaults `reward="normalized"` and
     `eta=0.1` here, which suit features of any scale. `neighbor_sampler` is a sampler of this package to draw with, in

@@ -11,6 +11,7 @@ from thanos_gnn.kernels.backend import Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.memory import parts_of
 from thanos_gnn.sampler.pyg.added_edges import add_edges
 from thanos_gnn.sampler.pyg.filtering import Fields
 from thanos_gnn.sampler.pyg.samplers import blaming
@@ -67,10 +68,10 @@ class NodeInputs:
     def draw(self, sampler: Sampler, index: Tensor, sizes: list[int], workspace: Workspace) -> list[Subgraph]:
         """The batches whose inputs are at the positions `index`, which `sizes` cuts."""
         index = on_device(index, self.node.device)
-        times = {} if self.time is None else {"until": self.time[index].unsafe_split_with_sizes(sizes)}
+        times = {} if self.time is None else {"until": parts_of(self.time[index], sizes)}
         batches = sampler.sample_many(self.seeds[index].split_with_sizes(sizes), **times)
         subs = subgraphs(sampler, batches, workspace)
-        input_ids = (index if self.input_id is None else self.input_id[index]).unsafe_split_with_sizes(sizes)
+        input_ids = parts_of(index if self.input_id is None else self.input_id[index], sizes)
         for sub, ids, time in zip(subs, input_ids, times.get("until", [None] * len(subs)), strict=True):
             sub.metadata = ids, time
         return [add_edges(sub, sampler) for sub in subs]

@@ -11,7 +11,7 @@ from thanos_gnn.kernels.backend import Backend, Workspace, get_backend
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.fanouts import largest
-from thanos_gnn.sampler.memory import joined
+from thanos_gnn.sampler.memory import joined, parts_of
 from thanos_gnn.sampler.pyg.subgraph import Edges, Nodes, Subgraph
 from thanos_gnn.sampler.types import ends
 
@@ -75,8 +75,7 @@ class Sorted(NamedTuple):
         return _among_all(self.order.split_with_sizes(self.batch_sizes), self.batch_sizes)
 
     def parts(self, values: Tensor) -> Sequence[Tensor]:
-        """Tensors that autograd takes as unrelated, so that each may be changed in place."""
-        return values.unsafe_split_with_sizes(self.part_sizes)
+        return parts_of(values, self.part_sizes)
 
 
 def _sort(batches: list[Batch], ops: Backend) -> tuple[Sorted, Sorted]:

@@ -143,11 +143,23 @@ def test_a_change_to_the_features_reaches_the_batches_that_are_drawn_already(dat
     assert torch.equal(batch.x, data.x[batch.n_id]) and batch.x.requires_grad == data.x.requires_grad
 
 
-def test_only_small_attributes_are_read_for_a_whole_group(data):
-    data.y, data.x = torch.arange(60), torch.rand(60, READ_AHEAD_ON_CPU // 64)
-    batch, *_ = ThanosLoader(data, [2], batch_size=9, lookahead=4)
-    assert batch.y.untyped_storage().nbytes() > 2 * batch.y.nbytes and torch.equal(batch.y, batch.n_id)
-    assert batch.x.untyped_storage().nbytes() == batch.x.nbytes
+def test_a_change_to_labels_that_were_read_ahead_reaches_their_batches(data, backend, device):
+    data.y = torch.arange(60)
+    data = data.to(device)
+    for batch in ThanosLoader(data, [2], batch_size=9, lookahead=4, policy="uniform", backend=backend):
+        assert torch.equal(batch.y, data.y[batch.n_id])
+        data.y[::2] += 1
+
+
+def test_only_small_integer_attributes_are_read_for_a_whole_group(data, monkeypatch):
+    from thanos_gnn.kernels import numba_ops
+
+    data.y, data.tokens = torch.arange(60), torch.zeros(60, READ_AHEAD_ON_CPU // 64, dtype=torch.int64)
+    gather, read = numba_ops.gather, []
+    monkeypatch.setattr(numba_ops, "gather", lambda values, *rest: read.append(id(values)) or gather(values, *rest))
+    batches = list(islice(ThanosLoader(data, [2], batch_size=9, lookahead=4), 4))
+    assert [read.count(id(data[name])) for name in ("y", "tokens", "x")] == [1, 4, 4]
+    assert all(torch.equal(batch.y, batch.n_id) for batch in batches)
 
 
 def loader_of(kind, device, **options):
@@ -305,3 +317,24 @@ def test_a_subclass_of_data_has_its_setters_called(data):
 
     batch = next(iter(ThanosLoader(Halved(x=data.x, edge_index=data.edge_index), [2])))
     assert torch.equal(batch.x, data.x[batch.n_id] / 2)
+
+
+@pytest.mark.parametrize("view", [torch.Tensor.detach, lambda table: table.data], ids=["detach", "data"])
+def test_features_that_a_fused_optimiser_trains_are_never_stale(view, backend, device):
+    """It changes them with no sign to torch's version counter."""
+    table = torch.nn.Parameter(torch.rand(60, 4, device=device))
+    data, optimizer = Data(view(table), random_edges().to(device)), torch.optim.Adam([table], 0.1, fused=True)
+    for batch in ThanosLoader(data, [2], batch_size=9, lookahead=4, policy="uniform", backend=backend):
+        assert torch.equal(batch.x, table[batch.n_id])
+        table.grad = torch.ones_like(table)
+        optimizer.step()
+
+
+@pytest.mark.parametrize("name", ["y", "input_id"])
+def test_a_batchs_tensor_cannot_grow_over_the_next_batchs(data, name):
+    data.y = torch.arange(60)
+    first, second, *_ = ThanosLoader(data, [2], batch_size=9, lookahead=4, policy="uniform")
+    before = second[name].clone()
+    with pytest.raises(RuntimeError, match="not resizable"):
+        torch.cat([first[name].clone()] * 2, out=first[name])
+    assert torch.equal(second[name], before)
