@@ -120,10 +120,11 @@ def test_the_metric_chooses_the_epoch_and_patience_ends_the_run(command, rare, t
 
 def test_tolokers_as_published_is_ranked_well(command, data_root, tmp_path):
     path = data_root / "heterophilous" / "tolokers" / "raw" / "tolokers.npz"
-    command(
-        "train", "--dataset", path, "--model", "sage", "--hidden", 64, "--lr", 0.01, "--epochs", 15, "--out", tmp_path
-    )
-    assert metrics_of(tmp_path)["scores"]["test"]["roc_auc"] >= 0.78
+    options, scores = ("--dataset", path, "--model", "sage", "--hidden", 64, "--lr", 0.01, "--epochs", 15), []
+    for seed in range(3):  # a change in rounding alone moves one run's score by 0.005
+        command("train", *options, "--seed", seed, "--out", out := tmp_path / str(seed))
+        scores.append(metrics_of(out)["scores"]["test"]["roc_auc"])
+    assert np.mean(scores) >= 0.78
 
 
 def prices(folder):
