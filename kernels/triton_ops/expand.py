@@ -182,7 +182,7 @@ def _plan(graph: Adjacency, weights: Weights | None, gamma: float, request: Requ
 def _widened(request: Request) -> Request:
     """With sizes that come again, though a batch of links has another number of distinct seeds each time.
 
-    All are the largest, rounded up to three significant bits, which wastes less than a quarter.
+    All are the largest, rounded up by less than a quarter: to three significant bits.
     """
     if request.static:
         return request

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,6 +16,12 @@ def can_replay(device: torch.device) -> bool:
 def is_capturing(device: torch.device) -> bool:
     """Whether the caller is recording a CUDA graph of its own."""
     return can_replay(device) and torch.cuda.is_current_stream_capturing()
+
+
+@cache
+def _recording_stream(device: int) -> torch.cuda.Stream:
+    """One for all recordings. torch deals its 32 streams round and round, so a new one may be another thread's."""
+    return torch.cuda.Stream(device)
 
 
 class Replay:
@@ -51,7 +58,8 @@ class Replay:
     def _record(self, launches: Callable[..., None]) -> torch.cuda.CUDAGraph:
         """Not with `torch.cuda.graph`, which waits for the device and empties the allocator's cache."""
         with torch.inference_mode(False):  # torch's own random state for graphs is changed in place later too
-            graph, own, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()
+            graph, own = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+            side = _recording_stream(torch.cuda.current_device())
             # The default stream cannot record. Beginning resets random state that a caller's graph may be using.
             side.wait_stream(own)
             with torch.cuda.stream(side):

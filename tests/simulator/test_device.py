@@ -62,6 +62,12 @@ def test_a_capture_changes_nothing_and_a_replay_reads_new_values(x):
 
 
 @pytest.mark.simulated
+def test_a_capture_cannot_copy_from_memory_that_is_not_pinned(x):
+    with pytest.raises(RuntimeError, match="capturing"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x.copy_(torch.zeros(x.shape), non_blocking=True)
+
+
+@pytest.mark.simulated
 def test_a_capture_cannot_wait(x):
     with pytest.raises(RuntimeError, match="capturing"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         x.sum().item()

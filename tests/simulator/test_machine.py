@@ -134,6 +134,17 @@ def test_a_plain_count_is_a_race(atomic):
     assert (total == 100) == atomic
 
 
+@triton.jit
+def store_own_number(out):
+    tl.store(out, tl.program_id(0))
+
+
+def test_two_stores_race_even_if_one_leaves_the_value_as_it_was():
+    for _ in range(20):  # in both orders
+        store_own_number[2,](zeros(1), num_warps=1)
+        assert any("between programs" in race for race in simulator.take_findings())
+
+
 @pytest.mark.parametrize("removed", [0, 1])
 def test_a_barrier_removed_from_relabel_is_caught(removed, tmp_path):
     from thanos_gnn.kernels import triton_ops

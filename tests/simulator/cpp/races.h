@@ -17,9 +17,9 @@ class RaceDetector {
   void note_access(const Instruction& instruction, const Warp& warp, int lane, u64 address, bool changes) {
     const bool atomic = instruction.op == Op::ATOM || instruction.has(Flag::VOLATILE);
     const Access access{int(warp.program->id), WARP_SIZE * warp.index + lane, int(instruction.line), atomic, ++now};
-    if (instruction.op == Op::ST && !changes) return;
     History& history = history_of(address);
-    compare(history.write, access, warp);
+    // Storing the value that is there agrees with the last write, but like a read it races with a later change.
+    if (instruction.op != Op::ST || changes) compare(history.write, access, warp);
     if (changes) {
       compare(history.latest_read, access, warp);
       compare(history.other_read, access, warp);

@@ -9,8 +9,8 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.simulator.counts import count
-from tests.simulator.device.graphs import wait
-from tests.simulator.device.marks import is_on_gpu, mark_on_gpu, storages, tensors_in, thread
+from tests.simulator.device.graphs import is_capturing, wait
+from tests.simulator.device.marks import is_on_gpu, is_pinned, mark_on_gpu, storages, tensors_in, thread
 
 POISON, MOST_POISONED_BYTES = 0xA5, 2**28
 """Fresh memory is filled with this byte, so that reading it before writing shows."""
@@ -70,7 +70,12 @@ def _mixed_devices(operation: OpOverload) -> RuntimeError:
 
 
 def _check_copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> None:
-    if is_on_gpu(target) != is_on_gpu(source) and target.numel() and not non_blocking:
+    pageable = not (is_pinned(target) or is_pinned(source))
+    if (
+        is_on_gpu(target) != is_on_gpu(source)
+        and target.numel()
+        and (not non_blocking or (is_capturing() and pageable))
+    ):
         wait("copy between host and device")
 
 
