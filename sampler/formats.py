@@ -18,10 +18,15 @@ def _schema_with_task(schema: dict[str, Any]) -> dict[str, Any]:
     return schema | {"version": 2, "task": "classes", "kinds": kinds, "left_out": [], "target": None, "links": None}
 
 
+def _schema_with_sizes(schema: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 did not know how large its features were, and had a checksum of the links that it was scored on."""
+    return {key: value for key, value in schema.items() if key != "links"} | {"version": 3, "sizes": None}
+
+
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "sampler state": [],
     "checkpoint": [_checkpoint_with_checksums],
-    "schema": [_schema_with_task],
+    "schema": [_schema_with_task, _schema_with_sizes],
     "result": [],
     "history": [],
     "mapped graph": [],

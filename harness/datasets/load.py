@@ -13,7 +13,8 @@ import torch
 
 from thanos_gnn.harness.datasets import public
 from thanos_gnn.harness.datasets.cache import cached
-from thanos_gnn.harness.datasets.dataset import Dataset, Layout, Nodes, Source, Split, checksum
+from thanos_gnn.harness.datasets.dataset import Dataset, Layout, Nodes, Source, Split
+from thanos_gnn.harness.datasets.drift import drift_notes
 from thanos_gnn.harness.datasets.edges import simple_graph
 from thanos_gnn.harness.datasets.labels import giveaways
 from thanos_gnn.harness.datasets.links import distinct_links, split_links
@@ -64,8 +65,8 @@ DATASETS = {
 
 
 def load_dataset(
-    name: str,
-    data_root: Path,
+    name: str | Path,
+    data_root: str | Path,
     *,
     scale: float = 1.0,
     seed: int = 0,
@@ -81,8 +82,8 @@ def load_dataset(
 
     `scale` sizes a generated graph. `seed` seeds the split, where the data set brings none, and `split` picks one
     where it brings several. `layout` names a user's files and columns. With the `schema` of a trained model, features
-    and classes are read as in training and no label is needed; with `refit` too, it only says what each column is.
-    Notes on the files go to standard error unless `quiet`.
+    and classes are read as in training, no label is needed and no link is held out; with `refit` too, it only says
+    what each column is. Notes on the files go to standard error unless `quiet`.
     """
     name, entry, layout = str(name), DATASETS.get(str(name)), layout or Layout()
     synthetic = entry is not None and entry.synthetic
@@ -98,7 +99,11 @@ def load_dataset(
             layout.refuse(f"{name} was converted, and has no columns")
             if split:
                 raise UserError(f"{name} has the one split that it was converted with; give --split to convert")
-        return open_mapped(name, task, directed, trained)
+        dataset = open_mapped(name, task, directed, trained)
+        if trained and trained["num_features"] and trained["mean"] is None:  # an array is stored as it came
+            drifts, known = drift_notes(trained, dataset.x.numpy(), name), "\n".join(dataset.notes)
+            dataset.notes.extend(note for note in drifts if note.removeprefix(name) not in known)
+        return dataset
     if entry:
         if schema is None:
             layout.refuse(f"{name} is a named data set")
@@ -109,10 +114,9 @@ def load_dataset(
     nodes, notes, links = source.nodes, source.notes, None
     if task == "links":
         links, y = distinct_links(source.edges, directed), np.full(len(nodes.x), -1)
-        identity = checksum(links, "" if source.times is None else source.times)
-        if trained is None or trained["links"] == identity:
+        if trained is None:
             parts = split_links(links, source.edges, source.times, rng)
-        else:  # nothing is held out of a graph that the model was not scored on
+        else:  # only scoring holds links out
             parts = np.arange(links.shape[1]), np.arange(0), np.arange(0)
         graph, fitted = simple_graph(links[:, parts[0]], len(y), not directed), np.arange(len(y))
     else:
@@ -122,13 +126,15 @@ def load_dataset(
         fitted = parts[0]
         if trained is None:
             _check_trainable(name, nodes, parts)
-    schema = trained or describe(nodes, fitted, task) | {"links": None if links is None else identity}
+    schema = trained or describe(nodes, fitted, task)
 
     x = features_for(schema, nodes, name)
     if not x.shape[1]:
         x = structural_features(graph, nodes.ids)
         notes.append(f"{name}: the nodes have no features, so {x.shape[1]} are made from the graph")
-    if not (entry or trained):
+    if trained:
+        notes += drift_notes(trained, nodes.x, name)
+    elif not entry:
         advice = "if it would not be known when predicting, leave it out"
         notes += [f"{name}: the feature {own!r} nearly equals the label; {advice}" for own in giveaways(nodes)[:10]]
     for note in () if quiet else notes:

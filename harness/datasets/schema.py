@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes
+from thanos_gnn.harness.datasets.drift import typical_sizes
 from thanos_gnn.harness.datasets.memory import kept, require_memory, zeros
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.sampler.formats import current_format, upgraded
@@ -33,7 +34,7 @@ def describe(nodes: Nodes, train: np.ndarray, task: str = "classes") -> dict[str
         "classes": _classes(nodes) if task == "classes" else [],
         "multilabel": task == "classes" and nodes.y.ndim == 2,
         "target": [own for (own,) in _moments(nodes.y[:, None], train)] if task == "regression" else None,
-        "links": None,
+        "sizes": typical_sizes(nodes.x),
     }
 
 
