@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from thanos_gnn.harness.datasets.memory import spill_folder, zeros
 from thanos_gnn.sampler import Graph
@@ -45,7 +46,8 @@ def simple_graph(edges: np.ndarray, num_nodes: int, mirror: bool) -> Graph:
     keep[: starts[0]] = False
     indices = keys.astype(np.int32)
     del keys
-    return Graph.from_csc(starts - np.flatnonzero(~keep).searchsorted(starts), indices[keep])
+    indptr = starts - np.flatnonzero(~keep).searchsorted(starts)
+    return Graph(torch.from_numpy(indptr), torch.from_numpy(indices[keep]))
 
 
 def _sorted_on_disk(edges: np.ndarray, num_nodes: int, mirror: bool, folder: Path) -> Graph:
@@ -76,4 +78,4 @@ def _sorted_on_disk(edges: np.ndarray, num_nodes: int, mirror: bool, folder: Pat
                     count, last = count + len(keys), keys[-1]
     except (duckdb.Error, pa.ArrowException) as error:
         raise OSError(f"cannot sort the edges in {folder.parent}: {error!s:.200}") from None
-    return Graph.from_csc(np.cumsum(indptr, out=indptr), indices[:count])
+    return Graph(torch.from_numpy(np.cumsum(indptr, out=indptr)), torch.from_numpy(indices[:count]))
