@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from thanos_gnn.kernels.recording import recorded
 
 
 def can_replay(device: torch.device) -> bool:
@@ -18,12 +19,6 @@ def is_capturing(device: torch.device) -> bool:
     return can_replay(device) and torch.cuda.is_current_stream_capturing()
 
 
-@cache
-def _recording_stream(device: int) -> torch.cuda.Stream:
-    """One for all recordings. torch deals its 32 streams round and round, so a new one may be another thread's."""
-    return torch.cuda.Stream(device)
-
-
 class Replay:
     """Launches plainly the first time, which compiles the kernels; records the second time; and then replays.
 
@@ -31,42 +26,34 @@ class Replay:
     `lengths`, and any but the first may be None.
 
     Only the main thread records: while any thread does, torch refuses random operations on the GPU in all others.
+    If that fails, it goes on launching plainly.
     """
 
     def __init__(self) -> None:
-        self._met = False
+        self._met = self._failed = False
         self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: list[Tensor | None] = []
 
     def __call__(self, launches: Callable[..., None], inputs: tuple[Any, ...], lengths: tuple[int, ...]) -> None:
-        may_record = (
-            self._met and can_replay(inputs[0].device) and threading.current_thread() is threading.main_thread()
-        )
-        if self._graph is None and not may_record:
-            self._met = True
-            return launches(*inputs)
-        if self._graph is None:
+        if self._graph is None and self._may_record(inputs[0].device):
             with torch.inference_mode(False):  # they are changed in place later, perhaps outside that mode
                 self._inputs = [None if x is None else x.new_empty(n) for x, n in zip(inputs, lengths, strict=True)]
+            self._hold(inputs)
+            self._graph = self._record(launches)
+            self._failed = self._graph is None
+        elif self._graph is not None:
+            self._hold(inputs)
+        self._met = True
+        return launches(*inputs) if self._graph is None else self._graph.replay()
+
+    def _may_record(self, device: torch.device) -> bool:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        return self._met and not self._failed and can_replay(device) and on_main_thread
+
+    def _hold(self, inputs: tuple[Any, ...]) -> None:
         for held, given in zip(self._inputs, inputs, strict=True):
             if held is not None:
                 held[: given.shape[0]].copy_(given)
-        if self._graph is None:
-            self._graph = self._record(launches)
-        return self._graph.replay()
 
-    def _record(self, launches: Callable[..., None]) -> torch.cuda.CUDAGraph:
-        """Not with `torch.cuda.graph`, which waits for the device and empties the allocator's cache."""
-        with torch.inference_mode(False):  # torch's own random state for graphs is changed in place later too
-            graph, own = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-            side = _recording_stream(torch.cuda.current_device())
-            # The default stream cannot record. Beginning resets random state that a caller's graph may be using.
-            side.wait_stream(own)
-            with torch.cuda.stream(side):
-                graph.capture_begin(capture_error_mode="relaxed")  # so that the collector may free other graphs
-                try:
-                    launches(*self._inputs)
-                finally:
-                    graph.capture_end()
-            own.wait_stream(side)
-        return graph
+    def _record(self, launches: Callable[..., None]) -> torch.cuda.CUDAGraph | None:
+        return recorded(lambda: launches(*self._inputs), "relaxed")  # so that the collector may free other graphs

@@ -25,6 +25,21 @@ def test_no_dead_graph_is_left_for_the_collector_to_free_during_a_capture():
     assert seen[WARM_UP_STEPS:] == [False]
 
 
+def test_a_step_that_cannot_be_recorded_runs_eagerly_and_once_for_each_call():
+    total = torch.zeros(1, device=CUDA)
+    step = CapturedStep(lambda seeds: int(total.add_(seeds)), 1, CUDA)  # which waits
+    with pytest.warns(UserWarning, match="launching plainly") as caught:
+        assert [step(torch.tensor([1])) for _ in range(WARM_UP_STEPS + 3)] == [*range(1, WARM_UP_STEPS + 4)]
+    assert len(caught) == 1 and torch.rand(1, device=CUDA) < 1
+
+
+def test_all_steps_of_a_device_run_on_one_stream():
+    streams = set()
+    for _ in range(33):
+        CapturedStep(lambda _: streams.add(torch.cuda.current_stream().cuda_stream), 1, CUDA)(torch.tensor([0]))
+    assert len(streams) == 1
+
+
 def test_warm_up_hides_only_the_optimizers_advice_not_to_capture():
     def learn(seeds):
         warnings.warn("This instance was constructed with capturable=True or some of all the groups", stacklevel=1)

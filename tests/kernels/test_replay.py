@@ -114,6 +114,36 @@ def test_within_the_callers_capture_it_launches_plainly_into_memory_of_its_own(c
         assert same_picks(captured, expected)
 
 
+@pytest.mark.parametrize("stage", ["capture_begin", "capture_end"])
+def test_after_a_capture_that_fails_it_launches_plainly(cuda, monkeypatch, stage):
+    end = torch.cuda.CUDAGraph.capture_end
+
+    def fail(graph, **options):
+        if stage == "capture_end":
+            end(graph)
+        raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+
+    monkeypatch.setattr(torch.cuda.CUDAGraph, stage, fail)
+    ours, twin = pair()
+    with pytest.warns(UserWarning, match="launching plainly.*previous error") as caught:
+        assert all(same_picks(ours.sample([step]), twin.sample([step])) for step in range(4))
+    assert (len(caught), cuda.replays) == (1, 0)
+
+
+def test_all_recordings_of_a_device_share_a_stream(monkeypatch):
+    streams, begin = [], torch.cuda.CUDAGraph.capture_begin
+
+    def noted(graph, **options):
+        streams.append(torch.cuda.current_stream().cuda_stream)
+        begin(graph, **options)
+
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", noted)
+    ours, _ = pair()
+    for size in (1, 1, 2, 2):
+        ours.sample(range(size))
+    assert len(streams) == 2 and len(set(streams)) == 1
+
+
 def test_a_prefetching_thread_records_nothing(cuda):
     ours, twin = pair()
     with ThreadPoolExecutor(1) as thread:
