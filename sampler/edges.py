@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.sampler.types import Types, ends
+from thanos_gnn.sampler.types import Types, bounds, ends
 
 ALWAYS = -(2**63)
 """The time of a node or edge whose type has none: earlier than every seed."""
+
+FREE_ROWS, ROWS_EACH = 2**24, 8
+"""A typed graph may have this many rows, or so many for each of its nodes and edges."""
 
 
 class Rows(NamedTuple):
@@ -59,6 +62,7 @@ def sort_into_rows(
     given = {key: as_edge_index(name, edge_indices[key]) for key, name in names.items()}
     device = next((edges.device for edges in given.values() if edges.device.type != "cpu"), torch.device("cpu"))
     num_nodes, sizes = sum(types.num_nodes.values()), {key: edges.shape[1] for key, edges in given.items()}
+    _check_rows(types, num_nodes + sum(sizes.values()))
     indices = torch.empty(sum(sizes.values()), dtype=torch.int32 if num_nodes < 2**31 else torch.int64, device=device)
     of_nodes, times = _joined("node", node_times, types.num_nodes, device), _joined("edge", edge_times, sizes, device)
 
@@ -86,6 +90,15 @@ def sort_into_rows(
     elif times is not None and order is not None:
         times = times[order]
     return Rows(torch.cat(counts).cumsum_(0), indices, order, times, of_nodes)
+
+
+def _check_rows(types: Types, nodes_and_edges: int) -> None:
+    """Even an empty row takes memory, in the graph and in a policy, and a lane of each batch."""
+    if (rows := bounds(types.rows)[-1]) > (most := max(FREE_ROWS, ROWS_EACH * nodes_and_edges)):
+        raise ValueError(
+            f"{len(types.edge_types)} edge types need {rows:,} rows, one for each type and target, and a graph of this "
+            f"size may have {most:,}: merge the types, as data.to_homogeneous() does, which keeps them in edge_type"
+        )
 
 
 def _order(targets: Tensor, times: Tensor | None) -> Tensor | None:
