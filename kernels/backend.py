@@ -1,9 +1,10 @@
 """The interface that every back end implements, and how one is chosen.
 
-A back end is a package of loops. It checks nothing but `expand`'s seeds: its tensors are contiguous, on one
-device and in range. Ids and offsets are int64 and values float32, unless stated. A *row* is one node's
-neighbours by one edge type (one bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on
-data, except in `expand` and `relabel` when they are not static. `reference.py` defines every result.
+A back end is a package of loops. It checks only `expand`'s seeds and, on a CPU, the sources that `expand` and
+`sum_rows` read, which may come straight from a file. Otherwise its tensors are contiguous, on one device and in
+range. Ids and offsets are int64 and values float32, unless stated. A *row* is one node's neighbours by one edge type
+(one bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on data, except in `expand` and
+`relabel` when they are not static. `reference.py` defines every result.
 """
 
 import importlib

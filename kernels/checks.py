@@ -106,6 +106,14 @@ def check_ids(name: str, ids: Tensor, size: int) -> None:
             raise ValueError(f"{name} must lie in [0, {size}); got {low if low < 0 else high}")
 
 
+def stray_source(num_nodes: int) -> ValueError:
+    """For a graph whose sources were not read beforehand, or have been overwritten since."""
+    return ValueError(
+        f"the graph's indices hold an id outside [0, {num_nodes}): its indices.npy is damaged, or its memory was "
+        "overwritten; restore it, or build the graph again"
+    )
+
+
 def check_all(name: str, values: Tensor, valid: Tensor, rule: str) -> None:
     """Raise for the first of `values` that is not `valid`."""
     if not valid.all():

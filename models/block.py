@@ -109,6 +109,7 @@ class Block:
         """
         check_plain(graph)
         graph.check_unchanged()
+        graph.check_sources()
         if attention is not None:
             attention.check(graph)
         ops = get_backend(backend, graph.device)

@@ -36,6 +36,7 @@ class ClusterSampler(FullSampler):
         self.num_parts = checks.whole_number("num_parts", num_parts, 1)
         if num_parts > graph.num_nodes:
             raise ValueError(f"num_parts must be at most the {graph.num_nodes} nodes of the graph; got {num_parts}")
+        graph.check_sources()
         self.parts = _partition(graph, self.num_parts)
         """Each node's part."""
         self._inside = self.parts[graph.indices] == self.parts.repeat_interleave(graph.degrees)

@@ -14,8 +14,9 @@ from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.free_memory import available_bytes
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.hotness import hotness, trial_reads
-from thanos_gnn.sampler.mapped import as_tensor, runs_of
+from thanos_gnn.sampler.mapped import runs_of
 from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.read_only import ReadOnly, as_tensor
 from thanos_gnn.sampler.seeds import on_device
 
 
@@ -57,28 +58,38 @@ class Features:
         self.shape = torch.Size([x.shape[0] if graph is None else graph.num_nodes, *x.shape[1:]])
         self._ops, self._workspace = get_backend(backend, self.device), Transient()
         self._cache: tuple[Tensor, Tensor] | None = None
-        self._is_dense = type(self.x) is Tensor and self.x.layout == torch.strided
-        on_host = self._is_dense and self.x.is_cpu and not self.x.requires_grad and self.x.numel()
+        self._is_dense = type(self._x) is Tensor and self._x.layout == torch.strided
+        on_host = self._is_dense and self._x.is_cpu and not self._x.requires_grad and self._x.numel()
         if on_host and self.device.type == "cuda":
-            if pin and _can_pin(self.x):
-                self.x = self.x.contiguous().pin_memory()
+            if pin and _can_pin(self._x):
+                self.x = self._x.contiguous().pin_memory()
             # After this copy, torch reuses the pinned block only once the stream is done with it, kernels included.
-            self.x[:1].to(self.device, non_blocking=True)
+            self._x[:1].to(self.device, non_blocking=True)
             room = torch.cuda.mem_get_info(self.device)[0] // 2 if cache_bytes is None else cache_bytes
             self._fill_cache(room, sampler, () if seed_batches is None else seed_batches)
 
+    @property
+    def x(self) -> Any:
+        """The rows. Those of a read-only array refuse to be changed."""
+        return self._shown
+
+    @x.setter
+    def x(self, values: Any) -> None:
+        self._shown = values
+        self._x = values.as_subclass(Tensor) if isinstance(values, ReadOnly) else values  # which reads faster
+
     def _fill_cache(self, room: int, sampler: Sampler | None = None, seed_batches: Iterable[Any] = ()) -> None:
         """`room` includes 4 bytes for each node's place in the cache."""
-        count = min(max(room - 4 * len(self.x), 0) // self.x[:1].nbytes, len(self.x))
+        count = min(max(room - 4 * len(self._x), 0) // self._x[:1].nbytes, len(self._x))
         chosen = torch.arange(count)
-        if 0 < count < len(self.x) and self.graph is not None:
+        if 0 < count < len(self._x) and self.graph is not None:
             ranking = self.graph.own_rows(self.graph.node_degrees)
             if sampler is not None and self.graph.partition is None:  # whose draws all ranks would have to join
                 ranking = hotness(ranking.cpu(), trial_reads(sampler, seed_batches).cpu())
             chosen = ranking.topk(count, sorted=False).indices.sort().values.cpu()
-        places = torch.full((len(self.x) if count else 0,), -1, dtype=torch.int32)
+        places = torch.full((len(self._x) if count else 0,), -1, dtype=torch.int32)
         places[chosen] = torch.arange(count, dtype=torch.int32)
-        self._cache = self.x.new_empty(count, *self.shape[1:], device=self.device), places.to(self.device)
+        self._cache = self._x.new_empty(count, *self.shape[1:], device=self.device), places.to(self.device)
         self.renew()
 
     def renew(self) -> None:
@@ -86,21 +97,21 @@ class Features:
         if self._cache is not None:
             rows, chosen = self._cache[0], (self._cache[1] >= 0).nonzero().flatten().cpu()
             for run in runs_of(rows):
-                rows[run] = self.x[chosen[run]].to(self.device)
+                rows[run] = self._x[chosen[run]].to(self.device)
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.x.dtype
+        return self._x.dtype
 
     @property
     def capturable(self) -> bool:
         """Whether `read` never waits for the host, so that a CUDA graph can record it."""
         alone = self.graph is None or self.graph.partition is None
-        return alone and (self.x.device == self.device or self._reads_host)
+        return alone and (self._x.device == self.device or self._reads_host)
 
     @property
     def _reads_host(self) -> bool:
-        return self._cache is not None and self._ops.READS_HOST and self.x.is_pinned() and self.x.is_contiguous()
+        return self._cache is not None and self._ops.READS_HOST and self._x.is_pinned() and self._x.is_contiguous()
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -115,13 +126,13 @@ class Features:
             raise ValueError(f"nodes must be a vector of ids; got shape {list(nodes.shape)}")
         if self.graph is None or self.graph.partition is None:
             return self._read_own(nodes)
-        if self.x.requires_grad and torch.is_grad_enabled():
+        if self._x.requires_grad and torch.is_grad_enabled():
             self.graph.require_whole("learnable features")
         checks.check_ids("nodes", nodes, len(self))
         return self.graph.partition.read(self._read_own, nodes)
 
     def _read_own(self, ids: Tensor) -> Tensor:
-        x = self.x
+        x = self._x
         if self._cache is None and x.device != self.device:
             return x.index_select(0, ids.to(x.device)).to(self.device)
         if self._cache is None:
@@ -130,7 +141,7 @@ class Features:
         return ops.read_rows(x, *self._cache, ids)
 
     def __repr__(self) -> str:
-        return f"Features({list(self.shape)}, {self.dtype}, on {self.x.device}, read to {self.device})"
+        return f"Features({list(self.shape)}, {self.dtype}, on {self._x.device}, read to {self.device})"
 
 
 def _graph_of_trials(sampler: Any, seed_batches: Any, graph: Graph | None) -> Graph:

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.edges import as_edge_index, sort_into_rows, sparse_shape, stored_edges
-from thanos_gnn.sampler.mapped import Folder
-from thanos_gnn.sampler.memory import on_disk, outside_inference_mode, table, versions
+from thanos_gnn.sampler.mapped import Folder, runs_of
+from thanos_gnn.sampler.memory import on_disk, outside_inference_mode, table, versions, watched
 from thanos_gnn.sampler.partition import Partition
 from thanos_gnn.sampler.types import Types, bounds, ends
 
@@ -62,6 +62,11 @@ class Graph:
         if versions(self.indptr, self.indices) != vars(self)["_versions"]:
             raise ValueError("the graph's indptr or indices was changed in place: build a new graph and sampler")
 
+    def check_sources(self) -> None:
+        """Call this before a pass over all edges. Those of a mapped graph were not read when it was opened."""
+        if self.folder is not None and self.device.type == "cpu":
+            checks.check_ids(f"the ids in {self.folder / 'indices.npy'}", self.own.indices, self.num_nodes)
+
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         if self.folder is not None and self.device.type == "cpu":
             return _reopened, (self.folder, self.fingerprint)
@@ -77,13 +82,15 @@ class Graph:
     @classmethod
     @outside_inference_mode()
     def open(cls, path: str | os.PathLike[str], process_group: dist.ProcessGroup | None = None) -> "Graph":
-        """Map the folder that `thanos-gnn convert` wrote into memory, without reading it.
+        """Map the folder that `thanos-gnn convert` wrote into memory. It reads the offsets, but no edge.
 
         With a `process_group` it is partitioned: this rank holds a range of the rows, and draws with the others.
         """
         folder = Folder(path)
         known = {name: folder.manifest[name] for name in ("max_degree", "fingerprint")} | {"folder": folder.path}
         indptr, indices, degrees = (folder[name] for name in ("indptr", "indices", "degrees"))
+        if not _offsets_fit(indptr, indices, degrees, known["max_degree"]):
+            raise folder.damaged("indptr.npy, degrees.npy and indices.npy do not fit each other")
         if process_group is None:
             return Graph._vouched(indptr=indptr, indices=indices, padded_degrees=degrees, **known)
         partition = Partition(indptr, process_group)
@@ -156,8 +163,11 @@ class Graph:
 
     @classmethod
     def from_csc(cls, indptr: Any, indices: Any) -> "Graph":
-        """Node v's neighbours are `indices[indptr[v]:indptr[v + 1]]`. Contiguous int32 or int64 is not copied."""
-        return cls(indptr, indices)
+        """Node v's neighbours are `indices[indptr[v]:indptr[v + 1]]`.
+
+        A contiguous tensor of int32 or int64 is kept, if torch would notice a change to it. All else is copied.
+        """
+        return cls(watched(checks.integers("indptr", indptr)), watched(checks.integers("indices", indices)))
 
     @classmethod
     def from_sparse(cls, adj_t: Any) -> "Graph":
@@ -174,6 +184,7 @@ class Graph:
         if self.indptr[:0].to(device).device == self.device:
             return self
         if self.folder is not None:
+            self.check_sources()  # a GPU's kernels do not
             return self._moved(device)
         return Graph(self.indptr, self.indices.to(device), self.edge_order, self.times, self.node_times, self.types)
 
@@ -334,6 +345,23 @@ def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     rowptr = offsets_from(counts)
     shifts = torch.repeat_interleave(starts - rowptr[:-1], counts)
     return shifts.add_(torch.arange(len(shifts), device=shifts.device)), rowptr
+
+
+def _offsets_fit(indptr: Tensor, indices: Tensor, degrees: Tensor, max_degree: int) -> bool:
+    """Whether a folder's rows lie within its edges, as the kernels trust."""
+    offsets, counts = indptr.numpy(), degrees.numpy()
+    if not (
+        offsets.dtype == counts.dtype == np.int64
+        and indices.dtype in (torch.int32, torch.int64)
+        and offsets.shape == counts.shape == (max(offsets.size, 1),)
+        and (offsets[0], counts[-1], (offsets[-1],)) == (0, 0, indices.shape)
+    ):
+        return False
+    starts, stops, counts = offsets[:-1], offsets[1:], counts[:-1]
+    return all(
+        np.array_equal(stops[run] - starts[run], own := counts[run]) and 0 <= own.min() <= own.max() <= max_degree
+        for run in runs_of(counts)
+    )
 
 
 def _reopened(folder: Path, fingerprint: Any) -> Graph:

@@ -3,18 +3,17 @@
 import errno
 import json
 import os
-import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from thanos_gnn.sampler.formats import current_format, upgraded
+from thanos_gnn.sampler.read_only import as_tensor
 
 MANIFEST, CHECKED = "graph.json", ".checked"
 ALWAYS_CHECKED = 2**24
@@ -36,13 +35,13 @@ class Folder:
             manifest = json.loads((self.path / MANIFEST).read_bytes())
             version = manifest["format"]
         except (ValueError, LookupError, TypeError):
-            raise self._damaged(f"{MANIFEST} cannot be read") from None
+            raise self.damaged(f"{MANIFEST} cannot be read") from None
         self.manifest: dict[str, Any] = upgraded("mapped graph", manifest, version, self.path)
         if manifest.pop("checksum", None) != _seal(manifest):
-            raise self._damaged(f"{MANIFEST} was changed")
+            raise self.damaged(f"{MANIFEST} was changed")
         self._check_files()
 
-    def _damaged(self, cause: str) -> ValueError:
+    def damaged(self, cause: str) -> ValueError:
         return ValueError(f"{self.path} is damaged: {cause}; restore it, or run `thanos-gnn convert` again")
 
     def _check_files(self) -> None:
@@ -52,12 +51,12 @@ class Folder:
         passed = _unwritten.get(self.path, passed)
         for name, expected in self.manifest["files"].items():
             if not (file := self.path / name).is_file():
-                raise self._damaged(f"{name} is missing")
+                raise self.damaged(f"{name} is missing")
             if (size := file.stat().st_size) != expected["bytes"]:
-                raise self._damaged(f"{name} has {size:,} bytes, not {expected['bytes']:,}")
+                raise self.damaged(f"{name} has {size:,} bytes, not {expected['bytes']:,}")
             stamps.append(stamp := _stamp(file, expected["crc32"]))
             if (size <= ALWAYS_CHECKED or stamp not in passed) and _crc(file) != expected["crc32"]:
-                raise self._damaged(f"the contents of {name} have changed")
+                raise self.damaged(f"the contents of {name} have changed")
         if passed != "".join(stamps):
             try:
                 (self.path / CHECKED).write_text("".join(stamps))
@@ -78,15 +77,17 @@ class Folder:
             return as_tensor(np.load(file, mmap_mode="r"))
 
 
-def as_tensor(values: np.ndarray) -> Tensor:
-    """On the same memory, which may be read-only."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(values)
+def write_folder(
+    path: str | os.PathLike[str],
+    arrays: Mapping[str, tuple[np.ndarray, Any]],
+    facts: Mapping[str, Any],
+    wrote: Callable[[int], object] = lambda size: None,
+) -> None:
+    """Fill the new folder `path`. Each array is stored as the type beside it, and `facts` go into the manifest.
 
-
-def write_folder(path: Path, arrays: Mapping[str, tuple[np.ndarray, Any]], facts: Mapping[str, Any]) -> None:
-    """Fill the new folder `path`. Each array is stored as the type beside it, and `facts` go into the manifest."""
+    `wrote` is told the bytes of each write.
+    """
+    path = Path(path)
     path.mkdir()
     files = {}
     for name, (values, dtype) in arrays.items():
@@ -94,7 +95,7 @@ def write_folder(path: Path, arrays: Mapping[str, tuple[np.ndarray, Any]], facts
         with (stored := path / f"{name}.npy").open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
             for rows in runs_of(values):
-                file.write(np.ascontiguousarray(values[rows], dtype).tobytes())
+                wrote(file.write(np.ascontiguousarray(values[rows], dtype).tobytes()))
             file.flush()
             os.fsync(file.fileno())
         files[stored.name] = {"bytes": stored.stat().st_size, "crc32": _crc(stored)}

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def table(device: torch.device, dtype: type, *shape: int) -> Tensor:
     return torch.zeros(shape, dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=device)
 
 
-def on_disk(dtype: Any, *shape: int, folder: Path | None = None) -> np.ndarray:
+def on_disk(dtype: Any, *shape: int, folder: str | os.PathLike[str] | None = None) -> np.ndarray:
     """Zeros in a nameless file, by default among the temporary files. The system can page them out at any size."""
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) < SMALL:
         return np.zeros(shape, dtype)
@@ -56,6 +55,14 @@ def versions(*tensors: Tensor) -> list[int]:
         return [tensor._version for tensor in tensors]
     except RuntimeError:  # asking each first would double the cost
         return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+@outside_inference_mode()
+def watched(tensor: Tensor) -> Tensor:
+    """`tensor`, or a copy if `versions` could miss a change. Memory that NumPy also holds cannot be resized."""
+    if tensor.untyped_storage().resizable() and not tensor.is_inference():
+        return tensor
+    return torch.from_numpy(tensor.numpy().copy()) if tensor.is_cpu else tensor.clone()  # for huge pages, as in `table`
 
 
 def joined(vectors: Sequence[Tensor]) -> Tensor:

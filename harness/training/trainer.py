@@ -56,7 +56,10 @@ class Trainer:
         self.rank, self.world_size = (0, 1) if group is None else (group.rank(), group.size())
         self.device = choose_device(settings.device)
         keep_freed_memory()
-        self.graph = self._held_graph().to(self.device)
+        with blaming_options():
+            graph = self._held_graph()
+            graph.check_sources()
+        self.graph = graph.to(self.device)
         self.x = self.graph.own_rows(dataset.x)
         """The features of the nodes that this rank holds."""
         self.task = task_class(settings.task)(dataset, settings, self.device)

@@ -84,13 +84,24 @@ def _copy(values: Array, out: Array, at: int, count: int) -> None:
         out[np.uint64(at) + i] = values[i]
 
 
+@inner
+def _strays(sources: Array, arms: Array, num_nodes: int) -> int:
+    count = 0
+    for i in range(np.uint64(len(sources))):
+        count += (np.uint64(sources[i]) >= np.uint64(num_nodes)) & (arms[i] >= 0)
+    return count
+
+
 @threaded
 def _expand(
     part: int, parts: int, plan: _Plan, law: tuple[Any, ...], asked: _Asked, tables: Array, out: _Buffers
 ) -> int:
-    """Returns a negative number if a draw failed. A batch that does not fit stops at the hop that overflows."""
+    """Returns a negative number if a draw failed, and a positive one if it met a source that is no node.
+
+    A batch that does not fit stops at the hop that overflows.
+    """
     table, routes, static, direct = tables[part], asked.routes, plan.static, plan.direct
-    hops, room, lanes, status = len(asked.fanouts), out.arms.shape[1], max(routes.shape[2], 1), 0
+    hops, room, lanes = len(asked.fanouts), out.arms.shape[1], max(routes.shape[2], 1)
     for batch in range(part, len(out.nodes), parts):
         nodes, groups, firsts, rowptr = out.nodes[batch], out.groups[batch], out.firsts[batch], out.rowptr[batch]
         rows, counts = out.rows[batch] if len(routes) else nodes, out.counts[batch]
@@ -128,6 +139,8 @@ def _expand(
             status = in_parts(plan.fork, plan.draw, threads, (law, plan.state + batch, hop, slots))
             if status < 0:
                 return status
+            if _strays(sources[begin:edges], arms[begin:edges], len(asked.degrees)):
+                return 1
             if lanes > 1:
                 for target in range(first, last):
                     fill(targets, rowptr[target * lanes], rowptr[(target + 1) * lanes], target)
@@ -161,7 +174,7 @@ def _expand(
             for edge in range(edges):
                 if sources[edge] < 0:
                     sources[edge] = targets[edge] = last
-    return status
+    return 0
 
 
 def expand(
@@ -178,7 +191,8 @@ def expand(
         parts = min(batches, team.size) if 2 * batches > team.size or room * cost < 10**6 else 1
         size, direct = table_size(graph.num_nodes, out.nodes.shape[1], request.disjoint)
         plan = _Plan(team.fork, team.size if parts == 1 else 1, *kernels, cost, int(stream[0]), static, direct)
-        run(_expand, team, parts, plan, law, asked, recycled(workspace, "tables", np.int32, parts, size), out)
+        if run(_expand, team, parts, plan, law, asked, recycled(workspace, "tables", np.int32, parts, size), out):
+            raise checks.stray_source(graph.num_nodes)
         counts = out.counts.tolist()
         if not static and any(count[0] for count in counts):
             checks.check_ids("seeds", request.seeds, graph.num_nodes)

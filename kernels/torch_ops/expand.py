@@ -77,6 +77,8 @@ def _walk(graph: Adjacency, request: Request) -> _Walk:
         first = len(keys) - num_nodes[-1]
         hop = _hop(graph, request, *_unpack(keys[first:], stride), depth, first * lanes)
         drawn = yield hop
+        if drawn.sources.is_cpu and ((drawn.sources // stride != 0) & (drawn.arms >= 0)).any():
+            raise checks.stray_source(graph.num_nodes)
         targets = drawn.targets // lanes
         reached = torch.where(drawn.sources >= 0, keys.take(targets) // stride * stride + drawn.sources, -1)
         local, new = _number(keys, reached, static)

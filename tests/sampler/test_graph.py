@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.sparse import csc_array
 
 from tests.graphs import random_edges
 from thanos_gnn.sampler import Graph
@@ -23,6 +24,21 @@ def test_from_csc_does_not_copy(dtype):
     indptr, indices = torch.tensor([0, 1, 2], dtype=dtype), torch.tensor([1, 0], dtype=dtype)
     graph = Graph.from_csc(indptr, indices)
     assert (graph.indptr.data_ptr(), graph.indices.data_ptr()) == (indptr.data_ptr(), indices.data_ptr())
+
+
+@pytest.mark.parametrize("form", [np.asarray, torch.from_numpy], ids=["array", "tensor"])
+def test_editing_scipys_arrays_after_from_csc_has_no_effect(form):
+    matrix = csc_array(np.ones((4, 4)))
+    graph = Graph.from_csc(form(matrix.indptr), form(matrix.indices))
+    matrix.indices[:], matrix.indptr[1:] = 10**9, 10**9
+    assert graph.indptr.tolist() == [0, 4, 8, 12, 16] and graph.indices.tolist() == [0, 1, 2, 3] * 4
+
+
+def test_from_csc_copies_a_tensor_that_counts_no_changes():
+    with torch.inference_mode():
+        graph = Graph.from_csc([0, 1], indices := torch.tensor([0]))
+        indices.fill_(10**9)
+    assert graph.indices.tolist() == [0]
 
 
 def test_the_fingerprint_follows_the_rows_and_not_their_type():

@@ -45,6 +45,12 @@ def test_a_copy_maps_the_same_files_and_no_edit_reaches_them(folder):
         ThanosSampler(graph).sample([0])
 
 
+def test_a_folder_may_be_named_by_a_str(tmp_path):
+    sizes = []
+    mapped.write_folder(str(tmp_path / "new"), {"x": (X.numpy(), np.float16)}, {}, sizes.append)
+    assert torch.equal(mapped.Folder(str(tmp_path / "new"))["x"], X.half()) and sum(sizes) == X.nbytes // 2
+
+
 def flip(file):
     data = bytearray(file.read_bytes())
     data[-3] ^= 1
