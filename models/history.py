@@ -3,6 +3,8 @@
 This is the control variate of Chen, Zhu and Song (2018).
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,7 +18,16 @@ from thanos_gnn.sampler import Batch, Graph
 from thanos_gnn.sampler.exchange import gather_rows
 from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.recompute import FirstResults
 from thanos_gnn.sampler.sharding import Membership
+
+
+@dataclass
+class _Reading:
+    """What one forward pass took from a layer's table."""
+
+    missed: Tensor
+    renewed: bool = False
 
 
 class History:
@@ -33,6 +44,7 @@ class History:
         graph.require_whole("history")
         self.graph, self._membership = graph, Membership(process_group)
         self._tables: dict[int, Tensor] = {}
+        self._first = FirstResults()
         with outside_inference_mode():
             self.reads = torch.zeros((), dtype=torch.int64, device=graph.device)
             """The stored rows that sums over whole rows have read."""
@@ -53,7 +65,7 @@ class History:
             raise ValueError(
                 f"h must have a row for each node up to some hop, of sizes {counts}; got shape {list(h.shape)}"
             )
-        block = self._block_of(batch := batch.to(h.device)).first_hops(batch, hops)
+        block = self._block_of(batch := batch.to(h.device), layer).first_hops(batch, hops)
         shares = block.degrees[block.own].clamp(min=1).reciprocal()
         missed = self._missed(layer, h.detach(), block, batch, remember=torch.is_grad_enabled())
         sums = block.estimate(h.float(), torch.ones_like(block.scale), torch.zeros_like(shares))
@@ -73,7 +85,7 @@ class History:
             raise ValueError(f"messages must have a row for each of {count} nodes; got shape {list(messages.shape)}")
         self._table(layer, messages.shape[1])[:-1][nodes] = _storable(messages.detach().to(self.graph.device))
 
-    def _block_of(self, batch: Batch) -> Block:
+    def _block_of(self, batch: Batch, layer: int = 0) -> Block:
         """The batch's edges, scaled so that they estimate the sums which `_missed` takes exactly."""
         if batch.graph is not self.graph and batch.graph.fingerprint != self.graph.fingerprint:
             raise ValueError(f"the batch is of another graph than the history ({self.graph.fingerprint})")
@@ -88,7 +100,10 @@ class History:
         if batch.attention is not None:
             batch.attention.check(self.graph)
         block = Block.of_batch(batch)
-        block.scale = batch.unbiased_scale()
+        if batch.attention is None:
+            block.scale = batch.unbiased_scale()
+        else:  # which may move before a recomputation
+            block.scale = _uncompiled(self._first.of)(batch.unbiased_scale, batch, ("scale", layer))
         return block
 
     def _missed(self, layer: int, messages: Tensor, block: Block, batch: Batch, remember: bool) -> Tensor:
@@ -96,25 +111,31 @@ class History:
 
         With `remember`, the `messages` of the batch's first nodes then take the place of theirs.
         """
-        run = torch.compiler.disable(self._recall) if torch.compiler.is_compiling() else self._recall
-        return run(layer, messages, block, batch, remember)
+        return _uncompiled(self._read_and_renew)(layer, messages, block, batch, remember)
 
     @torch.no_grad()
-    def _recall(self, layer: int, messages: Tensor, block: Block, batch: Batch, remember: bool) -> Tensor:
+    def _read_and_renew(self, layer: int, messages: Tensor, block: Block, batch: Batch, remember: bool) -> Tensor:
+        """Each at most once for a forward pass, however often a checkpoint repeats that."""
+        reading = self._first.of(lambda: _Reading(self._recall(layer, messages, block, batch)), batch, layer)
+        if remember and not reading.renewed:
+            # The copies of a repeated node differ once they have drawn, and then only the first is kept.
+            nodes = batch.rows if len(messages) <= len(batch.rows) else batch.nodes
+            self._remember(self._tables[layer], nodes[: len(messages)], messages)
+            reading.renewed = True
+        return reading.missed
+
+    def _recall(self, layer: int, messages: Tensor, block: Block, batch: Batch) -> Tensor:
         graph, ops, table = self.graph, get_backend(batch.backend, batch.device), self._table(layer, messages.shape[1])
         nodes, attention = batch.nodes[: messages.shape[0]], batch.attention
         # Selecting checks the ids, which the kernel would trust. Padding finds the spare last row, and degree 0.
         stored = table.index_select(0, self._rows(nodes)).float()
         degrees = graph.padded_degrees[targets := nodes[: block.num_targets]]
-        whole = ops.sum_rows(
-            table, graph.offsets, graph.indices, targets.clamp(-1, graph.num_nodes - 1), attention and attention.arms
-        )
+        rows = targets.clamp(-1, graph.num_nodes - 1)
+        whole = ops.sum_rows(table[:-1], graph.offsets, graph.indices, rows, attention and attention.arms)
         if attention:
             whole *= attention.rows[targets, None]
         self.reads += degrees.sum()
         drawn = ops.aggregate(stored.unsqueeze(1), block.rowptr, block.sources, block.scale.unsqueeze(1))
-        if remember:  # the copies of a repeated node differ once they have drawn, and then only the first is kept
-            self._remember(table, batch.rows[: len(nodes)] if len(nodes) <= len(batch.rows) else nodes, messages)
         return whole.sub_(drawn.squeeze(1))
 
     def _remember(self, table: Tensor, nodes: Tensor, messages: Tensor) -> None:
@@ -154,6 +175,10 @@ class History:
             self._table(layer, values.shape[1])
         for layer, table in self._tables.items():
             table[:-1] = state["tables"].get(layer, 0)
+
+
+def _uncompiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
 def _storable(messages: Tensor) -> Tensor:

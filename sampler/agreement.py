@@ -17,6 +17,7 @@ from thanos_gnn.sampler.fanouts import Plan
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import outside_inference_mode, table, unshare
 from thanos_gnn.sampler.policy import Policy
+from thanos_gnn.sampler.recompute import refuse_recomputation
 from thanos_gnn.sampler.seeds import as_ids
 from thanos_gnn.sampler.stats import policy_stats
 
@@ -103,6 +104,7 @@ class AgreementSampler(Sampler):
         The policy follows once a tenth of the nodes' worth has come in, or at `refresh`.
         """
         self.check_not_frozen()
+        refuse_recomputation("observe")
         graph, logits = self.graph, checks.as_tensor("logits", logits).detach()
         ids = torch.arange(graph.num_nodes, device=graph.device) if nodes is None else as_ids(nodes, graph)
         classes = logits.shape[-1:] if self._mind.beliefs is None else self._mind.beliefs.shape[1:]
@@ -141,6 +143,7 @@ class AgreementSampler(Sampler):
         self.check_not_frozen()
         if self._mind.beliefs is None:
             return
+        self.graph.check_sources()
         beliefs, log_weights = self._mind.beliefs.unsqueeze(1), self._policy.weights.log_weights
         with self.turn():
             suits = self._class_compatibility(self._mind.beliefs) if self.compatibility else None

@@ -21,6 +21,8 @@ from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import joined, outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.policy import Law
+from thanos_gnn.sampler.pyg_names import PygNames
+from thanos_gnn.sampler.recompute import refuse_recomputation
 from thanos_gnn.sampler.seeds import distinct, on_device, unchecked_ids
 from thanos_gnn.sampler.sharding import Membership
 from thanos_gnn.sampler.stream import Stream, Turns
@@ -34,7 +36,7 @@ def _subgraph_type(name: str, value: Any) -> str:
     return checks.one_of(name, getattr(value, "value", value), SUBGRAPH_TYPES)
 
 
-class Sampler:
+class Sampler(PygNames):
     """Draws uniformly and learns nothing. A subclass overrides how a hop is drawn, or how edges are scaled.
 
     `fanouts[0]` applies to the seeds; -1 takes every neighbour and 0 none. A typed graph may have a dict, with a
@@ -48,9 +50,6 @@ class Sampler:
 
     partitionable = True
     """Whether it can draw from a partitioned graph."""
-
-    edge_permutation = None
-    """Tells PyG's code that a batch's edge ids are the caller's own."""
 
     disjoint: bool
     """Whether each seed gets a subgraph of its own. On a graph with times it always does."""
@@ -269,6 +268,7 @@ class Sampler:
     def _request(self, seeds: list[Any], static: bool, until: Any, excluded: Any) -> Request:
         graph, (fanouts, routes, _) = self.graph, self._plan()
         graph.check_unchanged()
+        refuse_recomputation("a draw")
         if self.replace or excluded is not None:
             graph.require_whole("replace" if self.replace else "excluded edges")
         each = [unchecked_ids(own, graph.num_nodes, graph.device, allow_mask=not static) for own in seeds]
@@ -391,6 +391,7 @@ class Sampler:
 
     def _check_batch(self, batch: Batch) -> None:
         self.check_not_frozen()
+        refuse_recomputation("update")
         if not isinstance(batch, Batch):
             raise TypeError(f"batch must be a Batch from sample(); got {type(batch).__name__}")
         if batch.graph is not self._graph:
