@@ -16,7 +16,7 @@ from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.environment import code_checksum, environment
-from thanos_gnn.harness.reporting.files import claiming, set_aside
+from thanos_gnn.harness.reporting.files import claiming, continue_file
 from thanos_gnn.harness.reporting.results import read_csv, write_csv, write_json
 from thanos_gnn.harness.reporting.summaries import intervals as intervals  # a released name
 from thanos_gnn.harness.training import dataset_of, resolve
@@ -70,14 +70,17 @@ def _complete(request: Request, path: Path, jobs: list[Row], run: Callable[[Row]
     device = choose_device(request.given.get("device", "auto"))
     made_by = f"code {code_checksum()} on {device.type}, back end {request.given.get('backend', 'auto')}"
     made_by += ", host features" * request.given.get("host_features", False)
-    rows = read_csv(path).to_dict("records") if path.exists() else []
+    rows = read_csv(path).to_dict("records") if _has_our_header(path) else []
     if rows and rows[0]["options"] != options:
         raise UserError(f"{path} was begun with the options {rows[0]['options']}; give those, or another --out")
     if not request.redraw and any(row.get("made_by") != made_by for row in rows):
-        rows, kept = [], set_aside([path])
-        say(f"{path} came from other code or another device, and is now in {kept}; --redraw would have kept its rows")
+        rows = []
+        say(f"{path} came from other code or another device, so its rows are run again; --redraw would keep them")
     done = {_identity(row.get(key, "") for key in jobs[0]) for row in rows}
     missing = [job for job in jobs if _identity(job.values()) not in done]
+    if rows and missing:
+        write_csv(rows, path)  # which sets the file aside if it holds more than these rows do
+        continue_file(path)
     for number, job in enumerate(missing, 1):
         start = time.perf_counter()
         rows += [job | row | {"options": options, "made_by": made_by} for row in run(job)]
@@ -86,6 +89,13 @@ def _complete(request: Request, path: Path, jobs: list[Row], run: Callable[[Row]
             write_json(environment(device), request.out / "environment.json")
         described = ", ".join(f"{key} {value}" for key, value in job.items() if key != "contents")
         say(f"[{number}/{len(missing)}] {described}: {time.perf_counter() - start:.1f} s")
+
+
+def _has_our_header(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return {b"options", b"format"} <= set(file.readline().strip().split(b","))
 
 
 def _identity(values: Iterable[Any]) -> tuple[str, ...]:

@@ -42,7 +42,10 @@ def read_csv(path: Path) -> Any:
     """A DataFrame without the `format` column. Only an empty cell is missing."""
     import pandas as pd
 
-    table = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype={"dataset": str})
+    try:
+        table = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype={"dataset": str})
+    except ValueError:
+        table = pd.DataFrame()
     if "format" not in table or len(versions := table.pop("format").unique().tolist()) > 1:
         raise UserError(f"{path} is not a result file; move it, or choose another --out")
     for name in table.columns.intersection(_USERS_TEXT):

@@ -147,7 +147,7 @@ def test_compare_runs_again_when_the_graph_has_changed(command, tmp_path):
     flags = table.rpartition("train:")[2].rpartition("saved in")[0].replace("\\", "").split()
     assert "--sampler" in flags and command("train", "--dataset", path, *flags, "--out", tmp_path / "run")[0] == 0
     np.savez(path, **planted(seed=1))
-    assert command(*arguments)[2].count("\n") == 26
+    assert command(*arguments)[2].count("/26] ") == 26
     rows = read_csv(tmp_path / "compare.csv")
     assert len(rows) == 52 and (rows["seconds"] > rows["setup_seconds"]).all()
 
