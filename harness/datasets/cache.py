@@ -1,48 +1,82 @@
 """Named data sets kept as CSC in one uncompressed `.npz` each, which NumPy reads straight into place."""
 
-import sys
+import hashlib
+import json
+import os
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from thanos_gnn.harness.datasets.dataset import Nodes
+from thanos_gnn.harness.datasets.download import required_files
 from thanos_gnn.harness.datasets.memory import require_memory, spill_folder
-from thanos_gnn.harness.reporting.files import replacing
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.reporting.files import replacing, taking_turns
 from thanos_gnn.sampler import Graph
 
 VERSION = 1
 """Part of each file's name. Raise it when the format changes, or what a reader or generator returns."""
 
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
+
 
 def cached(data_root: Path, key: str, build: Callable[[], tuple[Graph, Nodes]]) -> tuple[Graph, Nodes]:
-    """What `build` returns, from the cache where it is there and whole."""
+    """What `build` returns, from the cache where it is there, whole and made from today's files.
+
+    Of several processes, the first builds it and the others wait.
+    """
     if spill_folder() is not None:  # the cache would be read into memory, or be one more copy on disk
         return build()
     path = data_root / "cache" / f"{key}.v{VERSION}.npz"
-    if path.is_file():
-        require_memory(path.stat().st_size, key)
+    with suppress(*_DAMAGE):
+        return _read(path, data_root, key)
+    with taking_turns(path):
         try:
-            return _read(path)
-        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-            print(f"Rebuilding {path}, which cannot be read: {error}", file=sys.stderr)
-    graph, nodes = build()
-    try:
-        _write(path, graph, nodes)
-    except OSError as error:
-        print(f"Going on without a cache of {key}: {error}", file=sys.stderr)
+            return _read(path, data_root, key)
+        except UserError:
+            raise
+        except _DAMAGE as error:
+            if path.is_file():
+                say(f"Rebuilding {path}, which cannot be used: {error}")
+        with required_files() as files:
+            graph, nodes = build()
+        try:
+            sources = {os.path.relpath(file, data_root): [_stamp(file), _digest(file)] for file in files}
+            _write(path, graph, nodes, sources)
+        except OSError as error:
+            say(f"Going on without a cache of {key}: {error}")
     return graph, nodes
 
 
-def _read(path: Path) -> tuple[Graph, Nodes]:
+def _stamp(file: Path) -> str:
+    return f"{file.stat().st_size} {file.stat().st_mtime_ns}"
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _read(path: Path, data_root: Path, key: str) -> tuple[Graph, Nodes]:
+    """The files that it was made from may have been copied, or deleted to save room."""
+    require_memory(path.stat().st_size, key)
     with path.open("rb") as file, np.load(file) as arrays:
+        for name, (stamp, digest) in json.loads(str(arrays.get("sources", "{}"))).items():
+            if (source := data_root / name).is_file() and _stamp(source) != stamp and _digest(source) != digest:
+                raise ValueError(f"{source} has changed")
         split = (arrays["train"], arrays["val"], arrays["test"]) if "train" in arrays.files else None
-        return Graph.from_csc(arrays["indptr"], arrays["indices"]), Nodes(arrays["x"], arrays["y"], split)
+        graph = Graph(torch.from_numpy(arrays["indptr"]), torch.from_numpy(arrays["indices"]))
+        return graph, Nodes(arrays["x"], arrays["y"], split)
 
 
-def _write(path: Path, graph: Graph, nodes: Nodes) -> None:
+def _write(path: Path, graph: Graph, nodes: Nodes, sources: dict[str, list[str]]) -> None:
     arrays: dict = {
+        "sources": json.dumps(sources),
         "indptr": graph.indptr.numpy(),
         "indices": graph.indices.numpy(),
         "x": nodes.x,

@@ -35,6 +35,10 @@ class Ids(Sequence[str]):
         import pyarrow as pa
 
         whole = pa.LargeStringArray.from_buffers(len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.text))
+        try:
+            whole.validate(full=True)  # pyarrow would follow any offset
+        except pa.ArrowException as error:
+            raise UserError(f"the graph's ids are damaged ({error}); run `thanos-gnn convert` again") from None
         return pa.chunked_array(
             [whole[first : first + 2**20].cast(pa.string()) for first in range(0, len(self), 2**20)]
         )

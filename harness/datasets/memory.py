@@ -1,5 +1,6 @@
 """Room for a graph while it is read: on disk, or in memory, where one that cannot fit is refused in time."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -47,8 +48,10 @@ def kept(values: np.ndarray, dtype: Any, copy: bool = False) -> np.ndarray:
 
 
 def require_memory(needed: float, what: object, cure: str = "use a smaller graph", spills: float = 0) -> None:
-    """`spills` bytes are needed too, except while `spilling`."""
-    if spills and spill_folder() is None:
+    """`spills` bytes are needed too: in memory, or on the disk while `spilling`."""
+    if (folder := spill_folder()) is not None:
+        require_disk(spills, folder.parent, f"converting {what}", "--out")
+    elif spills:
         needed, cure = needed + spills, f"run `thanos-gnn convert` on it first, or {cure}"
     available = available_bytes()
     if needed > available:
@@ -56,3 +59,22 @@ def require_memory(needed: float, what: object, cure: str = "use a smaller graph
             f"{what} needs about {needed / 1e9:,.1f} GB of memory to load and {available / 1e9:,.1f} GB "
             f"is free; {cure} or a machine with more memory"
         )
+
+
+def require_disk(needed: float, folder: Path, what: str, option: str) -> None:
+    """`option` chose `folder`, which need not exist yet."""
+    if needed > (free := shutil.disk_usage(_existing(folder)).free):
+        raise UserError(
+            f"{what} needs about {needed / 1e9:,.1f} GB on the disk of {folder} and {free / 1e9:,.1f} GB is free; "
+            f"make room, or give {option} a folder on another disk"
+        )
+
+
+def spills_beside(folder: Path) -> bool:
+    """Whether what is kept in `folder` takes room from what is spilled."""
+    spill = spill_folder()
+    return spill is not None and spill.stat().st_dev == _existing(folder).stat().st_dev
+
+
+def _existing(folder: Path) -> Path:
+    return next(filter(Path.exists, (folder, *folder.absolute().parents)))

@@ -15,6 +15,7 @@ from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE
 from thanos_gnn.harness.datasets.labels import check_classes, check_count
 from thanos_gnn.harness.datasets.memory import kept, require_memory, zeros
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler.mapped import runs_of
 
 MASKS = ("train_mask", "val_mask", "test_mask")
@@ -111,8 +112,10 @@ def read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
         if dtype.hasobject or (size := math.prod(shape) * dtype.itemsize) > archive.getinfo(member).file_size:
             raise ValueError(f"{member} is cut short, or holds no numbers")
         data = zeros(np.uint8, size)
-        for run in runs_of(data):
-            data[run] = np.frombuffer(file.read(len(data[run])), np.uint8, len(data[run]))
+        with progress(f"reading {member}", size, "B") as bar:
+            for run in runs_of(data):
+                data[run] = np.frombuffer(file.read(length := len(data[run])), np.uint8, length)
+                bar.update(length)
     return data.view(dtype).reshape(shape, order="F" if by_columns else "C")
 
 

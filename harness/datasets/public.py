@@ -15,20 +15,33 @@ import torch
 
 from thanos_gnn.harness.datasets.dataset import Nodes, Source
 from thanos_gnn.harness.datasets.download import require_files
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import require_disk, require_memory, spills_beside
 from thanos_gnn.harness.datasets.npz import read_array
+from thanos_gnn.harness.datasets.pickles import as_array, read_pickle
 
-_PAPERS_BYTES = 165e9
+_PAPERS_BYTES, _PAPERS_DOWNLOAD_BYTES = 165e9, 61e9
+_PLANETOID_VAL_NODES = 500
 
 
 def planetoid(name: str, root: Path) -> Source:
+    """Not through PyG, whose reader would run whatever these pickles ask it to."""
+    folder, url = root / "planetoid" / name / "raw", "https://github.com/kimiyoung/planetoid/raw/master/data"
     parts = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
-    files = [f"ind.{name.lower()}.{part}" for part in parts]
-    with _pyg("Planetoid") as dataset:
-        require_files(root / "planetoid" / name / "raw", {file: f"{dataset.url}/{file}" for file in files})
-        data = dataset(str(root / "planetoid"), name)[0]
-    train, val, test = (np.flatnonzero(data[f"{part}_mask"].numpy()) for part in ("train", "val", "test"))
-    return Source(data.edge_index.numpy(), Nodes(data.x.numpy(), data.y.numpy(), (train, val, test)))
+    files = {part: folder / f"ind.{name.lower()}.{part}" for part in parts}
+    require_files(folder, {file.name: f"{url}/{file.name}" for file in files.values()})
+    test = _numbers(files["test.index"], np.int64).ravel()
+
+    def rows(kind: str) -> np.ndarray:
+        """Some of CiteSeer's nodes are in neither file, and keep their zeros."""
+        first, tested = (as_array(read_pickle(files[part + kind])) for part in ("all", "t"))
+        whole = np.zeros((test.max() + 1, first.shape[1]), np.float32)
+        whole[: len(first)], whole[test] = first, tested
+        return whole
+
+    count = len(as_array(read_pickle(files["y"])))
+    split = np.arange(count), np.arange(count, count + _PLANETOID_VAL_NODES), np.sort(test)
+    edges = [(node, other) for node, others in read_pickle(files["graph"]).items() for other in others]
+    return Source(np.array(edges, np.int64).T, Nodes(rows("x"), rows("y").argmax(1), split))
 
 
 def wikipedia(name: str, root: Path) -> Source:
@@ -144,7 +157,8 @@ def papers100m(root: Path) -> Source:
     url = "https://snap.stanford.edu/ogb/data/nodeproppred/papers100M-bin.zip"
     files = dict.fromkeys(["raw/data.npz", "raw/node-label.npz", *split_files], url)
     if not (folder / "raw/data.npz").is_file():  # before a long download
-        require_memory(0, "ogbn-papers100M", spills=_PAPERS_BYTES)
+        require_memory(0, "ogbn-papers100M", spills=_PAPERS_BYTES + _PAPERS_DOWNLOAD_BYTES * spills_beside(folder))
+        require_disk(2 * _PAPERS_DOWNLOAD_BYTES, root, "downloading and unpacking ogbn-papers100M", "--data-root")
     require_files(folder, files)
     with zipfile.ZipFile(folder / "raw/data.npz") as archive:
         require_memory(0, "ogbn-papers100M", spills=2 * sum(member.file_size for member in archive.infolist()))

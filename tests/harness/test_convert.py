@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,11 @@ import pytest
 import torch
 
 from tests.graphs import converted, planted, planted_tables
-from thanos_gnn.harness.datasets import edges, load_dataset, memory
+from thanos_gnn.harness.datasets import download, edges, load_dataset, memory
+from thanos_gnn.harness.datasets.mapped import Ids
 from thanos_gnn.harness.datasets.tables import edges as edge_tables
 from thanos_gnn.harness.datasets.tables import text
+from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training import Checkpoint, pieces
 from thanos_gnn.sampler import mapped
 from thanos_gnn.sampler import memory as tables
@@ -94,6 +97,38 @@ def test_papers100m_is_read_in_ogbs_layout(command, tmp_path, monkeypatch):
     assert command("convert", *options, "--out", tmp_path / "mapped")[0] == 0
     found = load_dataset(tmp_path / "mapped", tmp_path)
     assert found.val.tolist() == list(range(10, 20)) and found.y[28:32].tolist() == [1, 2, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("free", "apart", "cause"),
+    [(200e9, False, "226.0 GB"), (230e9, False, "offline"), (100e9, True, "--data-root"), (130e9, True, "offline")],
+)
+def test_papers100m_is_not_downloaded_unless_it_fits(free, apart, cause, command, tmp_path, monkeypatch):
+    """`apart` gives the data root a disk of its own, beside one that is just large enough for converting."""
+
+    def offline(*_):
+        raise OSError("offline")
+
+    (root := tmp_path / "root").mkdir()
+    monkeypatch.setattr(download, "download", offline)
+    monkeypatch.setattr(shutil, "disk_usage", lambda at: SimpleNamespace(free=170e9 if apart and at != root else free))
+    if apart:
+        monkeypatch.setattr("thanos_gnn.harness.datasets.public.spills_beside", lambda _: False)
+    status, _, error = command(
+        "convert", "--dataset", "ogbn-papers100M", "--data-root", root, "--out", tmp_path / "new"
+    )
+    assert status == 2 and cause in error and error.count("\n") == 1 and list(tmp_path.iterdir()) == [root]
+
+
+def test_no_graph_is_converted_on_a_disk_without_room(command, small_graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    for source in (small_graph, planted_tables(tmp_path / "tables")):
+        assert "another disk" in command("convert", "--dataset", source, "--out", tmp_path / "mapped")[2]
+
+
+def test_ids_that_point_beyond_their_text_are_refused():
+    with pytest.raises(UserError, match="damaged"):
+        Ids(np.zeros(4, np.uint8), np.array([0, 2**40, 4])).__arrow_array__()
 
 
 @pytest.mark.parametrize(("bad", "cause"), [(b"7,ghost", "is not an id"), (b"7,8,9", "3;"), (b"\xff,1", "UTF-8")])

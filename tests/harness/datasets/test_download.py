@@ -1,8 +1,9 @@
 """Downloads, from a server of the test's own."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
+from threading import Barrier, Thread
 
 import pytest
 
@@ -40,6 +41,19 @@ def test_a_whole_file_arrives(name, served, tmp_path):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"edges.txt": CONTENTS}
     (tmp_path / "ordinary").touch()
     assert (tmp_path / "edges.txt").stat().st_mode == (tmp_path / "ordinary").stat().st_mode
+
+
+def test_of_several_that_miss_a_file_one_downloads_it(served, tmp_path, capsys, monkeypatch):
+    all_miss_it, wait = Barrier(3, timeout=60), download.taking_turns
+    monkeypatch.setattr(download, "taking_turns", lambda path: (all_miss_it.wait(), wait(path))[1])
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(download.require_files, [tmp_path] * 3, [{"edges.txt": f"{served}/listed"}] * 3))
+    assert capsys.readouterr().err.count("GET /listed") == 1
+
+
+def test_a_download_shows_its_progress(served, tmp_path, capsys):
+    download.require_files(tmp_path, {"edges.txt": f"{served}/listed"})
+    assert "100%" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("name", "cause"), [("cut", "12 more expected"), ("changed", "SHA256"), ("absent", "404")])

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,6 +58,7 @@ def test_seed_and_direction_reach_through_the_cache(data_root):
 @pytest.mark.parametrize("name", [name for name, entry in DATASETS.items() if not entry.synthetic])
 def test_offline_the_message_says_which_files_go_where(name, tmp_path, monkeypatch):
     monkeypatch.setattr("thanos_gnn.harness.datasets.memory.available_bytes", lambda: 10**12)  # room for any of them
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**12))
     files, folder = refusal(name, tmp_path).split("; put ")[1].split(", or give")[0].split(" in ")
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
     for file in files.split(", "):
