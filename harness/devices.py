@@ -1,12 +1,14 @@
 """Where a run's tensors live."""
 
 import os
+from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler import Features
+from thanos_gnn.sampler.free_memory import available_bytes
 
 _USABLE = 0.85
 """The rest of a GPU is left for the model, its batches and the blocks of exact inference."""
@@ -49,6 +51,20 @@ def place_features(x: Tensor, device: torch.device, on_host: bool, beside: int |
     if device.type == "cuda" and (on_host or needed > _USABLE * free_bytes(device)):
         return x
     return x.to(device)
+
+
+def place_model(build: Callable[[], nn.Module], device: torch.device) -> nn.Module:
+    """A model whose weights, gradients and Adam's two moments cannot fit is refused before it is built.
+
+    A host would promise the memory, and then kill the process for using it.
+    """
+    with torch.device("meta"):
+        needed = 4 * sum(weight.nbytes for weight in build().parameters())
+    if needed > (free := free_bytes(device) if device.type == "cuda" else available_bytes()):
+        raise UserError(
+            f"the model needs {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; lower --hidden"
+        )
+    return build().to(device)
 
 
 def free_bytes(device: torch.device) -> int:

@@ -9,5 +9,7 @@ from thanos_gnn.harness.commands.options import Run, RunOrOut, with_moved_settin
 def embed(given: dict[str, Any], run: Run, out: RunOrOut = None) -> None:
     """Write each node's last hidden layer to embeddings.parquet."""
     from thanos_gnn.harness.training.predict import embed
+    from thanos_gnn.harness.training.ranks import joined
 
-    print(f"saved {embed(run, out and out / 'embeddings.parquet', **given)}")
+    with joined():
+        print(f"saved {embed(run, out and out / 'embeddings.parquet', **given)}")

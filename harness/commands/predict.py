@@ -25,6 +25,8 @@ def predict(
 ) -> None:
     """Write predictions.csv and predictions.parquet, for the run's graph or another with the same features."""
     from thanos_gnn.harness.training.predict import predict
+    from thanos_gnn.harness.training.ranks import joined
 
-    path = predict(run, out and out / "predictions.csv", probabilities=probabilities, pairs=pairs, top=top, **given)
+    with joined():
+        path = predict(run, out and out / "predictions.csv", probabilities=probabilities, pairs=pairs, top=top, **given)
     print(f"saved {path}")

@@ -12,7 +12,7 @@ import torch
 
 from thanos_gnn.harness.datasets.schema import check_version
 from thanos_gnn.harness.errors import UserError, blaming_options
-from thanos_gnn.harness.reporting.files import replacing
+from thanos_gnn.harness.reporting.files import StrPath, replacing
 from thanos_gnn.harness.training.loop import History
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.sampler.formats import current_format, upgraded
@@ -37,7 +37,7 @@ class Checkpoint:
     checksums: dict[str, str] = field(default_factory=dict)
     """Those of the data set, as far as they are known."""
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: StrPath) -> None:
         stored = {
             "format": FORMAT,
             "settings": self.settings.as_dict(),
@@ -46,7 +46,7 @@ class Checkpoint:
             "trainer": self.trainer,
             "checksums": self.checksums,
         }
-        with replacing(folder / NAME) as scratch, scratch.open("w+b") as file:
+        with replacing(Path(folder, NAME)) as scratch, scratch.open("w+b") as file:
             torch.save(stored, file)
             file.seek(-2, os.SEEK_END)  # a zip file ends with the length of its comment, and then with that
             file.write(_SEAL_BYTES.to_bytes(2, "little"))
@@ -54,14 +54,14 @@ class Checkpoint:
             file.write(_seal(scratch, file.tell()))
 
     @classmethod
-    def load(cls, folder: Path) -> "Checkpoint":
-        path = folder / NAME
+    def load(cls, folder: StrPath) -> "Checkpoint":
+        path = Path(folder, NAME)
         if not path.is_file():
             raise UserError(f"{path} does not exist; give the --out folder of a `thanos-gnn train` run")
         try:
             _check_whole(path)
             stored = torch.load(path, map_location="cpu", weights_only=True)
-            version = stored["format"]
+            version, _ = stored["format"], stored["settings"]
         except _DAMAGE:
             raise UserError(f"{path} is damaged or is no checkpoint; restore it or train again") from None
         with blaming_options():

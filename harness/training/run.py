@@ -1,9 +1,8 @@
 """One run with checkpoints, alone or under torchrun."""
 
-import os
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,13 @@ from thanos_gnn.harness.datasets import DATASETS, Dataset
 from thanos_gnn.harness.datasets.summary import summary
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import say
-from thanos_gnn.harness.reporting.files import claiming, set_aside
+from thanos_gnn.harness.reporting.files import StrPath, claiming, continue_file, set_aside
 from thanos_gnn.harness.reporting.results import write_json
 from thanos_gnn.harness.training.checkpoint import NAME, Checkpoint
 from thanos_gnn.harness.training.loop import History, held_out_logits, run_epochs
-from thanos_gnn.harness.training.pieces import FOLDERS, load_pieces, remove_other_pieces, save_pieces
+from thanos_gnn.harness.training.pieces import folder_of, load_pieces, remove_pieces, save_pieces
 from thanos_gnn.harness.training.presets import dataset_of, resolve
-from thanos_gnn.harness.training.ranks import process_group
+from thanos_gnn.harness.training.ranks import failing_together, is_first_rank, joined, process_group, require_same
 from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import Settings, flag, names_data
 from thanos_gnn.harness.training.trainer import Trainer
@@ -40,35 +39,44 @@ MOVABLE = {
 OUTPUTS = (NAME, "metrics.json", "predictions.csv", "predictions.parquet", "embeddings.parquet")
 
 
-def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, Any] | None:
+def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str, Any] | None:
     """Train with the `given` settings into the folder `out`. Returns the metrics, or None on a rank above 0."""
-    with ExitStack() as stack:
-        # Claim it before its checkpoint is read, but make no new folder for a run that is refused.
-        if claimed := out.is_dir() and os.environ.get("RANK", "0") == "0":
-            stack.enter_context(claiming(out))
-        saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or not names_data(given)) else None
-        settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
-        group = stack.enter_context(process_group(settings.device))
-        dataset = dataset_of(settings, saved.schema if saved else None, refit=True)
-        if saved is not None:
-            _check_same_data(saved, dataset, out)
-        trainer = build_trainer(dataset, settings, group)
+    out = Path(out)
+    with joined(), ExitStack() as stack:
+        with failing_together():
+            # Claim it before its checkpoint is read, but make no new folder for a run that is refused.
+            if claimed := out.is_dir() and is_first_rank():
+                stack.enter_context(claiming(out))
+            saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or not names_data(given)) else None
+            settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
         history = History() if saved is None else saved.history
-        if saved is not None:
+        require_same(repr(history.epochs), f"checkpoint in {out}")
+        with failing_together():
+            dataset = dataset_of(settings, saved.schema if saved else None, refit=True)
+            if saved is not None:
+                _check_same_data(saved, dataset, out)
+        require_same([dataset.checksums[part] for part in ("edges", "labels", "split")], dataset.label)
+        trainer = build_trainer(dataset, settings, stack.enter_context(process_group(settings.device)))
+        with failing_together():
+            state = saved and _with_policy(saved.trainer, trainer, out)
+        if state:
             with blaming_options():
-                trainer.load_state_dict(_with_policy(saved.trainer, trainer, out))
+                trainer.load_state_dict(state)
+        with failing_together():
+            if trainer.rank == 0:
+                if not claimed:
+                    stack.enter_context(claiming(out))
+                say(summary(dataset) + "\n")
+                _make_way(out, resume, saved)
+        epochs = _saved_epochs(trainer, history, out, folder_of(saved.trainer, out) if saved else None)
         if trainer.rank > 0:
             warnings.simplefilter("ignore", StepSizeWarning)
-            for _ in _saved_epochs(trainer, history, out) if trainer.graph.partition else run_epochs(trainer, history):
+            for _ in epochs:
                 pass
             if trainer.graph.partition:
                 _metrics(trainer, history)
             return None
-        if not claimed:
-            stack.enter_context(claiming(out))
-        say(summary(dataset) + "\n")
-        _announce(out, resume, len(history.epochs))
-        for record in _saved_epochs(trainer, history, out):
+        for record in epochs:
             say(_describe(record, settings.epochs, trainer.task.criterion))
         if len(history.epochs) < settings.epochs:
             say(f"stopped, as no epoch since epoch {history.best['epoch']} was better")
@@ -76,27 +84,37 @@ def train(given: dict[str, Any], out: Path, resume: bool = False) -> dict[str, A
     return metrics
 
 
-def _saved_epochs(trainer: Trainer, history: History, out: Path) -> Iterator[dict[str, Any]]:
-    """Beside a mapped graph the policy goes into a new folder, which counts once the checkpoint names it."""
-    dataset = trainer.dataset
+def _saved_epochs(trainer: Trainer, history: History, out: Path, pieces: Path | None) -> Iterator[dict[str, Any]]:
+    """`pieces` is the folder of the policy that the checkpoint names so far."""
     for record in run_epochs(trainer, history):
-        record |= trainer.sampler.stats()
-        state = trainer.state_dict()
-        sampler = state["sampler"]
-        if in_pieces := trainer.graph.folder is not None and "log_weights" in sampler.get("policy", {}):
-            sampler["policy"] = save_pieces(sampler["policy"], trainer.graph, out)
-        if trainer.rank == 0:
-            Checkpoint(trainer.settings, dataset.schema, history, state, dataset.checksums).save(out)
-            if in_pieces:
-                remove_other_pieces(out, sampler["policy"])
+        with failing_together():
+            if trainer.rank == 0 or trainer.graph.partition:
+                record |= trainer.sampler.stats()
+                pieces = _save(trainer, history, out, pieces)
         yield record
+
+
+def _save(trainer: Trainer, history: History, out: Path, earlier: Path | None) -> Path | None:
+    """Beside a mapped graph the policy goes into a new folder, which counts once the checkpoint names it."""
+    dataset, state = trainer.dataset, trainer.state_dict()
+    if trainer.graph.folder is not None and "log_weights" in (sampler := state["sampler"]).get("policy", {}):
+        sampler["policy"] = save_pieces(sampler["policy"], trainer.graph, out)
+    pieces = folder_of(state, out)
+    if trainer.rank == 0:
+        try:
+            Checkpoint(trainer.settings, dataset.schema, history, state, dataset.checksums).save(out)
+        except OSError:
+            remove_pieces(pieces)
+            raise
+        remove_pieces(earlier)
+    return pieces
 
 
 def _with_policy(state: dict[str, Any], trainer: Trainer, out: Path) -> dict[str, Any]:
     """With the part of the stored policy that this rank holds."""
     stored, own = state["sampler"].get("policy", {}), trainer.graph.partition
-    if "pieces" in stored:
-        policy = load_pieces(stored, trainer.sampler.live_state()["policy"], trainer.graph, out)
+    if folder := folder_of(state, out):
+        policy = load_pieces(stored, trainer.sampler.live_state()["policy"], trainer.graph, folder)
     elif own is not None and "log_weights" in stored:
         policy = stored | {"log_weights": stored["log_weights"][own.edges], "fresh": stored["fresh"][own.nodes]}
         policy |= {"nodes": [own.nodes.start, own.nodes.stop], "dropped": stored["dropped"] * (own.rank == 0)}
@@ -162,12 +180,18 @@ def _continued(saved: Settings, given: dict[str, Any]) -> Settings:
     return settings
 
 
-def _announce(out: Path, resume: bool, done: int) -> None:
-    if resume:
-        say(f"resuming after epoch {done}" if done else f"{out} holds no checkpoint, so the run starts afresh")
+def _make_way(out: Path, resume: bool, saved: Checkpoint | None) -> None:
+    if saved is not None:
+        say(f"resuming after epoch {len(saved.history.epochs)}")
+        continue_file(out / NAME)
+    elif resume:
+        say(f"{out} holds no checkpoint, so the run starts afresh")
     elif (out / NAME).exists():
-        kept = set_aside([*(out / name for name in OUTPUTS), *out.glob(FOLDERS)])
-        say(f"{out} held an earlier run, which is now in {kept}; --resume continues a run")
+        say(f"{out} holds an earlier run, which --resume would have continued")
+        pieces = None
+        with suppress(UserError):
+            pieces = folder_of(Checkpoint.load(out).trainer, out)
+        set_aside([*(out / name for name in OUTPUTS), *filter(None, [pieces])])
 
 
 def _describe(record: dict[str, Any], epochs: int, criterion: str | None) -> str:

@@ -1,6 +1,7 @@
 """Everything that defines a run. Each field is also a command-line option of the same name."""
 
 import math
+import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,8 @@ class Settings:
     def __post_init__(self) -> None:
         for name, spec in self.__dataclass_fields__.items():
             value, least = getattr(self, name), spec.metadata["least"]
+            if isinstance(value, os.PathLike):  # a checkpoint holds only plain values
+                object.__setattr__(self, name, os.fspath(value))
             if least is not None and not least <= value < math.inf:
                 raise UserError(f"{flag(name)} must be at least {least}; got {value}")
         if self.seed >= 2**32:

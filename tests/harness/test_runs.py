@@ -18,7 +18,9 @@ from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments import runner
 from thanos_gnn.harness.reporting.files import replacing
 from thanos_gnn.harness.reporting.results import as_text, read_csv, write_csv
-from thanos_gnn.harness.training import Checkpoint
+from thanos_gnn.harness.training import Checkpoint, load_run, train
+from thanos_gnn.harness.training.convert import convert
+from thanos_gnn.harness.training.predict import embed, predict
 from thanos_gnn.sampler import free_memory
 
 HERE = Path(__file__).parent
@@ -138,8 +140,8 @@ def test_a_write_that_fails_gets_one_line_and_leaves_nothing(command, run, argum
 def test_what_a_killed_writer_left_is_cleared_and_nothing_else(tmp_path):
     with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
         pass
-    kept = {f".{os.getppid()}.a[1].csv", f".{ended.pid}.notes.csv", ".old.a[1].csv"}
-    for name in (*kept, f".{ended.pid}.a[1].csv"):
+    kept = {f".thanos-gnn-{os.getppid()}.a[1].csv", f".thanos-gnn-{ended.pid}.notes.csv", f".{ended.pid}.a[1].csv"}
+    for name in (*kept, f".thanos-gnn-{ended.pid}.a[1].csv"):
         (tmp_path / name).touch()
     with replacing(tmp_path / "a[1].csv") as scratch:
         scratch.touch()
@@ -200,6 +202,30 @@ def test_no_other_answer_or_file_is_overwritten(command, graph, run, tmp_path):
     command("train", "--dataset", graph, "--hidden", 8, "--epochs", 1, "--out", run)
     command("predict", "--run", run, "--out", out)
     assert len({path.read_text() for path in out.rglob("*.csv")}) == len(list(out.rglob("*.csv"))) == 4
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_every_path_may_be_text_or_a_path(kind, graph, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    given = {"nodes": kind("graph/nodes.csv"), "edges": kind("graph/edges.csv"), "data_root": kind("data")}
+    train(given | {"hidden": 4, "epochs": 1}, kind("run"))
+    Checkpoint.load(kind("run")).save(kind("copy"))
+    convert({"dataset": kind("graph")}, kind("mapped"), like=kind("copy"))
+    assert torch.equal(load_run(kind("run")).logits(), load_run(kind("copy"), dataset=kind("mapped")).logits())
+    assert predict(kind("run")).is_file() and embed(kind("run"), kind("vectors.parquet")).is_file()
+    train({"dataset": kind("graph"), "task": "links", "hidden": 4, "epochs": 1}, kind("links"))
+    assert len(pd.read_csv(predict(kind("links"), kind("scores.csv"), pairs=kind("graph/edges.csv")))) == 300
+
+
+def test_a_graph_of_links_is_the_runs_own_whichever_edges_its_features_are_made_from(command, graph, tmp_path):
+    edges, run = shutil.copy(graph / "edges.csv", tmp_path), tmp_path / "run"
+    assert command("train", "--edges", edges, "--task", "links", "--hidden", 4, "--epochs", 1, "--out", run)[0] == 0
+    saved = Checkpoint.load(run)
+    saved.checksums["features"] = "those of the training edges"
+    saved.save(run)
+    assert command("predict", "--run", run)[0] == command("predict", "--run", run, "--edges", edges)[0] == 0
+    edit(edges, CHANGES["edges"][1])
+    assert "--out" in command("predict", "--run", run, "--edges", edges)[2]
 
 
 def test_files_for_predict_are_named_from_the_working_folder(command, run, tmp_path, monkeypatch):
