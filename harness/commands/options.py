@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, cast, get_args
 
 import typer
 
@@ -17,6 +17,20 @@ Run = Annotated[Path, typer.Option(help="The folder of a training run.", show_de
 RunOrOut = Annotated[Path | None, typer.Option(help="The folder to write to.", show_default="the run's")]
 READING = ("dataset", "data_root", "scale", "directed", "task", "seed", "split", *LAYOUT)
 """The settings that say what is read, and how."""
+_LISTS = ("features", "categories", "ignore")
+_SINGLE = (
+    "dataset",
+    "run",
+    "like",
+    "pairs",
+    "nodes",
+    "edges",
+    "id_column",
+    "label_column",
+    "edge_columns",
+    "time_column",
+)
+"""Options that name files or columns. Given twice, lists add up and these are refused; of any other, the last wins."""
 
 
 def with_settings(
@@ -30,6 +44,7 @@ def with_settings(
 
     def decorate(command: Command) -> Command:
         def run(**values: Any) -> None:
+            values = {name: _one(name, value) for name, value in values.items()}
             given = {spec.name: value for spec in specs if (value := values.pop(spec.name)) is not None}
             if "fanouts" in given:
                 given["fanouts"] = _fanouts(given["fanouts"])
@@ -37,6 +52,7 @@ def with_settings(
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "given"]
         parameters = own + [_parameter(spec, shown.get(spec.name, spec.default)) for spec in specs]
+        parameters = [_repeatable(p) if p.name in (*_LISTS, *_SINGLE) else p for p in parameters]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {p.name: p.annotation for p in parameters}
         run.__name__, run.__doc__ = command.__name__, command.__doc__
@@ -70,6 +86,27 @@ def _parameter(spec: Any, default: Any) -> inspect.Parameter:
     option = typer.Option(name, help=spec.metadata["help"], show_default=shown, rich_help_panel=panel)
     annotation = cast(Any, Annotated)[kind | None, option]
     return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _repeatable(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Taken as a list, because click would keep only the last."""
+    kind, option = get_args(parameter.annotation)
+    kind = (get_args(kind) or (kind,))[0]
+    return parameter.replace(annotation=cast(Any, Annotated)[cast(Any, list)[kind] | None, option])
+
+
+def _one(name: str, values: Any) -> Any:
+    if name not in (*_LISTS, *_SINGLE):
+        return values
+    first, *others = dict.fromkeys(values or [None])
+    if others and name in _LISTS:
+        return ",".join(filter(None, values))
+    if others:
+        cure = (
+            "; to read several files as one table, name a folder that holds them" if name in ("nodes", "edges") else ""
+        )
+        raise UserError(f"{flag(name)} is given as {str(first)!r} and as {str(others[0])!r}, and takes one{cure}")
+    return first
 
 
 def _fanouts(text: str) -> tuple[int, ...]:
