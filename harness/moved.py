@@ -16,7 +16,7 @@ MOVED = {
     "console": "reporting.console reporting.tables",
     "datasets.csv_folder": (
         "datasets.released_csv datasets.tables.folder datasets.tables.nodes "
-        "datasets.tables.edges datasets.tables.labels"
+        "datasets.tables.edges datasets.tables.labels datasets.tables.split"
     ),
     "datasets.csv_numbers": "datasets.released_csv datasets.tables.numbers",
     "datasets.csv_table": "datasets.released_csv datasets.tables.text datasets.tables.table",

@@ -19,8 +19,9 @@ def _schema_with_task(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _schema_with_sizes(schema: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 did not know how large its features were, and had a checksum of the links that it was scored on."""
-    return {key: value for key, value in schema.items() if key != "links"} | {"version": 3, "sizes": None}
+    """Format 2 read tables by the first rules, knew no sizes, and had a checksum of the links that it was scored on."""
+    kept = {key: value for key, value in schema.items() if key != "links"}
+    return kept | {"version": 3, "rules": 1, "split_columns": [], "sizes": None}
 
 
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {

@@ -33,11 +33,11 @@ class Layout:
     date_format: str = ""
     literal_labels: bool = False
 
-    def file(self, folder: Path, stem: str) -> Path | None:
+    def file(self, folder: str | Path, stem: str) -> Path | None:
         """The file named for "nodes" or "edges", from the working folder or from `folder`."""
         if not (name := getattr(self, stem)):
             return None
-        here, inside = Path(name).expanduser(), folder / name
+        here, inside = Path(name).expanduser(), Path(folder, name)
         if here.exists() and inside.exists() and not here.samefile(inside):
             raise UserError(f"--{stem} {name} may be {here.absolute()} or {inside.absolute()}; give the whole path")
         return inside if inside.exists() else here
@@ -77,6 +77,7 @@ class Nodes:
     more_splits: tuple[Split, ...] = ()
     left_out: tuple[str, ...] = ()
     """Columns that are no features for what they hold, which another export may not show."""
+    split_columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from thanos_gnn.harness.datasets.mapped import is_mapped, open_mapped
 from thanos_gnn.harness.datasets.memory import kept
 from thanos_gnn.harness.datasets.npz import read_npz
 from thanos_gnn.harness.datasets.products_shaped import products_shaped
-from thanos_gnn.harness.datasets.schema import check_version, describe, features_for, labels_for
+from thanos_gnn.harness.datasets.schema import RULES, check_version, describe, features_for, labels_for
 from thanos_gnn.harness.datasets.splits import completed, labelled, random_split, split_by_class
 from thanos_gnn.harness.datasets.structure import structural_features
 from thanos_gnn.harness.errors import UserError, look_up
@@ -126,7 +126,7 @@ def load_dataset(
         fitted = parts[0]
         if trained is None:
             _check_trainable(name, nodes, parts)
-    schema = trained or describe(nodes, fitted, task)
+    schema = trained or describe(nodes, fitted, task, schema["rules"] if schema else RULES)
 
     x = features_for(schema, nodes, name)
     if not x.shape[1]:

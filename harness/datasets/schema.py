@@ -12,9 +12,11 @@ from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.sampler.formats import current_format, upgraded
 
 VERSION = current_format("schema")
+RULES = 2
+"""Of reading tables. A run keeps those that it began with, so a change to what a file means needs a new number."""
 
 
-def describe(nodes: Nodes, train: np.ndarray, task: str = "classes") -> dict[str, Any]:
+def describe(nodes: Nodes, train: np.ndarray, task: str = "classes", rules: int = RULES) -> dict[str, Any]:
     """The schema of a graph to train on. Named features, and a number to predict, are standardised on `train`."""
     mean, std = _moments(nodes.x, train) if nodes.features else (None, None)
     kinds = None
@@ -24,11 +26,13 @@ def describe(nodes: Nodes, train: np.ndarray, task: str = "classes") -> dict[str
         kinds = [kind | {"gaps": gaps} for kind, gaps in zip(given, gappy, strict=True)]
     return {
         "version": VERSION,
+        "rules": rules,
         "task": task,
         "num_features": nodes.x.shape[1],
         "features": nodes.features or None,
         "kinds": kinds,
         "left_out": list(nodes.left_out),
+        "split_columns": list(nodes.split_columns),
         "mean": mean,
         "std": std,
         "classes": _classes(nodes) if task == "classes" else [],

@@ -1,5 +1,6 @@
 """Cells as days since 1970."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -20,25 +21,43 @@ _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 _FORMATS = [ISO, *map("".join, product([*_NUMERIC, *_WORDED], _TIMES))]
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*"
 _LIKE_A_DATE = rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d+|{_MONTH} \d\d?, \d+)(?:[ T,]+\d.*)?"
+_YEAR = r"(?:1[5-9]|2[01])\d\d"
+_WITH_FIRST_YEAR = re.compile(rf"(.*%y.*) from ({_YEAR})")
 
 
-def read_days(table: Table, name: str, preferred: str, cure: str, sure: bool = False) -> tuple[np.ndarray, str] | None:
-    """Days with NaN for gaps, and the format that they have. None if most cells are no dates, unless `sure`.
+def read_days(table: Table, name: str, given: str, cure: str, trained: str = "") -> tuple[np.ndarray, str] | None:
+    """Days with NaN for gaps, and the format that they have. None if most cells are no dates, and none were `trained`.
 
-    The `preferred` format, if any, is tried first, and so settles whether the day or the month comes first.
+    The format that the user has `given`, or else that of training, is tried first, and so settles what is ambiguous.
     """
     column = table.columns[name]
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _days(pd.Series(column.cast(pa.timestamp("us"), safe=False).to_numpy()), ISO), ISO
     texts, codes = table.distinct(name)
-    texts, filled = beyond_ascii(texts, canonical), ~matching(texts, NO_VALUE)
-    cells = pc.replace_substring_regex(texts, " UTC$", "").to_pandas().where(filled)
-    if preferred and not np.isnan((days := _days(cells, preferred))[filled]).any():
-        return days[codes], preferred
-    resembles = matching(texts, _LIKE_A_DATE)
-    if not filled.any() or not (sure or 2 * resembles[codes].sum() > filled[codes].sum()):
-        return (np.full(len(codes), np.nan), ISO) if sure else None
-    sample = cells[resembles][:1]
+    texts = beyond_ascii(texts, canonical)
+    cells, form = _cells(texts), given or trained
+    filled = cells.notna().to_numpy()
+    if not (trained or filled.any()):
+        return (np.full(len(codes), np.nan), given) if given else None
+    if not form or np.isnan((days := _days(cells, form))[filled]).any():
+        resembles = matching(texts, _LIKE_A_DATE)
+        if not (trained or 2 * resembles[codes].sum() > filled[codes].sum()):
+            return None
+        days, form = _only_reading(table, name, cells, codes, cells[resembles][:1], cure)
+    if (ahead := _ahead(days, form)).any():
+        cell, past = f"{table.cell(row := first_row(ahead, codes), name)!r} in the column {name!r}", _in_the_past(form)
+        if form != given and not table.first_rules:
+            choice = f"give --date-format {past!r} for years from then on, or --date-format '{form} from 2000'"
+            raise table.error(row, f"{cell} may be of this century or the last; {choice}")
+        table.note(f"{cell} is read as a future date; --date-format {past!r} puts it in the past", row)
+    return days[codes], form
+
+
+def _only_reading(
+    table: Table, name: str, cells: pd.Series, codes: np.ndarray, sample: pd.Series, cure: str
+) -> tuple[np.ndarray, str]:
+    """The days of the distinct `cells` in the one format that fits them all, and that format."""
+    filled = cells.notna().to_numpy()
     readings = {form: _days(cells, form) for form in _FORMATS if np.isfinite(_days(sample, form)).any()}
     whole = [form for form, days in readings.items() if not np.isnan(days[filled]).any()]
     if not whole:
@@ -47,18 +66,49 @@ def read_days(table: Table, name: str, preferred: str, cure: str, sure: bool = F
         raise table.error(row, f"the column {name!r} holds {cell!r:.60}, which is not a date like the rest; {cure}")
     if (differs := (readings[whole[0]] != readings[whole[-1]]) & filled).any():
         cell = table.cell(row := first_row(differs, codes), name)
+        one, other = (_in_the_past(f) if _ahead(readings[f], f).any() else f for f in (whole[0], whole[-1]))
         raise table.error(
             row,
             f"{cell!r} in the column {name!r} may have the day or the month first; "
-            f"give --date-format {whole[0]!r} or --date-format {whole[-1]!r}",
+            f"give --date-format {one!r} or --date-format {other!r}",
         )
-    return readings[whole[0]][codes], whole[0]
+    return readings[whole[0]], whole[0]
+
+
+def fits(texts: pa.Array, form: str) -> bool:
+    return bool(form) and not np.isnan(_days(_cells(texts).dropna(), form)).any()
+
+
+def dotted_dates(texts: pa.Array) -> np.ndarray:
+    """Marks those with a whole year, and those like 15.10.11 if one like 15.01.11 shows that they are no versions."""
+    padded = matching(texts, r"\d\d\.\d\d\.\d\d")
+    shown = (padded & matching(texts, r"(?:.*\.)?0.*")).any()
+    return matching(texts, rf"\d\d?\.\d\d?\.{_YEAR}|{_YEAR}\.\d\d?\.\d\d?") | (padded & shown)
+
+
+def _cells(texts: pa.Array) -> pd.Series:
+    return pc.replace_substring_regex(texts, " UTC$", "").to_pandas().where(~matching(texts, NO_VALUE))
+
+
+def _ahead(days: np.ndarray, form: str) -> np.ndarray:
+    """Marks the dates that lie in a later year than this only because strptime guessed their century."""
+    guessed = "%y" in form and not _WITH_FIRST_YEAR.fullmatch(form)
+    return guessed & (days >= (np.datetime64("today", "Y") + 1).astype("datetime64[D]").astype(int))
+
+
+def _in_the_past(form: str) -> str:
+    return f"{form} from {np.datetime64('today', 'Y') - 99}"
 
 
 def _days(cells: pd.Series, form: str) -> np.ndarray:
     """NaN where a cell does not have this format. A time with no zone counts as UTC."""
+    century = _WITH_FIRST_YEAR.fullmatch(form)
     try:
-        times = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
+        times = pd.to_datetime(cells, format=century[1] if century else form, utc=True, errors="coerce")
     except ValueError as error:
         raise UserError(f"--date-format {form!r} is no strptime format ({error})") from None
+    if century:
+        late = (times.dt.year - int(century[2])) // 100
+        for centuries in late.dropna().unique():
+            times[late == centuries] -= pd.DateOffset(years=100 * int(centuries))
     return (times.dt.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")

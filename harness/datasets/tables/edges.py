@@ -11,7 +11,9 @@ from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE
 from thanos_gnn.harness.datasets.memory import require_memory, spill_folder, zeros
 from thanos_gnn.harness.datasets.tables.dates import read_days
 from thanos_gnn.harness.datasets.tables.files import read_table
-from thanos_gnn.harness.datasets.tables.numbers import Numbers
+from thanos_gnn.harness.datasets.tables.ids import places_in, rounded, whole, without_point
+from thanos_gnn.harness.datasets.tables.matrix import is_matrix, read_matrix
+from thanos_gnn.harness.datasets.tables.numbers import GAP, UNKNOWN, Numbers
 from thanos_gnn.harness.datasets.tables.table import (
     Table,
     beyond_ascii,
@@ -19,24 +21,27 @@ from thanos_gnn.harness.datasets.tables.table import (
     first_row,
     listing,
     matching,
-    places_in,
     plain_names,
-    whole,
 )
 from thanos_gnn.harness.errors import UserError
 
 _ROWS_AT_ONCE = 2**22
 """While spilling. Each go builds a hash table of the ids, so it takes at least as many rows as there are of those."""
+Side = tuple[pa.Array, np.ndarray]
+"""The distinct ids at one end of the edges, and each row's number among them."""
 ENDS = ("source", "target")
 _OTHER_ENDS = (
     "from,to src,dst src,dest source,destination id_1,id_2 id1,id2 node_1,node_2 node1,node2 u,v "
     "source_id,target_id from_id,to_id src_id,dst_id fromnodeid,tonodeid :start_id,:end_id"
 )
 USUAL_ENDS = [ENDS, *(tuple(pair.split(",")) for pair in _OTHER_ENDS.split())]
+_NUMBER = r"[-\d.]+(?:[eE]\+\d+)?"
+_TWO_KINDS = ("user_id", "item_id")
+_NO_NODE = rf"{GAP}|{UNKNOWN}|(?i:none)|NAN|-"
 
 
 def read_edges(
-    path: Path, columns: str, ids: list[str] | None, owner: str, insist: bool = True
+    path: Path, columns: str, ids: list[str] | None, owner: str, insist: bool = True, first_rules: bool = False
 ) -> tuple[Table, np.ndarray, list[str]]:
     """The table, its [2, E] sources and targets as places in `ids`, and `ids`, which come from `owner`.
 
@@ -46,8 +51,13 @@ def read_edges(
     asked = tuple(plain_names(columns))
     if columns and len(set(asked)) != 2:
         raise UserError(f"--edge-columns takes two names, SOURCE,TARGET; got {columns!r}")
-    headers = [asked] * bool(asked) + USUAL_ENDS * (not (asked and insist))
-    table = read_table(path, headers)
+    headers = [asked] if asked else []
+    if not (asked and insist):
+        headers += USUAL_ENDS if first_rules else [*USUAL_ENDS, _TWO_KINDS]
+    if is_matrix(path) and not first_rules:
+        table, ids = read_matrix(path, ids, owner)
+    else:
+        table = read_table(path, headers, first_rules)
     require_memory(0, path, spills=len(table) * BYTES_PER_EDGE)
     keys = None if ids is None else beyond_ascii(pa.array(ids, pa.string()), canonical)
     names = next((pair for pair in headers if table.columns.keys() >= set(pair)), None)
@@ -55,31 +65,76 @@ def read_edges(
         names = _first_two(table, keys, asked if insist else ())
     elif not table.has_header and len(table):
         table.note(f"{listing(table.cell(0, name) for name in names)} is read as an edge, and not as a header", 0)
-    step = max(_ROWS_AT_ONCE, len(ids)) if ids and spill_folder() else max(len(table), 1)
+    for name, role in zip(names, ENDS, strict=True):
+        table.use(name, role, "id")
+    if ids is None:
+        return table, *_own_nodes(table, names)
+    step = max(_ROWS_AT_ONCE, len(ids)) if spill_folder() else max(len(table), 1)
     ends = zeros(np.int32, 2, len(table))
-    for first in range(0, max(len(table), 1), step):
-        with ThreadPoolExecutor(2) as pool:
-            columns_read = list(pool.map(table.distinct, names, [rows := slice(first, first + step)] * 2))
-        texts = [beyond_ascii(own, canonical) for own, _ in columns_read]
-        if keys is None:
-            keys = _named_by(texts)
-        for side, (name, own, (_, codes)) in enumerate(zip(names, texts, columns_read, strict=True)):
-            places = places_in(own, keys)
-            if (places < 0).any():
-                node = own[codes[row := first_row(places < 0, codes)]].as_py()
-                problem = f"{node!r:.60} is not an id in {owner}; add it there"
-                problem = problem if node and ids else "is empty; fill it in"
-                raise table.error(first + row, f"the {ENDS[side]} {problem}, or delete the edge")
-            np.take(places, codes, out=ends[side, rows])
-            table.use(name, ENDS[side], "id")
-    assert keys is not None
-    return table, ends, keys.to_pylist() if ids is None else ids
+    for first in range(0, len(table), step):
+        rows = slice(first, first + step)
+        _look_up(table, _read_ends(table, names, rows), keys, owner, ends[:, rows], first)
+    return table, ends, ids
 
 
-def _named_by(texts: list[pa.Array]) -> pa.Array:
-    """In an order that the order of the rows does not change, and that is numerical for numbers."""
-    ids = whole(pa.concat_arrays(texts)).unique()
-    ids = pc.filter(ids, ~matching(ids, r"|\\N|<NA>|NULL"))
+def _read_ends(table: Table, names: tuple[str, ...], rows: slice = slice(None)) -> list[Side]:
+    with ThreadPoolExecutor(2) as pool:
+        return [(beyond_ascii(texts, canonical), codes) for texts, codes in pool.map(table.distinct, names, [rows] * 2)]
+
+
+def _look_up(table: Table, sides: list[Side], keys: pa.Array, owner: str, ends: np.ndarray, first: int = 0) -> None:
+    """Fill `ends` with places in `keys`, for the rows from `first` on."""
+    for end, (texts, codes), out in zip(ENDS, sides, ends, strict=True):
+        places = places_in(texts, keys)
+        if (places < 0).any():
+            node = texts[codes[row := first_row(places < 0, codes)]].as_py()
+            problem = f"{node!r:.60} is not an id in {owner}; add it there"
+            problem = problem if node and owner else "is empty; fill it in"
+            raise table.error(first + row, f"the {end} {problem}, or delete the edge")
+        np.take(places, codes, out=out)
+
+
+def _own_nodes(table: Table, names: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+    """The ends and the ids, where there is no table of nodes."""
+    sides = _read_ends(table, names)
+    if table.first_rules:
+        keys = without_point(pa.concat_arrays([texts for texts, _ in sides]))
+        keys = keys.filter(~matching(keys, r"|\\N|<NA>|NULL"))
+    else:
+        sides = [(_exact(table, *side), side[1]) for side in _without_gaps(table, names, sides)]
+        if set(names) == set(_TWO_KINDS) and pc.any(pc.is_in(sides[0][0], sides[1][0])).as_py():
+            table.note("users and items share ids, so their nodes are called 'user 7', 'item 7' and so on")
+            sides = [
+                (pc.utf8_replace_slice(texts, 0, 0, f"{name.removesuffix('_id')} "), codes)
+                for name, (texts, codes) in zip(names, sides, strict=True)
+            ]
+        keys = pa.concat_arrays([texts for texts, _ in sides])
+    keys, ends = _in_order(keys.unique()), zeros(np.int32, 2, len(table))
+    _look_up(table, sides, keys, "", ends)
+    return ends, keys.to_pylist()
+
+
+def _without_gaps(table: Table, names: tuple[str, ...], sides: list[Side]) -> list[Side]:
+    """A word for a missing value would else be one node, which all such rows join."""
+    gaps = np.logical_or(*(matching(texts, _NO_NODE)[codes] for texts, codes in sides))
+    if not gaps.any():
+        return sides
+    words = sorted({word for texts, _ in sides for word in texts.filter(matching(texts, _NO_NODE)).to_pylist()})
+    message = f"left out {gaps.sum():,} rows with {listing(words)} at an end; a table of nodes can make that an id"
+    table.note(message, int(gaps.argmax()))
+    table.drop_rows(gaps)
+    return _read_ends(table, names)
+
+
+def _exact(table: Table, texts: pa.Array, codes: np.ndarray) -> pa.Array:
+    if (lost := rounded(texts)).any():
+        node = texts[codes[row := first_row(lost, codes)]].as_py()
+        raise table.error(row, f"the id {node!r} was rounded, and may stand for several; write the ids in full")
+    return whole(texts)
+
+
+def _in_order(ids: pa.Array) -> pa.Array:
+    """One that the order of the rows does not change, and that is numerical for numbers."""
     order = pc.sort_indices(
         pa.table([pc.binary_length(ids), ids], ["length", "id"]), [("length", "ascending"), ("id", "ascending")]
     )
@@ -91,16 +146,16 @@ def _first_two(table: Table, keys: pa.Array | None, asked: tuple[str, ...]) -> t
     names = tuple(table.columns)
     top = [table.cell(0, name) for name in names] if not table.has_header and len(table) else list(names)
     if len(names) >= 2 and not asked:
-        if table.has_header and len(names) == 2:
-            return names
+        named = names if len(names) == 2 else tuple(name for name in names if name not in table.unnamed)
+        if table.has_header and len(named) == 2:
+            return named
         if not table.has_header and _begins_with_an_edge(table, keys):
             if top == list(map(str, range(len(top)))):
                 table.note(f"{listing(top)} is read as an edge; if it is a header, give --edge-columns 0,1", 0)
             return names[:2]
-        if len(names) == 2 and (keys is not None or _all_numbers(table, slice(1, None))):
+        if len(names) == 2 and (keys is not None or _all_numbers(table, slice(1, None), f"{_NUMBER}|{_NO_NODE}")):
             table.note(f"{listing(top)} is read as the header")
-            table.columns, where = {name: column[1:] for name, column in table.columns.items()}, table.where
-            table.where = lambda row: where(row + 1)
+            table.drop_first_row()
             return names
     lacking = f", but not {listing(asked)}" if asked else ""
     cure = "name the two ends with --edge-columns SOURCE,TARGET"
@@ -112,17 +167,17 @@ def _first_two(table: Table, keys: pa.Array | None, asked: tuple[str, ...]) -> t
 def _begins_with_an_edge(table: Table, keys: pa.Array | None) -> bool:
     """One of its first two cells is a node or, if there is no list of those, a number or an id that comes again."""
     ends = list(table.columns.values())[:2]
-    top = beyond_ascii(pa.array([column[0].as_py().strip() for column in ends]), canonical)
+    top = beyond_ascii(pa.array([(column[0].as_py() or "").strip() for column in ends]), canonical)
     if "" in top.to_pylist():
         return False
     if keys is not None:
         return bool((places_in(top, keys) >= 0).any())
-    return _all_numbers(table, slice(1)) or any(pc.any(pc.is_in(own[1:], top)).as_py() for own in ends)
+    return _all_numbers(table, slice(1), _NUMBER) or any(pc.any(pc.is_in(own[1:], top)).as_py() for own in ends)
 
 
-def _all_numbers(table: Table, rows: slice) -> bool:
+def _all_numbers(table: Table, rows: slice, pattern: str) -> bool:
     return all(
-        matching(column[rows][:1000].combine_chunks(), r"\s*[-\d.]+\s*").all()
+        matching(column[rows][:1000].combine_chunks().fill_null(""), rf"\s*(?:{pattern})\s*").all()
         for column in [*table.columns.values()][:2]
     )
 

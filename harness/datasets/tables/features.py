@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from thanos_gnn.harness.datasets.labels import mostly_alone
 from thanos_gnn.harness.datasets.limits import MOST_CATEGORIES, MOST_COLUMNS
 from thanos_gnn.harness.datasets.memory import spill_folder
-from thanos_gnn.harness.datasets.tables.dates import read_days
-from thanos_gnn.harness.datasets.tables.numbers import GAP, Numbers
-from thanos_gnn.harness.datasets.tables.spill import spilled
-from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical, listing, matching, places_in
+from thanos_gnn.harness.datasets.tables.dates import dotted_dates, fits, read_days
+from thanos_gnn.harness.datasets.tables.ids import places_in
+from thanos_gnn.harness.datasets.tables.numbers import GAP, NO_VALUE, Numbers, dotted_codes
+from thanos_gnn.harness.datasets.tables.spill import joined
+from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical, listing, matching
 
 Kind = dict[str, Any]
 """An entry of a schema's `kinds`."""
@@ -31,9 +32,14 @@ def read_feature(
     table, asked = numbers.table, known["type"] if known else None
     cure = "correct it" if known else "correct it, or name the column in --categories or --ignore"
     values, kind = None, Kind()
-    if asked in (None, "date") and not (asked is None and _is_numeric(table, name)):
-        preferred = date_format or (known or {}).get("format", "")
-        if dated := read_days(table, name, preferred, f"give its --date-format, {cure}", sure=bool(asked)):
+    if asked is None and not table.begins_with_numbers(name):
+        asked = "category" if _holds_codes(table, name, date_format) else None
+        may_be_dates = asked is None
+    else:
+        may_be_dates = asked == "date"
+    if may_be_dates:
+        trained = known["format"] if known else ""
+        if dated := read_days(table, name, date_format, f"give its --date-format, {cure}", trained):
             values, kind = dated[0], {"type": "date", "format": dated[1]}
     if values is None and asked in (None, "number"):
         numbers.thousands_marks |= {name: known["thousands"]} if known and "thousands" in known else {}
@@ -49,13 +55,13 @@ def read_feature(
     return values, kind
 
 
-def _is_numeric(table: Table, name: str) -> bool:
-    """By a glance at the first cells, which spares most columns of numbers the search for dates."""
-    try:
-        table.columns[name][:100].cast(pa.float64(), safe=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+def _holds_codes(table: Table, name: str, date_format: str) -> bool:
+    """Whether most cells are addresses or versions, which resemble numbers and dates."""
+    if table.columns[name].type not in (pa.string(), pa.large_string()):
         return False
-    return table.columns[name][:100].null_count == 0
+    texts, codes = table.distinct(name)
+    coded, filled = dotted_codes(texts) & ~dotted_dates(texts), ~matching(texts, NO_VALUE)
+    return 2 * coded[codes].sum() > filled[codes].sum() and not fits(texts, date_format)
 
 
 def _read_categories(table: Table, name: str, known: Kind | None, wanted: bool) -> tuple[np.ndarray, Kind] | None:
@@ -106,7 +112,7 @@ def spread_vector(table: Table, name: str) -> list[str]:
         pa.table([pc.list_element(part, place) for place in range(len(names))], names)
         for part in (column.chunks if spill_folder() else [column])
     )
-    places = dict(zip(names, (spilled(parts) if spill_folder() else next(parts)).columns, strict=True))
+    places = dict(zip(names, joined(parts).columns, strict=True))
     del table.columns[name]
     table.columns |= places
     return list(places)

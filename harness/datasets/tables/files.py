@@ -1,52 +1,78 @@
-"""Finding a graph's tables, and opening one by its suffix."""
+"""Finding a graph's tables, and opening one: text or Parquet, in a file or in a folder of parts."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
-from pyarrow import dataset, parquet
+from pyarrow import parquet
 
 from thanos_gnn.harness.datasets.memory import require_memory, spill_folder
-from thanos_gnn.harness.datasets.tables.spill import spilled
+from thanos_gnn.harness.datasets.tables.parts import parts_of, united
+from thanos_gnn.harness.datasets.tables.spill import joined
 from thanos_gnn.harness.datasets.tables.table import Headers, Table, check_header, listing, numbered, plain_name
-from thanos_gnn.harness.datasets.tables.text import read_text
+from thanos_gnn.harness.datasets.tables.text import NoRows, first_bytes, read_text
 from thanos_gnn.harness.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet")
+_OTHERWISE = (".mtx", ".mtx.gz", "")
 
 
 def find_table(folder: Path, stem: str) -> Path | None:
-    """The folder's "nodes" or "edges". A .csv wins, as it did before there were other kinds."""
+    """The folder's "nodes" or "edges". A .csv wins, and a matrix or a name with no suffix comes last."""
     if (plain := folder / f"{stem}.csv").is_file():
         return plain
-    found = sorted(path for path in folder.glob("*") if path.name.lower() in [stem + own for own in SUFFIXES])
-    if len(found) > 1:
-        raise UserError(f"{folder} has {listing(path.name for path in found)}; name the right one with --{stem}")
-    return found[0] if found else None
+    for suffixes in (SUFFIXES, _OTHERWISE):
+        found = sorted(path for path in folder.glob("*") if path.name.lower() in [stem + end for end in suffixes])
+        if len(found) > 1:
+            raise UserError(f"{folder} has {listing(path.name for path in found)}; name the right one with --{stem}")
+        if found:
+            return found[0]
+    return None
 
 
-def read_table(path: Path, headers: Headers) -> Table:
+def read_table(path: Path, headers: Headers, first_rules: bool = False) -> Table:
     if not path.exists():
         raise UserError(f"{path} does not exist")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".zip"):
         raise UserError(f"{path} is no table that can be read here; save it as CSV in UTF-8, or as Parquet")
-    return _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else read_text(path, headers)
+    if path.is_dir():
+        table = united(path, _read_parts(path, headers), first_rules)
+    else:
+        table = _read_parquet(path) if _is_parquet(path) else read_text(path, headers)
+    table.first_rules = first_rules
+    return table
+
+
+def _read_parts(folder: Path, headers: Headers) -> list[Table]:
+    files, parts = parts_of(folder), []
+    if any(map(_is_parquet, files)):
+        return list(map(_read_parquet, files))
+    for file in files:
+        if len({re.sub(r"\d", "", named.suffix.lower()) for named in (file, files[0])}) > 1:
+            raise UserError(f"{folder} has {files[0].name} and {file.name}; keep only the parts of one table there")
+        with suppress(NoRows):
+            parts.append(read_text(file, headers))
+    if not parts:
+        raise UserError(f"{folder} has no file with rows; name a table, or the folder of its parts")
+    return parts
+
+
+def _is_parquet(path: Path) -> bool:
+    """A table of text may begin with the same four letters, but no control code follows them."""
+    return path.suffix.lower() in (".parquet", ".pq") or first_bytes(path).startswith(b"PAR1\x15")
 
 
 def _read_parquet(path: Path) -> Table:
-    """A file, or a folder of parts as Spark writes them."""
     try:
-        parts = parquet.ParquetDataset(path)
-        header = list(map(plain_name, parts.schema.names))
-        check_header(header, str(path))
-        values = sum(
-            group.metadata.column(column).num_values
-            for part in parts.fragments
-            for group in part.row_groups
-            for column in range(group.metadata.num_columns)
-        )
-        require_memory(0, path, spills=24 * values)
-        columns = (_decoded(parts.read()) if spill_folder() is None else spilled(_in_runs(parts))).columns
+        with parquet.ParquetFile(path, buffer_size=2**18, pre_buffer=False) as file:
+            header = list(map(plain_name, file.schema_arrow.names))
+            check_header(header, str(path))
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            values = sum(group.column(place).num_values for group in groups for place in range(group.num_columns))
+            require_memory(0, path, spills=24 * values)
+            columns = joined(map(_decoded, [file.read()] if spill_folder() is None else _in_runs(file))).columns
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"cannot read {path} ({str(error).splitlines()[0]:.150}); write it again as Parquet") from None
     if not columns:
@@ -62,13 +88,7 @@ def _decoded(table: pa.Table) -> pa.Table:
     return pa.table(columns, table.column_names)
 
 
-def _in_runs(parts: parquet.ParquetDataset) -> Iterator[pa.Table]:
-    """The data set's own scanner would hold a whole row group. A part's folder may name a column that it lacks."""
-    yield (empty := _decoded(parts.schema.empty_table()))
-    for part in parts.fragments:
-        keys, names = dataset.get_partition_keys(part.partition_expression), empty.column_names
-        with parquet.ParquetFile(part.path, buffer_size=2**18, pre_buffer=False) as file:
-            for run in file.iter_batches(2**16, use_threads=False):
-                own = dict(zip(run.column_names, run.columns, strict=True))
-                columns = [own[name] if name in own else pa.repeat(keys.get(name), len(run)) for name in names]
-                yield pa.table(columns, names).cast(empty.schema)
+def _in_runs(file: parquet.ParquetFile) -> Iterator[pa.Table]:
+    yield file.schema_arrow.empty_table()
+    for run in file.iter_batches(2**16, use_threads=False):
+        yield pa.Table.from_batches([run])

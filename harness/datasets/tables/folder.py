@@ -33,13 +33,16 @@ def _read(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None
             + (", or use --task links, which needs only edges" if edges_path and not schema else "")
         )
     tables, nodes, ids = [], None, None
+    first_rules = schema is not None and schema["rules"] == 1
     if nodes_path:
-        table, nodes = read_nodes(nodes_path, layout, task, schema)
+        table, nodes = read_nodes(nodes_path, layout, task, schema, first_rules)
         tables, ids = [table], nodes.ids
     elif schema is None:
         layout.refuse("there is no nodes table", but=("edges", "edge_columns", "time_column", "date_format"))
     owner = nodes_path.name if nodes_path else ""
-    edges, ends, ids = read_edges(edges_path, layout.edge_columns, ids, owner, insist=schema is None)
+    edges, ends, ids = read_edges(
+        edges_path, layout.edge_columns, ids, owner, insist=schema is None, first_rules=first_rules
+    )
     times, time = None, plain_name(layout.time_column)
     if time and (schema is None or time in edges.columns):
         times = read_times(edges, time, layout.date_format)

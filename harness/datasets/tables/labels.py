@@ -1,23 +1,20 @@
-"""A nodes table's labels, and its split."""
+"""A nodes table's labels."""
 
 import re
 import unicodedata
 
 import numpy as np
 
-from thanos_gnn.harness.datasets.dataset import Split
 from thanos_gnn.harness.datasets.labels import check_classes, check_count
 from thanos_gnn.harness.datasets.memory import require_memory
-from thanos_gnn.harness.datasets.tables.numbers import GAP
+from thanos_gnn.harness.datasets.tables.numbers import GAP, NO_VALUE, UNKNOWN
 from thanos_gnn.harness.datasets.tables.table import Table, canonical, first_row, listing
 
-SPLITS = {"": -1, "train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
-MASKS = {f"{word}_mask": part for word, part in SPLITS.items() if word}
 WORDS_FOR_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "-1"}
 """A class with such a name gets a note."""
 
 _ONE_HOT = r"(?:0|1|true|false)(?:\|(?:0|1|true|false)){2,}"
-_YES_OR_NO = {"": -1} | dict.fromkeys(("0", "0.0", "false", "no"), -1) | dict.fromkeys(("1", "1.0", "true", "yes"), 0)
+_NUMBER, _WITH_POINT = re.compile(r"[+-]?\d+(?:[.,]\d+)?"), re.compile(r"(-?\d+)\.0+")
 
 
 def read_classes(table: Table, name: str, literal: bool, trained: list[str] | None) -> tuple[np.ndarray, list[str]]:
@@ -34,7 +31,13 @@ def read_classes(table: Table, name: str, literal: bool, trained: list[str] | No
         )
     groups = [[own for part in canonical(label).split("|") if (own := part.strip())] for label in labels]
     found = {own for group in groups for own in group}
-    gaps = set() if literal else {own for own in found - set(trained or ()) if re.fullmatch(GAP, own)}
+    known = found if literal else set(trained or ())
+    same = _same_numbers(found, known)
+    groups, found = (
+        [[same.get(own, own) for own in group] for group in groups],
+        (found - same.keys()) | {*same.values()},
+    )
+    gaps = _words_for_no_label(found | known) & (found - known)
     if trained is None and len(found - gaps) < 2:
         gaps = set()
     if gaps:
@@ -64,6 +67,24 @@ def read_classes(table: Table, name: str, literal: bool, trained: list[str] | No
     return y, classes
 
 
+def _same_numbers(found: set[str], known: set[str]) -> dict[str, str]:
+    """1 for 1.0, where the two meet, as they do once pandas has seen a gap in some of the rows."""
+    pointed = filter(None, map(_WITH_POINT.fullmatch, found - known))
+    return {label[0]: label[1] for label in pointed if label[1] in found or label[1] in known}
+
+
+def _words_for_no_label(labels: set[str]) -> set[str]:
+    """None is a class beside Mild, but not beside numbers. Nor is -1, unless it may be the low end of a scale."""
+    others = {label for label in labels if not re.fullmatch(NO_VALUE, label)}
+    if not all(map(_NUMBER.fullmatch, others)):
+        return {label for label in labels if re.fullmatch(f"{GAP}|{UNKNOWN}", label)}
+    values = {label: float(label.replace(",", ".")) for label in others}
+    negative = {label for label, value in values.items() if value < 0}
+    if {values[label] for label in negative} == {-1} and max(values.values()) > 1:
+        others -= negative
+    return labels - others
+
+
 def _doubt(classes: list[str]) -> tuple[str, str] | None:
     """A class that may be a slip, and the cure. A label may be any text, so this is no error."""
     spellings: dict[str, str] = {}
@@ -74,32 +95,3 @@ def _doubt(classes: list[str]) -> tuple[str, str] | None:
         if (other := spellings.setdefault(plain, name)) != name:
             return name, f"spell it {other!r:.60} if the two are the same"
     return None
-
-
-def read_split(table: Table, names: list[str]) -> Split | None:
-    """From the column "split" or else from masks, among the columns `names`. A part without a mask is None."""
-    masks = [name for name in names if name in MASKS]
-    if "split" in names:
-        parts = _looked_up(table, "split", SPLITS, "write train, val or test, or nothing")
-        table.leave_out(masks, "the column 'split' gives the split")
-        given = {0, 1, 2}
-    else:
-        parts, given = np.full(len(table), -1), {MASKS[name] for name in masks}
-        for name in masks:
-            marked = _looked_up(table, name, _YES_OR_NO, "write true or false") == 0
-            if (twice := marked & (parts >= 0)).any():
-                raise table.error(int(twice.argmax()), f"the node is in {name} and in another mask; clear one of them")
-            parts[marked] = MASKS[name]
-    train, val, test = (np.flatnonzero(parts == part) if part in given else None for part in range(3))
-    return (train, val, test) if (parts >= 0).any() else None  # type: ignore[return-value]
-
-
-def _looked_up(table: Table, name: str, words: dict[str, int], cure: str) -> np.ndarray:
-    texts, codes = table.distinct(name)
-    cells = ("" if re.fullmatch(GAP, text) else text.lower() for text in texts.to_pylist())
-    values = np.array([words.get(cell, -2) for cell in cells])[codes]
-    if (values == -2).any():
-        row = int(values.argmin())
-        raise table.error(row, f"the {name} is {table.cell(row, name)!r:.60}; {cure}, or name it in --ignore")
-    table.use(name, "split", "text" if words is SPLITS else "yes or no")
-    return values

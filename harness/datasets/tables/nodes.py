@@ -12,8 +12,9 @@ from thanos_gnn.harness.datasets.dataset import Layout, Nodes
 from thanos_gnn.harness.datasets.memory import kept, require_memory, spill_folder, zeros
 from thanos_gnn.harness.datasets.tables.features import Kind, read_feature, spread_vector
 from thanos_gnn.harness.datasets.tables.files import read_table
-from thanos_gnn.harness.datasets.tables.labels import MASKS, read_classes, read_split
+from thanos_gnn.harness.datasets.tables.labels import read_classes
 from thanos_gnn.harness.datasets.tables.numbers import Numbers
+from thanos_gnn.harness.datasets.tables.split import read_splits, split_columns
 from thanos_gnn.harness.datasets.tables.table import (
     Table,
     beyond_ascii,
@@ -32,14 +33,16 @@ ROW_NUMBERS = re.compile(r"index|level_\d|x(\.\d)?|\.\.\.\d")
 """What pandas and R call the row numbers that they wrote, once they have read them back."""
 
 
-def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | None) -> tuple[Table, Nodes]:
+def read_nodes(
+    path: Path, layout: Layout, task: str, schema: dict[str, Any] | None, first_rules: bool
+) -> tuple[Table, Nodes]:
     """With a `schema`, the features are the model's and no label is needed."""
     id_names = (plain_name(layout.id_column),) if layout.id_column else ID_COLUMNS
     label = plain_name(layout.label_column) or "label"
     needs_label = schema is None and task != "links"
     beside_label = [(own, label) for own in id_names]
     alone = [(own,) for own in id_names if layout.id_column or own != ID_COLUMNS[-1]]
-    table = read_table(path, [*beside_label, *alone] if needs_label else [*alone, *beside_label])
+    table = read_table(path, [*beside_label, *alone] if needs_label else [*alone, *beside_label], first_rules)
     id_name = _check_header(table, id_names if layout.id_column or table.delimiter else (*id_names, *table.unnamed))
     if needs_label:
         table.require(label, "--label-column")
@@ -73,11 +76,10 @@ def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | N
     table.leave_out([name for name in table.unused() if name in ignored], "--ignore names it")
     named = {*trained, *chosen, *categories}
     free = [name for name in table.unused() if name not in named]
-    split = None
-    if task == "links":
-        table.leave_out([name for name in free if name in ("split", *MASKS)], "the links are split, not the nodes")
-    else:
-        split = read_split(table, free)
+    splitting = split_columns(table, free, schema["split_columns"] if schema else None)
+    splits = [] if task == "links" else read_splits(table, splitting)
+    table.leave_out([name for name in splitting if name not in table.uses], "the links are split, not the nodes")
+    free = [name for name in free if name not in splitting]
     _leave_out_row_numbers(table, set(free))
     if layout.features:
         table.leave_out([name for name in table.unused() if name not in chosen + categories], "not among --features")
@@ -93,7 +95,18 @@ def read_nodes(path: Path, layout: Layout, task: str, schema: dict[str, Any] | N
     for rows in runs_of(x) if names else ():
         np.stack([features[name][0][rows] for name in names], axis=1, out=x[rows])
     left_out = tuple(name for name in candidates if name in table.uses and name not in features)
-    return table, Nodes(x, y, split, classes, names, ids, [features[name][1] for name in names], left_out=left_out)
+    return table, Nodes(
+        x,
+        y,
+        splits[0] if splits else None,
+        classes,
+        names,
+        ids,
+        [features[name][1] for name in names],
+        more_splits=tuple(splits[1:]),
+        left_out=left_out,
+        split_columns=tuple(splitting),
+    )
 
 
 def _check_header(table: Table, id_names: tuple[str, ...]) -> str:

@@ -13,11 +13,14 @@ from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, first_
 LARGEST = float(np.finfo(np.float32).max)
 GAP = r"|NA|NaN|nan|NaT|(?i:n/a|#n/a|<na>|null)|\\N|\.|\?"
 """What programs write for a value that is missing."""
-NO_VALUE = rf"{GAP}|(?i:none|-|na|[+-]?nan)"
+UNKNOWN = r"(?i:unknown|unlabell?ed)"
+"""What people write for one."""
+NO_VALUE = rf"{GAP}|{UNKNOWN}|(?i:none|missing|-|na|[+-]?nan)"
 """Among numbers or dates, these too can mean nothing else."""
 
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _DECORATED = r"[^\pL\pN]*\d[\d.,' ]*[^\pL\pN]*"
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _UNIT = r"[\p{Sc}%]"
 _LEAD = r"[+-]?[1-9]\d{0,2}"
 
@@ -115,6 +118,15 @@ def _thousands(mark: str) -> str:
     group, fraction = rf"[{mark}]\d{{3}}", rf"[{'.,'.replace(mark, '')}]\d+"
     inner = r",\d{2,3}" if mark == "," else group  # India writes 12,34,567
     return rf"{_LEAD}(?:(?:{inner})+{group}(?:{fraction})?|{group}{fraction})"
+
+
+def dotted_codes(texts: pa.Array) -> np.ndarray:
+    """Marks addresses and versions. 192.168.102.230 is a number only beside others that can be no address."""
+    address = matching(texts, rf"{_OCTET}(?:\.{_OCTET}){{3}}")
+    grouped = matching(texts, _thousands("."))
+    if (address | matching(texts, NO_VALUE)).all() or (address & ~grouped).any():
+        grouped = grouped & ~address
+    return matching(texts, r"\d+(?:\.\d+){2,}") & ~grouped
 
 
 def _undecorated(texts: pa.Array) -> pa.Array:

@@ -31,6 +31,8 @@ class Table:
     unnamed: frozenset[str] = frozenset()
     notes: list[str] = field(default_factory=list)
     uses: dict[str, Column] = field(default_factory=dict)
+    first_rules: bool = False
+    """It is read for a run whose schema has the first `rules`, and must give what it gave then."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -78,6 +80,21 @@ class Table:
     def cell(self, row: int, name: str) -> str:
         return str(self.columns[name][row].as_py()).strip()
 
+    def begins_with_numbers(self, name: str) -> bool:
+        """A glance at the first cells, which spares most columns of numbers the search for anything else."""
+        try:
+            return self.columns[name][:100].cast(pa.float64(), safe=False).null_count == 0
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return False
+
+    def drop_first_row(self) -> None:
+        self.columns, where = {name: column[1:] for name, column in self.columns.items()}, self.where
+        self.where = lambda row: where(row + 1)
+
+    def drop_rows(self, marked: np.ndarray) -> None:
+        self.columns, where = {name: column.filter(~marked) for name, column in self.columns.items()}, self.where
+        self.where = lambda row: where(row if row < 0 else int(np.flatnonzero(~marked)[row]))
+
 
 def _float_text(value: float | None) -> str:
     return "" if value is None or value != value else repr(value).removesuffix(".0")
@@ -96,18 +113,6 @@ def beyond_ascii(texts: pa.Array, change: Callable[[str], str]) -> pa.Array:
     """With `change` made to those that are not ASCII."""
     odd = pc.invert(pc.string_is_ascii(texts))
     return pc.replace_with_mask(texts, odd, pa.array(map(change, texts.filter(odd).to_pylist()), texts.type))
-
-
-def places_in(texts: pa.Array, keys: pa.Array) -> np.ndarray:
-    """-1 for none. 7.0 stands for 7, as pandas writes it beside a gap, unless it is a key itself."""
-    places = pc.index_in(texts, keys)
-    if places.null_count:
-        places = pc.coalesce(places, pc.index_in(whole(texts), keys))
-    return places.fill_null(-1).to_numpy()
-
-
-def whole(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(texts, r"^(\d+)\.0+$", r"\1")
 
 
 def canonical(text: str) -> str:

@@ -4,7 +4,8 @@ import codecs
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterator
-from itertools import chain, islice, product
+from contextlib import contextmanager
+from itertools import accumulate, chain, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from pyarrow import csv
 
 from thanos_gnn.harness.datasets.limits import MOST_UNPACKED_BYTES
 from thanos_gnn.harness.datasets.memory import require_memory, spill_folder
-from thanos_gnn.harness.datasets.tables.spill import spilled
+from thanos_gnn.harness.datasets.tables.spill import joined
 from thanos_gnn.harness.datasets.tables.table import Headers, Table, check_header, numbered, plain_names
 from thanos_gnn.harness.errors import UserError
 
@@ -25,6 +26,13 @@ COMMENTS = ("#", "%")
 _BYTES_AT_ONCE = 2**25
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
 _QUOTED = '"[^"]*(?:""[^"]*)*"'
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_MANY_CELLS = re.compile(r"(?:.*[_ ])?(?:features|feats|embeddings?|vector)")
+"""A last name in the header that may stand for all remaining cells, as JODIE's does."""
+
+
+class NoRows(UserError):
+    """Only a part of a table may have none."""
 
 
 class Line(NamedTuple):
@@ -39,7 +47,7 @@ def read_text(path: Path, headers: Headers) -> Table:
     data, next_line = next(runs)
     head = list(islice((line for line in _lines(data) if not line.text.startswith("#")), HEADER_WITHIN_LINES))
     if not head:
-        raise UserError(f"{path} is empty; start the file with a header that names {_both(headers[0])}")
+        raise NoRows(f"{path} is empty; start the file with a header that names {_both(headers[0])}")
     top, delimiter, has_header = _find_header(head, headers)
     top_line, header = _line_at(data, top.start), plain_names(top.text, delimiter)
     header = header if has_header else [""] * len(header)
@@ -54,6 +62,15 @@ def read_text(path: Path, headers: Headers) -> Table:
         (rows.split(data), rows.where) if spill_folder() is None else _spill(rows, data, next_line, runs)
     )
     table = Table(path, {}, place_of, has_header, delimiter)
+    filled = len(columns)
+    while filled > len(header) and pc.all(_blank(columns[filled - 1]), min_count=0).as_py():
+        filled -= 1
+    if has_header and filled > len(header):
+        if _MANY_CELLS.fullmatch(header[-1]):
+            columns = [*columns[: len(header) - 1], _as_lists(columns[len(header) - 1 : filled])]
+        elif filled == len(header) + 1 and _are_row_names(columns[0], quoted=_begin_with_quotes(head, top)):
+            header = ["", *header]
+            table.note("each row has one more cell than the header, so the first is read as its name, as R writes it")
     names = numbered(header + [""] * (len(columns) - len(header)))
     for place, (name, column) in enumerate(zip(names, columns, strict=False)):
         if place < len(header) and header[place]:
@@ -63,11 +80,55 @@ def read_text(path: Path, headers: Headers) -> Table:
                 raise table.error(row, rows.ragged(len(columns)))
             table.columns[name] = column
     if not table.columns:
-        raise UserError(f"{path} has no rows; start the file with a header that names {_both(headers[0])}")
+        raise NoRows(f"{path} has no rows; start the file with a header that names {_both(headers[0])}")
     table.unnamed = frozenset(table.columns.keys() - header)
     if not has_header and top.start and pc.any(pc.match_substring_regex(columns[0], "^[#%]")).as_py():
         table.note("some ids start with # or %, but lines above this one are read as comments; add a header", 0)
     return table
+
+
+def _begin_with_quotes(head: list[Line], top: Line) -> bool:
+    return all(line.text.startswith('"') for line in head[head.index(top) :][:2])
+
+
+def _are_row_names(column: pa.ChunkedArray, quoted: bool) -> bool:
+    """Each differs from all others. Without R's quotes, only its numbers from 1 tell them from cells that shifted."""
+    if quoted:
+        return pc.count_distinct(column).as_py() == len(column)
+    firsts = accumulate(map(len, column.chunks), initial=1)
+    return all(
+        run.equals(pa.array(np.arange(first, first + len(run))).cast(run.type))
+        for first, run in zip(firsts, column.chunks, strict=False)
+    )
+
+
+def _as_lists(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    def runs() -> Iterator[pa.Table]:
+        for run in pa.table(columns, list(map(str, range(len(columns))))).to_batches(2**12):
+            by_rows = np.arange(len(columns) * len(run)).reshape(len(columns), len(run)).T.ravel()
+            cells = pa.concat_arrays(run.columns).take(by_rows)
+            yield pa.table({"cells": pa.FixedSizeListArray.from_arrays(cells, len(columns))})
+
+    return joined(runs())["cells"]
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough to tell a format by."""
+    with _opened(path) as stream:
+        return stream.read(64)
+
+
+def whole_text(path: Path) -> bytes:
+    return b"".join(run for run, _ in _runs(path))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pa.NativeFile]:
+    try:
+        with pa.input_stream(path, compression=_COMPRESSIONS.get(path.suffix.lower())) as stream:
+            yield stream
+    except OSError as error:
+        raise UserError(f"cannot read {path} ({error}); check that it is whole and can be opened") from None
 
 
 def _runs(path: Path) -> Iterator[tuple[bytearray, int]]:
@@ -79,7 +140,7 @@ def _runs(path: Path) -> Iterator[tuple[bytearray, int]]:
     try:
         size = _BYTES_AT_ONCE if spill_folder() else _unpacked_size(path) + 1
         require_memory(0, path, spills=3 * size)
-        with pa.input_stream(path) as stream:
+        with _opened(path) as stream:
             while True:
                 more = stream.read_buffer(size)
                 data += more
@@ -103,8 +164,6 @@ def _runs(path: Path) -> Iterator[tuple[bytearray, int]]:
     except UnicodeDecodeError as error:
         where = f"{path}, line {line - 1 + _line_at(data, error.start)}"
         raise UserError(f"{where}: this is not UTF-8 text; save the file as CSV in UTF-8") from None
-    except OSError as error:
-        raise UserError(f"cannot read {path} ({error}); check that it is whole and can be opened") from None
 
 
 def _end_of_rows(data: bytearray) -> int:
@@ -140,11 +199,11 @@ def _spill(
         run = max(bisect(starts, row) - 1, 0)
         return splitters[run].where(row - starts[run])
 
-    return spilled(parts()).columns, where
+    return joined(parts()).columns, where
 
 
 def _unpacked_size(path: Path) -> int:
-    with pa.input_stream(path) as stream:
+    with _opened(path) as stream:
         if stream.seekable():
             return stream.size()
         size, buffer = 0, bytearray(2**20)
@@ -176,7 +235,17 @@ def _find_header(head: list[Line], headers: Headers) -> tuple[Line, str, bool]:
         if found:
             return *min(found, key=lambda own: own[:2])[2:], True
     first = next((line for line in head if not line.text.startswith(COMMENTS)), head[0])
-    return first, next((mark for mark in "\t;,| " if len(plain_names(first.text, mark)) > 1), ","), False
+    delimiter = next((mark for mark in "\t;,| " if len(plain_names(first.text, mark)) > 1), ",")
+    return first, delimiter, _lacks_one_name(head[head.index(first) :][:2], delimiter)
+
+
+def _lacks_one_name(lines: list[Line], delimiter: str) -> bool:
+    """Whether the first is a header as R writes it, above a row that begins with its own name."""
+    if len(lines) < 2:
+        return False
+    names, cells = (plain_names(line.text, delimiter) for line in lines)
+    has_name = lines[1].text.startswith(('"', f"1{delimiter}"))
+    return has_name and len(cells) == len(names) + 1 and not any(map(str.isdecimal, names))
 
 
 def _both(names: tuple[str, ...]) -> str:

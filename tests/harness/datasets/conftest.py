@@ -1,5 +1,7 @@
 import pytest
 
+from tests.harness.datasets.helpers import written
+from tests.harness.datasets.tables import EDGES, NODES, read
 from thanos_gnn.harness.datasets import download
 
 
@@ -16,3 +18,18 @@ def served(monkeypatch):
 
     monkeypatch.setattr(download, "download", fake)
     return files
+
+
+@pytest.fixture
+def folder(tmp_path_factory):
+    def write(nodes=NODES, edges=EDGES):
+        tables = {stem: own for stem, own in (("nodes", nodes), ("edges", edges)) if own is not None}
+        texts = {stem: own if isinstance(own, str) else own.to_csv(index=False) for stem, own in tables.items()}
+        return written(tmp_path_factory.mktemp("graph"), **texts)
+
+    return write
+
+
+@pytest.fixture
+def load(folder):
+    return lambda nodes=NODES, edges=EDGES, **options: read(folder(nodes, edges), **options)

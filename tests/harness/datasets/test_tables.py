@@ -13,53 +13,10 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from tests.harness.datasets.helpers import assert_same, pairs, refusal, sizes, written
+from tests.harness.datasets.tables import COUNT, EDGES, MIXED, NODES, notes, read, values, with_column
 from thanos_gnn.harness.datasets import Layout, load_dataset
 from thanos_gnn.harness.datasets.summary import summary
 from thanos_gnn.harness.datasets.tables import text
-
-COUNT = 40
-NODES = pd.DataFrame({"id": range(100, 100 + COUNT), "label": ["a", "b"] * 20, "age": np.arange(COUNT) * 7 % 13})
-EDGES = pd.DataFrame({"source": NODES.id, "target": np.roll(NODES.id, 3)})
-
-
-@pytest.fixture
-def folder(tmp_path_factory):
-    def write(nodes=NODES, edges=EDGES):
-        tables = {stem: own for stem, own in (("nodes", nodes), ("edges", edges)) if own is not None}
-        texts = {stem: own if isinstance(own, str) else own.to_csv(index=False) for stem, own in tables.items()}
-        return written(tmp_path_factory.mktemp("graph"), **texts)
-
-    return write
-
-
-def read(path, schema=None, task="classes", directed=False, **layout):
-    return load_dataset(str(path), "unused", schema=schema, task=task, directed=directed, layout=Layout(**layout))
-
-
-@pytest.fixture
-def load(folder):
-    return lambda nodes=NODES, edges=EDGES, **options: read(folder(nodes, edges), **options)
-
-
-def with_column(cells, name="c"):
-    return NODES.assign(**{name: np.resize(np.array(cells, object), COUNT)})
-
-
-def values(dataset, place=1):
-    """A standardised feature in the user's units again."""
-    return dataset.x[:, place].double().numpy() * dataset.schema["std"][place] + dataset.schema["mean"][place]
-
-
-def notes(dataset):
-    return "\n".join(dataset.notes)
-
-
-MIXED = NODES.assign(
-    joined=pd.date_range("2024-01-30", periods=COUNT),
-    city=pd.Categorical(["Oslo", "Lima", None, "Oslo"] * 10),
-    income=[1.5, np.nan, 2.25, -4] * 10,
-    active=[True, False, False, False] * 10,
-)
 
 
 @pytest.mark.parametrize("suffix", [".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet"])
@@ -370,3 +327,95 @@ def test_what_only_resembles_a_fault_is_kept(load):
 )
 def test_what_would_be_misread_is_refused(folder, nodes, edges, message):
     assert message in refusal(folder(nodes, edges))
+
+
+PARTS = ["train", "train", "val", "test"] * 10
+
+
+@pytest.mark.parametrize("name", ["fold", "Usage", "train_test"])
+def test_a_column_that_names_the_parts_is_the_split_under_any_name(load, name):
+    found, expected = load(with_column(PARTS, name)), load(with_column(PARTS, "split"))
+    assert found.schema["features"] == ["age"] and torch.equal(found.x, expected.x)
+    assert (found.val.tolist(), found.test.tolist()) == (list(range(2, COUNT, 4)), list(range(3, COUNT, 4)))
+    assert torch.equal(load(with_column(["test"], name), schema=found.schema).x, found.x)
+    resumed = load_dataset(found.name, "unused", schema=found.schema, refit=True)
+    assert_same(resumed, found)
+    assert load(with_column(PARTS, name), task="links").schema["features"] == ["age"]
+    assert load(with_column(PARTS, name), categories=name).x.shape[1] == 4
+
+
+def test_splits_in_other_words_and_forms(folder, load):
+    rows = np.arange(COUNT)
+    assert sizes(load(with_column(["Training", "VALID", "Test", "unlabeled"]))) == (10, 10, 10)
+    for nodes in (
+        with_column(["train"] * 30 + ["test"] * 10),
+        NODES.assign(is_train=rows < 30, is_test=rows >= 30),
+        NODES.assign(train=(rows < 30) * 1, test=(rows >= 30) * 1),
+    ):
+        assert (sizes(found := load(nodes)), found.test[0], found.x.shape[1]) == ((24, 6, 10), 30, 1)
+    two = folder(NODES.assign(first=PARTS, second=PARTS[::-1]))
+    assert [load_dataset(two, "unused", split=number).test[0] for number in (0, 1)] == [3, 0]
+    assert "line 3: the c is 'dev'" in refusal(folder(with_column(["train", "dev", "test"])))
+    kept = with_column(["train", "bus", "test", "car"]).assign(state=["valid", "test"] * 20, is_test=rows % 2)
+    assert load(kept).schema["features"] == ["age", "c", "state", "is_test"]
+
+
+@pytest.mark.parametrize(
+    ("word", "classes"),
+    [(word, "12") for word in ("unknown", "UNKNOWN", "Unlabeled", "None", "-", "-1")] + [("unknown", "ab")],
+)
+def test_people_have_their_own_words_for_no_label(load, word, classes):
+    dataset = load(nodes := with_column([*classes, word, classes[0]], "label"))
+    assert_same(dataset, load(with_column([*classes, "", classes[0]], "label")))
+    assert f"{word!r} in 'label' is read as unlabelled, 10 times" in notes(dataset)
+    kept = load(nodes, literal_labels=True)
+    assert word in kept.classes and torch.equal(load(nodes, schema=kept.schema).y, kept.y)
+
+
+def test_signed_grades_are_classes_and_a_float_is_its_whole_number(load):
+    for classes in (["-1", "0", "1"], ["-1", "-2", "2"]):
+        assert load(with_column(classes, "label")).classes == classes
+    assert_same(load(with_column(["1", "2", "1.0", "2.0"], "label")), load(with_column(["1", "2"], "label")))
+
+
+@pytest.mark.parametrize("word", ["NA", "nan", "None", "null", "\\N", "unknown", ""])
+@pytest.mark.parametrize("header", ["source,target,t\n", ""])
+def test_a_gap_at_an_edges_end_is_no_node(folder, load, word, header):
+    rows = EDGES.assign(t=EDGES.index).to_csv(index=False, header=False).splitlines(keepends=True)
+    gappy = header + "".join([*rows[:5], f"100,{word},\n", f"{word},999,0\n", *rows[5:]])
+    options = {"task": "links", "time_column": "t" if header else "column 3"}
+    found = load(None, gappy, **options)
+    assert_same(found, load(None, header + "".join(rows), **options))
+    assert f"line {6 + bool(header)}: left out 2 rows" in notes(found)
+    late = refusal(folder(None, gappy + "1,2,\n"), task="links", layout=Layout(time_column=options["time_column"]))
+    assert f"line {43 + bool(header)}: the time" in late
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%d.%m.%y", "%d-%b-%y"])
+def test_a_year_of_two_digits_is_never_guessed_to_lie_ahead(folder, load, form):
+    born = pd.to_datetime(["1985-05-17", "1960-01-23", "2004-02-29"])
+    nodes, days = with_column(born.strftime(form)), (born - pd.Timestamp(0)).days.tolist()
+    message = refusal(folder(nodes))
+    assert "line 3: " in message and f"of this century or the last; give --date-format '{form} from 19" in message
+    trained = load(nodes, date_format=f"{form} from 1930")
+    assert values(trained)[:3] == pytest.approx(days, abs=0.01)
+    assert torch.equal(load(nodes, schema=trained.schema).x, trained.x)
+    assert "is read as a future date" in notes(load(nodes, date_format=form))
+    young = load(with_column(born[::2].strftime(form))).schema
+    assert "this century or the last" in refusal(folder(nodes), schema=young)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["192.168.102.230", "192.168.102.231"],
+        ["192.168.102.230", "10.0.0.1", "172.217.169.110"],
+        ["15.1.11", "14.2.10"],
+        ["15.10.11", "14.12.10"],
+        ["15.1.11", "16.0", "17.04.1"],
+        ["6.1.7601", "6.3.9600"],
+    ],
+    ids=str,
+)
+def test_addresses_and_versions_are_text(load, cells):
+    assert load(with_column(cells)).schema["kinds"][1]["categories"] == sorted(cells)

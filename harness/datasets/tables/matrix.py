@@ -1,0 +1,47 @@
+"""A Matrix Market file as a table of edges, from each entry's row to its column."""
+
+import io
+import re
+from pathlib import Path
+
+import pyarrow as pa
+from scipy.io import mminfo, mmread
+
+from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.tables.table import Table
+from thanos_gnn.harness.datasets.tables.text import first_bytes, whole_text
+from thanos_gnn.harness.errors import UserError
+
+_BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%+ ?MatrixMarket", re.I)
+_BYTES_PER_NODE, _BYTES_PER_ENTRY = 300, 100
+
+
+def is_matrix(path: Path) -> bool:
+    named = path.name.lower().endswith((".mtx", ".mtx.gz"))
+    return path.is_file() and (named or bool(_BANNER.match(first_bytes(path))))
+
+
+def read_matrix(path: Path, ids: list[str] | None, owner: str) -> tuple[Table, list[str]]:
+    """The edges, and the nodes: the `ids` of the table `owner`, or else one for each row, counted from 1."""
+    text = _BANNER.sub(b"%%MatrixMarket", whole_text(path), count=1)
+    try:
+        size, width, entries, *_ = mminfo(io.BytesIO(text))
+        if size != width:
+            raise UserError(f"{path} has {size:,} rows and {width:,} columns; give a matrix with one of each a node")
+        require_memory(size * _BYTES_PER_NODE + entries * _BYTES_PER_ENTRY, path)
+        rows, columns = mmread(io.BytesIO(text)).nonzero()
+    except UserError:
+        raise
+    except (ValueError, IndexError, OverflowError) as error:
+        raise UserError(f"cannot read {path} as Matrix Market ({error!s:.150}); write it again") from None
+    table = Table(path, {}, lambda row: "header" if row < 0 else f"entry {rows[row] + 1} {columns[row] + 1}")
+    names, known = [str(row + 1) for row in range(size)], set(ids or ())
+    if "0" in known and str(size) not in known:
+        names = list(map(str, range(size)))
+        table.note(f"its row 1 is the node '0' of {owner}, and so on")
+    elif ids is not None and len(ids) == size and known.isdisjoint(names):
+        names = ids
+        table.note(f"its rows are the nodes of {owner} in their order, from {ids[0]!r:.60}")
+    nodes = pa.chunked_array([names], pa.string())
+    table.columns = {"source": nodes.take(rows), "target": nodes.take(columns)}
+    return table, names if ids is None else ids
