@@ -39,7 +39,7 @@ class LearningSampler(Sampler):
     All weights return to 1 after every `restart_every` updates, or never if it is None. `fused=False` runs
     the three public kernels in place of the fast path. It takes `Sampler`'s keyword options; with a
     `process_group`, every rank must call `update` equally often. Unless it `draws_freely`, it draws as a
-    `UniformSampler` would and learns nothing.
+    `UniformSampler` would and learns nothing. A `lazy` one draws so, and holds no weights, until its first update.
     """
 
     max_step = math.inf
@@ -56,6 +56,8 @@ class LearningSampler(Sampler):
         eta: float = 0.01,
         restart_every: int | None = None,
         fused: bool = True,
+        *,
+        lazy: bool = False,
         **options: Any,
     ) -> None:
         gamma = checks.positive_number("gamma", gamma, maximum=1)
@@ -66,7 +68,7 @@ class LearningSampler(Sampler):
         if not fused:
             graph.require_whole("fused=False")
         self.fused = fused
-        self._policy = (Policy if fused else UnfusedPolicy)(graph.own, self._ops, gamma, restart_every)
+        self._policy = (Policy if fused else UnfusedPolicy)(graph.own, self._ops, gamma, restart_every, lazy)
         self._uniform, self._monitor = Law(graph.own, self._ops), Monitor(self.max_step)
 
     @property
@@ -91,10 +93,12 @@ class LearningSampler(Sampler):
 
     @property
     def _law(self) -> Law:
-        return self._policy if self.draws_freely else self._uniform
+        return self._policy if self.draws_freely and self._policy.is_held else self._uniform
 
     def _sample(self, request: Request) -> list[Batch]:
-        if not request.static:  # this call waits for the device anyway, and an update must not
+        if request.static:  # it may be captured, and must then see later updates
+            self._policy.hold()
+        else:  # this call waits for the device anyway, and an update must not
             self._monitor.advise_early(self.eta)
         return super()._sample(request)
 

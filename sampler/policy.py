@@ -37,23 +37,37 @@ class Law:
 class Policy(Law):
     """4.5 bytes an edge and 16 a node, or with running sums 5 and 24. Values are in the order of the graph's rows.
 
-    Every change is made in place, so frozen views and captured CUDA graphs stay attached.
+    Every change is made in place, so frozen views and captured CUDA graphs stay attached. A `lazy` one has empty
+    tables until it `hold`s them, which it does when it is first changed; nothing may draw from it before.
     """
 
     weights: Weights
 
-    def __init__(self, graph: Graph, ops: Backend, gamma: float, restart_every: int | None = None) -> None:
+    def __init__(
+        self, graph: Graph, ops: Backend, gamma: float, restart_every: int | None = None, lazy: bool = False
+    ) -> None:
         super().__init__(graph, ops, gamma)
         self.restart_every = restart_every
         self.updates, self.dropped, generation, arrivals = (table(graph.device, np.int64, 1) for _ in range(4))
         self._clock = Clock(self.updates, min(restart_every or _NEVER, _NEVER), arrivals)
-        blocks = graph.num_edges // BLOCK + graph.num_rows + 1
-        self.weights = Weights(
-            log_weights=table(graph.device, np.float32, graph.num_edges),
-            summaries=table(graph.device, np.float32, blocks, 2),
-            stamps=table(graph.device, np.int64, graph.num_rows).fill_(-1),
+        self.weights, self.is_held = self._tables(0, 0, generation), False
+        if not lazy:
+            self.hold()
+
+    def hold(self) -> Weights:
+        if not self.is_held:
+            self.weights = self._tables(self.graph.num_edges, self.graph.num_rows, self.weights.generation)
+            self.is_held = True
+        return self.weights
+
+    def _tables(self, edges: int, rows: int, generation: Tensor) -> Weights:
+        device, blocks = self.graph.device, edges // BLOCK + rows + 1
+        return Weights(
+            log_weights=table(device, np.float32, edges),
+            summaries=table(device, np.float32, blocks, 2),
+            stamps=table(device, np.int64, rows).fill_(-1),
             generation=generation,
-            running_sums=table(graph.device, np.float64, blocks if ops.KEEPS_RUNNING_SUMS else 0),
+            running_sums=table(device, np.float64, blocks if self.ops.KEEPS_RUNNING_SUMS else 0),
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -62,12 +76,12 @@ class Policy(Law):
 
     def learn(self, feedback: Feedback, eta: float, max_step: float, then_tick: bool = False) -> None:
         clock = self._clock if then_tick else None
-        self.ops.update_policy(self.graph.offsets, self.weights, feedback, eta, max_step, self.dropped, clock)
+        self.ops.update_policy(self.graph.offsets, self.hold(), feedback, eta, max_step, self.dropped, clock)
 
     def learn_from(self, messages: Messages, feedback: Feedback, eta: float, max_step: float) -> None:
         """Fill in the rewards of `feedback`, learn from them and tick."""
         self.ops.update_policy(
-            self.graph.offsets, self.weights, feedback, eta, max_step, self.dropped, self._clock, messages
+            self.graph.offsets, self.hold(), feedback, eta, max_step, self.dropped, self._clock, messages
         )
 
     def tick(self) -> None:
@@ -76,9 +90,13 @@ class Policy(Law):
 
     def fresh(self) -> Tensor:
         """The mask of rows that have learned nothing since the last restart."""
+        if not self.is_held:
+            return torch.ones(self.graph.num_rows, dtype=torch.bool, device=self.graph.device)
         return self.weights.stamps != self.weights.generation
 
     def log_weights(self) -> Tensor:
+        if not self.is_held:
+            return self.weights.log_weights.new_zeros(self.graph.num_edges)
         copy, graph = self.weights.log_weights.clone(), self.graph
         for first in range(0, graph.num_rows, _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
@@ -90,7 +108,7 @@ class Policy(Law):
         return self.ops.exp3m_probabilities(self.log_weights(), self.graph.offsets, k, self.gamma)
 
     def assign(self, log_weights: Tensor) -> None:
-        torch.clamp(log_weights, -MAX_LOG_WEIGHT, MAX_LOG_WEIGHT, out=self.weights.log_weights)
+        torch.clamp(log_weights, -MAX_LOG_WEIGHT, MAX_LOG_WEIGHT, out=self.hold().log_weights)
         self.weights.stamps.copy_(self.weights.generation)
         self.ops.summarize(self.graph.offsets, self.weights)
 
@@ -103,7 +121,7 @@ class Policy(Law):
     def state_dict(self, live: bool = False) -> dict[str, Any]:
         """`live` log-weights are not copied, and those of fresh rows are stale."""
         return {
-            "log_weights": self.weights.log_weights if live else self.log_weights().cpu(),
+            "log_weights": self.hold().log_weights if live else self.log_weights().cpu(),
             "fresh": self.fresh().cpu(),
             "updates": int(self.updates),
             "dropped": int(self.dropped),
@@ -118,8 +136,9 @@ class Policy(Law):
         self.updates.fill_(updates)
         self.dropped.fill_(dropped)
         self.weights.generation.fill_(updates // self._clock.period)
-        self.assign(log_weights)
-        self.weights.stamps.masked_fill_(fresh, -1)
+        if self.is_held or updates or not fresh.all():
+            self.assign(log_weights)
+            self.weights.stamps.masked_fill_(fresh, -1)
 
 
 class UnfusedPolicy(Policy):
@@ -142,6 +161,7 @@ class UnfusedPolicy(Policy):
         return Drawn(arms, self.graph.indices[arms].long(), row + hop.first_target, probs[chosen], scale)
 
     def learn(self, feedback: Feedback, eta: float, max_step: float, then_tick: bool = False) -> None:
+        self.hold()
         rows = feedback.rows.repeat_interleave(feedback.rowptr.diff())
         real, finite = (rows >= 0) & (feedback.arms >= 0), feedback.rewards.isfinite()
         self.dropped += (real & ~finite).sum()
