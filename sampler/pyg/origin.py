@@ -66,6 +66,12 @@ class Origin:
             x = {key: _dense(own.x) for key, own in data.node_items() if "x" in own and key in self.nodes} or None
         if x is None:
             raise ValueError("the batch has no x to learn from: call update(batch, h)")
+        for key, own in x.items() if isinstance(x, dict) else [(None, x)]:
+            if not ((own := checks.as_tensor("x", own)).is_floating_point() or own.dtype == torch.bool):
+                raise TypeError(
+                    f"{'x' if key is None else f'the x of {key!r}'} holds integers, which may be ids and not features: "
+                    "give h, as in update(batch, h), such as their embeddings, or x.float() if they are amounts"
+                )
         return x
 
     def as_drawn(self, name: str, values: Any, absent: float = 0) -> Tensor:
@@ -83,7 +89,7 @@ class Origin:
 
 
 def _dense(x: Any) -> Any:
-    return x if x is None or (type(x) is Tensor and x.layout == torch.strided) else x.to_dense()
+    return x.to_dense() if hasattr(x, "to_dense") and getattr(x, "layout", None) != torch.strided else x
 
 
 def _type_after_type(h: Any, nodes: dict[str, Tensor], device: torch.device) -> Tensor:
