@@ -140,8 +140,10 @@ register_pytree_node(
 def _from_remote(
     data: Any, sub: Subgraph, label: Callable[[Any], Fields], custom_cls: Any, workspace: Workspace
 ) -> Any:
+    """A store is asked with ids on the host, as PyG's loaders ask it, wherever its own tensors are."""
     found, read = sub.as_output(), filter_custom_store if None in sub.nodes else filter_custom_hetero_store
-    out = read(*data, found.node, found.row, found.col, found.edge, custom_cls)
+    ids = {key: own.ids.cpu() for key, own in sub.nodes.items()}
+    out = read(*data, ids.get(None, ids), found.row, found.col, found.edge, custom_cls)
     _set_own_fields(out, sub, label, workspace)
     return out
 
@@ -170,6 +172,8 @@ def _set_own_fields(out: Any, sub: Subgraph, label: Callable[[Any], Fields], wor
         fields[key]["num_sampled_nodes"] = nodes.counts
     for key, edges in sub.edges.items():
         fields[key]["num_sampled_edges"] = edges.counts
+        if edges.original is not None:
+            _store(out, key)._orig_edge_index = edges.original
     for key, own in label(sub.metadata).items():
         fields.setdefault(key, {}).update(own)
     for key, edges in sub.edges.items():

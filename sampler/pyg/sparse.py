@@ -22,7 +22,7 @@ def with_adj_t(store: Any, sub: Subgraph, key: Any, workspace: Workspace) -> tup
     order = (edges.edge_index[1] * columns + edges.edge_index[0]).argsort(stable=True)
     ids, probs, scale = (part if part is None else part[order] for part in (edges.ids, edges.probs, edges.scale))
     drawn = order if edges.drawn is None else edges.drawn[order]
-    edges = Edges(edges.edge_index[:, order], ids, probs, scale, drawn, edges.counts)
+    edges = Edges(edges.edge_index[:, order], ids, probs, scale, drawn, edges.counts, edges.original)
 
     values = _values(store, key, workspace)
     device = whole.device if isinstance(whole, Tensor) else whole.device()

@@ -28,6 +28,8 @@ class Edges(NamedTuple):
     drawn: Tensor | None
     """Where each is in the `Batch`, if not at its own position; -1 for one that was added."""
     counts: list[int] | None
+    original: Tensor | None = None
+    """With `keep_orig_edges`, the `edge_index` that was drawn, which `counts` is of."""
 
 
 @dataclass
@@ -53,10 +55,18 @@ class Subgraph:
             "batch": {key: own.groups for key, own in nodes if own.groups is not None} or None,
             "num_sampled_nodes": {key: own.counts for key, own in nodes if own.counts is not None} or None,
             "num_sampled_edges": {key: own.counts for key, own in edges if own.counts is not None} or None,
+            "orig_row": {key: own.original[0] for key, own in edges if own.original is not None} or None,
+            "orig_col": {key: own.original[1] for key, own in edges if own.original is not None} or None,
         }
         if None in self.nodes:
             return SamplerOutput(**{name: part and part[None] for name, part in parts.items()}, metadata=self.metadata)
         return HeteroSamplerOutput(**parts, metadata=self.metadata)
+
+    def as_linked_output(self) -> Output:
+        """With what a loader's `filter_fn` needs for the probabilities and the origin."""
+        out = self.as_output()
+        out._subgraph = self
+        return out
 
     def with_output(self, out: Output) -> "Subgraph":
         """What a caller made of `as_output`. Edges keep their probabilities as long as they keep their ids."""
@@ -78,5 +88,7 @@ class Subgraph:
             ids, old = empty if ends[0] is empty else part("edge", key), self.edges.get(key)
             kept = old is not None and old.ids is ids and old.edge_index.shape[1] == len(ends[0])
             probs, scale = (old.probs, old.scale) if old is not None and kept else (None, None)
-            edges[key] = Edges(torch.stack(ends), ids, probs, scale, old and old.drawn, part("num_sampled_edges", key))
+            counts, original = part("num_sampled_edges", key), part("orig_row", key)
+            original = None if original is None else torch.stack([original, part("orig_col", key)])
+            edges[key] = Edges(torch.stack(ends), ids, probs, scale, old and old.drawn, counts, original)
         return Subgraph(self.batch, nodes, edges, out.metadata, self.sources)
