@@ -26,10 +26,8 @@ split = T.RandomLinkSplit(num_val=0.05, num_test=0.1, is_undirected=True, add_ne
 train, val, test = (part.to(device) for part in split(Planetoid(f"{arguments.root}/planetoid", "Cora")[0]))
 
 options = {"edge_label_index": train.edge_label_index, "neg_sampling": "binary", "batch_size": 512, "shuffle": True}
-if arguments.pyg:
-    loader = LinkNeighborLoader(train, [10, 5], **options)
-else:  # the links to predict are kept out of the messages, as they are at test time
-    loader = ThanosLinkLoader(train, [10, 5], **options, exclude="both")
+# Ours keeps the links to predict out of the messages, as they are at test time.
+loader = (LinkNeighborLoader if arguments.pyg else ThanosLinkLoader)(train, [10, 5], **options)
 model = GCN(train.num_features, hidden_channels=128, num_layers=2, out_channels=64).to(device)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
 

@@ -13,12 +13,12 @@ data, buys = purchases().to(device), ("user", "buys", "item")
 
 
 def loader_of(period, shuffle):
-    """An edge at exactly a seed's time is eligible, so each purchase is asked about one second before it is made."""
+    """Each purchase is asked about at its own time, and its batch holds neither it nor any later one."""
     return ThanosLinkLoader(
         data,
         num_neighbors=[5, 5],
         edge_label_index=(buys, data[buys].edge_index[:, period]),
-        edge_label_time=data[buys].time[period] - 1,
+        edge_label_time=data[buys].time[period],
         time_attr="time",
         temporal_strategy="last",  # the default draws among all earlier purchases, and learns from `update`
         neg_sampling="triplet",

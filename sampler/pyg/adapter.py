@@ -8,15 +8,20 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import BaseSampler, EdgeSamplerInput, NegativeSampling, NodeSamplerInput
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Transient
+from thanos_gnn.kernels.backend import Transient, Workspace
+from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.pyg.added_edges import check_subgraph_type
-from thanos_gnn.sampler.pyg.links import LinkInputs
+from thanos_gnn.sampler.pyg.exclusion import Exclusion, check_exclude
+from thanos_gnn.sampler.pyg.links import LinkInputs, SomeLinks
 from thanos_gnn.sampler.pyg.negatives import Negatives
 from thanos_gnn.sampler.pyg.nodes import NodeInputs
 from thanos_gnn.sampler.pyg.origin import Count, Origin, origin_of
+from thanos_gnn.sampler.pyg.ranks import Ranks
 from thanos_gnn.sampler.pyg.samplers import OPTIONS, Modes, sampler_for
-from thanos_gnn.sampler.pyg.subgraph import Output
+from thanos_gnn.sampler.pyg.stores import canonical
+from thanos_gnn.sampler.pyg.subgraph import Output, Subgraph
+from thanos_gnn.sampler.pyg_names import PygNames
 
 
 def _of_sampler(name: str) -> Any:
@@ -26,12 +31,14 @@ def _of_sampler(name: str) -> Any:
 class PygSampler(BaseSampler):
     """PyG's `NeighborSampler` for `NodeLoader`, `LinkLoader` and the Lightning data modules; `update` learns.
 
-    Further keywords are as for `ThanosLoader`. `sampler` is the sampler of this package that draws. A shallow copy,
-    such as a data module makes for evaluation, has a frozen view of it.
+    Further keywords are as for `ThanosLoader` and `ThanosLinkLoader`. `sampler` is the sampler of this package that
+    draws. A shallow copy, such as a data module makes for evaluation, has a frozen view of it.
     """
 
     num_neighbors, process_group, subgraph_type = map(_of_sampler, ("num_neighbors", "process_group", "subgraph_type"))
     replace, disjoint, temporal_strategy = map(_of_sampler, ("replace", "disjoint", "temporal_strategy"))
+    keep_orig_edges, is_hetero, is_temporal = map(_of_sampler, ("keep_orig_edges", "is_hetero", "is_temporal"))
+    num_nodes, node_types, edge_types = map(_of_sampler, ("num_nodes", "node_types", "edge_types"))
 
     def __init__(
         self,
@@ -48,7 +55,9 @@ class PygSampler(BaseSampler):
         directed: bool = True,
         sample_direction: str = "forward",
         *,
-        policy: str = "thanos",
+        exclude: str | None = "auto",
+        reverse_edge_type: Any = None,
+        policy: str | None = None,
         process_group: dist.ProcessGroup | None = None,
         neighbor_sampler: Any = None,
         **options: Any,
@@ -58,35 +67,20 @@ class PygSampler(BaseSampler):
             raise TypeError(f"PygSampler has no argument {unknown[0]!r}")
         modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
         given = time_attr, weight_attr, policy, neighbor_sampler, process_group, options
-        self.sampler, self._workspace = sampler_for(data, num_neighbors, modes, *given), Transient()
+        self.sampler = sampler_for(data, num_neighbors, modes, *given)
+        self._workspace, self._ranks = Transient(), Ranks()
+        self.exclude, self.reverse_edge_type = exclude, reverse_edge_type and canonical(data, reverse_edge_type)
+        check_exclude(exclude)
         check_subgraph_type(self.sampler)
         if self.sampler.learns:  # a worker's batches name their graph, so spare each worker from reading all of it
             _ = self.sampler.graph.fingerprint
 
     def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> Output:
-        return self._draw(NodeInputs.of(self.sampler.graph, index.input_type, index.node, index.input_id, index.time))
+        return _from_nodes(self.sampler, index, self._workspace).as_output()
 
     def sample_from_edges(self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None) -> Output:
-        graph, links = self.sampler.graph, torch.stack([index.row, index.col])
-        inputs = LinkInputs.of(graph, index.input_type, links, index.input_id, index.label, index.time)
-        if neg_sampling is not None:
-            kept = self._workspace.get(key := ("negatives", index.input_type))
-            if kept is None or kept.sampling is not neg_sampling:
-                kept = self._workspace[key] = Negatives(graph, index.input_type, neg_sampling)
-            inputs.negatives = kept
-        return self._draw(inputs)
-
-    @outside_inference_mode()
-    def _draw(self, inputs: NodeInputs | LinkInputs) -> Output:
-        index = torch.arange(len(inputs.keys), device=self.sampler.graph.device)
-        (sub,) = inputs.draw(self.sampler, index, [len(index)], self._workspace)
-        if self.sampler.learns:
-            origin = Origin.of(sub)
-            for key, nodes in sub.nodes.items():
-                first, *rest = nodes.counts or [len(nodes.ids)]
-                tagged = Count(first)
-                tagged.origin, sub.nodes[key] = origin, nodes._replace(counts=[tagged, *rest])
-        return sub.as_output()
+        hiding = self.exclude, self.reverse_edge_type
+        return _from_edges(self.sampler, index, neg_sampling, hiding, self._workspace).as_output()
 
     def update(self, batch: Data | HeteroData, h: Any = None, edge_weight: Any = None) -> None:
         """As `ThanosLoader.update`, for a batch of any loader that draws with this sampler."""
@@ -101,6 +95,8 @@ class PygSampler(BaseSampler):
 
     def _is_taught(self) -> bool:
         self.sampler.check_not_frozen()
+        if self.sampler.learns:
+            self._ranks.before_teaching(self.sampler)
         return self.sampler.learns
 
     def frozen(self, num_neighbors: Any = None) -> Self:
@@ -110,3 +106,51 @@ class PygSampler(BaseSampler):
         return view
 
     __copy__ = frozen
+
+
+@PygNames.sample_from_nodes.register(NodeSamplerInput)
+def _sample_from_nodes(sampler: Sampler, index: NodeSamplerInput) -> Output:
+    return _from_nodes(sampler, index, {}).as_linked_output()
+
+
+@PygNames.sample_from_edges.register(EdgeSamplerInput)
+def _sample_from_edges(sampler: Sampler, index: EdgeSamplerInput, neg_sampling: Any = None) -> Output:
+    return _from_edges(sampler, index, neg_sampling, ("auto", None), {}).as_linked_output()
+
+
+def _from_nodes(sampler: Sampler, index: NodeSamplerInput, workspace: Workspace) -> Subgraph:
+    inputs = NodeInputs.of(sampler.graph, index.input_type, index.node, index.input_id, index.time)
+    return _draw(sampler, inputs, workspace)
+
+
+def _from_edges(
+    sampler: Sampler, index: EdgeSamplerInput, neg_sampling: Any, hiding: tuple[Any, Any], workspace: Workspace
+) -> Subgraph:
+    """`hiding` is `exclude` and `reverse_edge_type`."""
+    graph, link_type = sampler.graph, index.input_type
+    links = torch.stack([index.row, index.col])
+    inputs = LinkInputs.of(graph, link_type, links, index.input_id, index.label, index.time)
+    if neg_sampling is not None:
+        kept = workspace.get(("negatives", link_type))
+        if kept is None or kept.sampling is not neg_sampling:
+            kept = workspace["negatives", link_type] = Negatives(graph, link_type, neg_sampling)
+        inputs.negatives = kept
+    if isinstance(index, SomeLinks):
+        exclusion = index.exclusion
+    elif (exclusion := workspace.get(key := ("exclusion", link_type, *hiding))) is None:
+        exclusion = workspace[key] = Exclusion.of(sampler, link_type, *hiding)
+    inputs.exclude(graph, exclusion)
+    return _draw(sampler, inputs, workspace)
+
+
+@outside_inference_mode()
+def _draw(sampler: Sampler, inputs: NodeInputs | LinkInputs, workspace: Workspace) -> Subgraph:
+    index = torch.arange(len(inputs.keys), device=sampler.graph.device)
+    (sub,) = inputs.draw(sampler, index, [len(index)], workspace)
+    if sampler.learns:
+        origin = Origin.of(sub)
+        for key, nodes in sub.nodes.items():
+            first, *rest = nodes.counts or [len(nodes.ids)]
+            tagged = Count(first)
+            tagged.origin, sub.nodes[key] = origin, nodes._replace(counts=[tagged, *rest])
+    return sub

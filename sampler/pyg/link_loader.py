@@ -1,32 +1,32 @@
-"""`ThanosLinkLoader`: PyG's `LinkNeighborLoader` with a sampler that learns, and that can hide the answers."""
+"""`ThanosLinkLoader`: PyG's `LinkNeighborLoader` with a sampler that learns, and that hides the answers."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import LinkNeighborLoader
 from torch_geometric.sampler import NegativeSampling
 
-from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.pyg.exclusion import Exclusion
 from thanos_gnn.sampler.pyg.links import LinkInputs
 from thanos_gnn.sampler.pyg.loading import Loading, Source, sampler_options
 from thanos_gnn.sampler.pyg.negatives import Negatives
 from thanos_gnn.sampler.pyg.samplers import Modes, blaming, sampler_for
-from thanos_gnn.sampler.pyg.stores import edges_of
-from thanos_gnn.sampler.types import EdgeType, ends
+from thanos_gnn.sampler.pyg.stores import canonical, edges_of
+from thanos_gnn.sampler.types import EdgeType
 
 
 class ThanosLinkLoader(Loading, LinkNeighborLoader):
-    """Yields the batches that `LinkNeighborLoader` would. It learns and takes keywords as `ThanosLoader` does.
+    """Yields `LinkNeighborLoader`'s batches, less the answers. It learns and takes keywords as `ThanosLoader` does.
 
-    That includes `policy="uniform"` and `policy="shared"`, which need no `update`.
+    `exclude="auto"` keeps the edges between the two ends of each of a batch's given links, both ways, out of that
+    batch; with times on the edges, only those at the link's own time. `"both"` keeps them out at all times, `"given"`
+    only those from the source to the target, and None gives PyG's batches. They are out before the draw, so a node
+    still gets its full fan-out from its other neighbours.
 
-    `exclude="given"` keeps every edge from the source to the target of one of a batch's given links out of that
-    batch, and `"both"` every edge back as well. On a typed graph those are of `reverse_edge_type`. They are out before
-    the draw, so a node still gets its full fan-out from its other neighbours.
+    On a typed graph the edges back are of `reverse_edge_type`, by default the one that PyG's "rev_" or its edges show.
     """
 
     link_sampler = Loading._drawing
@@ -54,9 +54,9 @@ class ThanosLinkLoader(Loading, LinkNeighborLoader):
         directed: bool = True,
         *,
         input_id: Tensor | None = None,
-        exclude: str | None = None,
+        exclude: str | None = "auto",
         reverse_edge_type: Any = None,
-        policy: str = "thanos",
+        policy: str | None = None,
         process_group: dist.ProcessGroup | None = None,
         lookahead: int | None = None,
         **options: Any,
@@ -69,10 +69,9 @@ class ThanosLinkLoader(Loading, LinkNeighborLoader):
                 sampler.graph, *_typed(data, edge_label_index), input_id, edge_label, edge_label_time
             )
             _add_negatives(inputs, sampler, ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling)
-            _exclude(inputs, sampler, exclude, reverse_edge_type and _canonical(data, reverse_edge_type))
-            return Source(
-                sampler, inputs, process_group, meant_to_learn=weight_attr is not None and policy != "uniform"
-            )
+            reverse_type = reverse_edge_type and canonical(data, reverse_edge_type)
+            inputs.exclude(sampler.graph, Exclusion.of(sampler, inputs.input_type, exclude, reverse_type))
+            return Source(sampler, inputs, process_group, policy, weight_attr)
 
         self.data, self.edge_label_index = data, edge_label_index
         self._set_up(build, transform, transform_sampler_output, lookahead, options)
@@ -86,9 +85,9 @@ def _typed(data: Any, given: Any) -> tuple[EdgeType, Any]:
     """The type of the links, and their ends. Without those, they are the type's own edges."""
     edge_type, links = None, given
     if isinstance(given, str) or _is_type(given):
-        edge_type, links = _canonical(data, given), None
+        edge_type, links = canonical(data, given), None
     elif isinstance(given, list | tuple) and len(given) == 2 and (isinstance(given[0], str) or _is_type(given[0])):
-        edge_type, links = _canonical(data, given[0]), given[1]
+        edge_type, links = canonical(data, given[0]), given[1]
     if links is None and (links := edges_of(data).get(edge_type)) is None:
         raise ValueError(f"edge_label_index must be one of data's edge types, or (edge type, links); got {given!r}")
     return edge_type, links
@@ -96,17 +95,6 @@ def _typed(data: Any, given: Any) -> tuple[EdgeType, Any]:
 
 def _is_type(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0 and all(isinstance(part, str) for part in value)
-
-
-def _canonical(data: Any, edge_type: Any) -> Any:
-    """PyG lets a relation, or the two node types, stand for an edge type that they single out."""
-    parts = (edge_type,) if isinstance(edge_type, str) else tuple(edge_type)
-    if isinstance(data, Data):
-        raise ValueError(f"edge types are for a typed graph, and data has none; got {edge_type!r}")
-    found = data._to_canonical(*parts) if isinstance(data, HeteroData) else parts
-    if isinstance(found, str) or len(found) != 3:
-        raise ValueError(f"{edge_type!r} must single out one of the edge types {list(edges_of(data))}")
-    return found
 
 
 def _add_negatives(inputs: LinkInputs, sampler: Sampler, neg_sampling: Any) -> None:
@@ -118,21 +106,3 @@ def _add_negatives(inputs: LinkInputs, sampler: Sampler, neg_sampling: Any) -> N
         raise ValueError("edge_label cannot go with triplet negatives: a batch has dst_pos_index and dst_neg_index")
     if inputs.label is not None and inputs.label.numel() and inputs.label.min() == 0:
         inputs.label = inputs.label + 1  # as in PyG, 0 now stands for a negative
-
-
-def _exclude(inputs: LinkInputs, sampler: Sampler, exclude: str | None, reverse_type: Any) -> None:
-    graph = sampler.graph
-    if exclude is not None:
-        checks.one_of("exclude", exclude, ("given", "both"))
-    if reverse_type is not None and (exclude != "both" or graph.types is None):
-        raise ValueError("reverse_edge_type is for exclude='both' on a typed graph")
-    if exclude == "given" and sampler.subgraph_type == "bidirectional":
-        raise ValueError("subgraph_type='bidirectional' would put back what exclude='given' keeps out: use 'both'")
-    if exclude is not None and reverse_type is None and inputs.input_type not in graph.layout.edge_types:
-        raise ValueError(f"exclude has nothing to keep out, as data has no edges of type {inputs.input_type}")
-    if exclude == "both" and graph.types is not None:
-        back = [key for key in graph.layout.edge_types if ends(key) == ends(inputs.input_type)[::-1]]
-        if reverse_type not in back:
-            raise ValueError(f"exclude='both' needs a reverse_edge_type among {back}; got {reverse_type}")
-    if exclude is not None:
-        inputs.exclude(graph, (reverse_type,) if exclude == "both" else ())

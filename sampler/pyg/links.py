@@ -1,21 +1,24 @@
 """Batches that start from links: both ends of the given ones and of their negatives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch_geometric.sampler import EdgeSamplerInput
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.edges import as_edge_index
-from thanos_gnn.sampler.graph import Graph, spans
+from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.pyg.added_edges import add_edges
+from thanos_gnn.sampler.pyg.exclusion import Answers, Exclusion
 from thanos_gnn.sampler.pyg.filtering import Fields
 from thanos_gnn.sampler.pyg.negatives import Negatives
+from thanos_gnn.sampler.pyg.nodes import as_index
 from thanos_gnn.sampler.pyg.splitting import shift, subgraphs
 from thanos_gnn.sampler.pyg.subgraph import Subgraph
 from thanos_gnn.sampler.seeds import on_device
@@ -32,6 +35,13 @@ class Ends(NamedTuple):
     """One a target. A source has that of the target at its position."""
 
 
+class SomeLinks(EdgeSamplerInput):
+    """Some of a loader's, which a sampler hides as that loader would. PyG unpacks `__dict__`, hence the slot."""
+
+    __slots__ = ("exclusion",)
+    exclusion: Exclusion
+
+
 @dataclass
 class LinkInputs:
     """PyG's `EdgeSamplerInput`, checked and on the graph's device, with what a batch adds to it and leaves out."""
@@ -43,9 +53,8 @@ class LinkInputs:
     time: Tensor | None
     input_type: EdgeType
     negatives: Negatives | None = None
-    excluded: tuple[Tensor, Tensor] | None = None
-    """The numbers of the edges that each link keeps out, end to end, and each link's offset among them. Both are on
-    the host, like an epoch's order, so that it knows how many a batch has without waiting for the device."""
+    exclusion: Exclusion = field(default_factory=Exclusion)
+    answers: Answers | None = None
 
     @classmethod
     def of(cls, graph: Graph, input_type: EdgeType, links: Any, input_id: Any, label: Any, time: Any) -> "LinkInputs":
@@ -69,18 +78,15 @@ class LinkInputs:
             time = checks.integer_vector("edge_label_time", time, count, graph.device)
         return cls(input_id, links[0], links[1], label, time, input_type)
 
-    def exclude(self, graph: Graph, reverse_type: tuple[EdgeType, ...]) -> None:
-        """Keep out every edge between a link's two nodes, and every edge back if there is a `reverse_type`."""
-        found = []
-        pairs = [(self.input_type, self.row, self.col), *((key, self.col, self.row) for key in reverse_type)]
-        for key, sources, targets in pairs:
-            if key in graph.layout.rows:
-                first_node, first_row = graph.layout.nodes[ends(key)[0]].start, graph.layout.rows[key].start
-                found.append(graph.edges_between(sources + first_node, targets + first_row))
-        if found:
-            owners = torch.cat([torch.repeat_interleave(offsets.diff()) for _, offsets in found])
-            ids = torch.cat([ids for ids, _ in found])[owners.argsort(stable=True)]
-            self.excluded = ids.cpu(), torch.stack([offsets for _, offsets in found]).sum(0).cpu()
+    def exclude(self, graph: Graph, exclusion: Exclusion) -> None:
+        self.exclusion, self.answers = exclusion, exclusion.answers(graph, self.row, self.col, self.time)
+
+    def __getitem__(self, index: Any) -> SomeLinks:
+        index = as_index(index, self.row.device)
+        parts = (own if own is None else own[index] for own in (self.row, self.col, self.label, self.time))
+        some = SomeLinks(index if self.input_id is None else self.input_id[index], *parts, self.input_type)
+        some.exclusion = self.exclusion
+        return some
 
     @property
     def keys(self) -> Tensor:
@@ -100,7 +106,7 @@ class LinkInputs:
     def _draw_equal(self, sampler: Sampler, index: Tensor, workspace: Workspace) -> list[Subgraph]:
         """Batches of one size. `index` has a row for each, as have all the tensors that are made for them here."""
         graph, disjoint, (count, size) = sampler.graph, sampler.is_disjoint, index.shape
-        limits: dict[str, Any] = {} if self.excluded is None else {"excluded": _entries(*self.excluded, index.cpu())}
+        limits: dict[str, Any] = {} if self.answers is None else {"excluded": self.answers.of_batches(index.cpu())}
         index = on_device(index, graph.device)
 
         all_ends, num_sources, times = self._ends(index, sampler)
@@ -125,7 +131,7 @@ class LinkInputs:
             negative = negative.view(count, amount, size).mT if disjoint else negative.view(count, size, amount)
             fields = [sources, targets[:, :size], negative.squeeze(-1), None if times is None else times[:, :size]]
         input_ids = index if self.input_id is None else self.input_id[index]
-        for sub, *metadata in zip(subs, *(_rows(field, count) for field in (input_ids, *fields)), strict=True):
+        for sub, *metadata in zip(subs, *(_rows(values, count) for values in (input_ids, *fields)), strict=True):
             sub.metadata = tuple(metadata)
         return list(map(add_edges, subs, repeat(sampler), limits.get("excluded", repeat(None))))
 
@@ -178,13 +184,6 @@ class LinkInputs:
         ):
             fields.setdefault(key, {})[name] = value
         return fields
-
-
-def _entries(values: Tensor, offsets: Tensor, index: Tensor) -> tuple[Tensor, ...]:
-    """For each row of `index`, all the `values` of its positions."""
-    starts = offsets[index]
-    counts = offsets[index + 1] - starts
-    return values[spans(starts.flatten(), counts.flatten())[0]].split_with_sizes(counts.sum(1).tolist())
 
 
 def _distinct(ids: Tensor) -> tuple[list[Tensor], Tensor]:

@@ -10,13 +10,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
+from torch.utils.data import BatchSampler, DataLoader
 from torch_geometric.data import Data, HeteroData
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import MAX_BATCHES, Transient, get_backend
 from thanos_gnn.sampler.base import Sampler
-from thanos_gnn.sampler.fixed import WeightedSampler
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.pyg.added_edges import check_subgraph_type
@@ -24,6 +23,7 @@ from thanos_gnn.sampler.pyg.filtering import cut
 from thanos_gnn.sampler.pyg.links import LinkInputs
 from thanos_gnn.sampler.pyg.nodes import NodeInputs
 from thanos_gnn.sampler.pyg.origin import Origin, origin_of, set_origin
+from thanos_gnn.sampler.pyg.ranks import Ranks, share_policy, sharing_group
 from thanos_gnn.sampler.pyg.samplers import OPTIONS
 from thanos_gnn.sampler.pyg.subgraph import Output, Subgraph
 from thanos_gnn.sampler.sharding import Membership, RankShard, Shard, from_all
@@ -42,16 +42,21 @@ class Source(Sequence[int]):
     """
 
     def __init__(
-        self, sampler: Sampler, inputs: NodeInputs | LinkInputs, group: dist.ProcessGroup | None, meant_to_learn: bool
+        self,
+        sampler: Sampler,
+        inputs: NodeInputs | LinkInputs,
+        group: dist.ProcessGroup | None,
+        policy: str | None,
+        weight_attr: str | None,
     ) -> None:
         check_subgraph_type(sampler)
         self.sampler, self.inputs, self.positions = sampler, inputs, range(len(inputs.keys))
         alone = sampler.is_frozen and sampler.graph.partition is None
         self.membership = Membership(sampler.process_group if group is None and not alone else group)
         self.shard: Shard | None = None
-        self.epoch_ended = False
-        self.expects_update = sampler.learns and any(fanout > 0 for fanout in sampler.fanouts)
-        self.update_is_futile = meant_to_learn and isinstance(sampler, WeightedSampler)
+        self.ranks, self.epoch_ended = Ranks(), False
+        self.expects_update = policy is not None and sampler.learns and any(fanout > 0 for fanout in sampler.fanouts)
+        self.update_is_futile = weight_attr is not None and policy != "uniform"
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -63,16 +68,19 @@ class Source(Sequence[int]):
         if self.epoch_ended and self.expects_update and self.sampler.learns:
             self.expects_update = False
             warnings.warn(
-                "an epoch passed with no loader.update(batch), so this loader learns nothing; call it in each step, "
-                "evaluate with neighbor_sampler= a frozen() view of the training loader's, or set policy='uniform'",
+                "an epoch passed with no loader.update(batch), so the policy that was asked for learns nothing; call "
+                "it in each step, or leave policy out",
                 stacklevel=3,
             )
 
-    def join(self, group: dist.ProcessGroup) -> None:
-        """Another sampler shares the inputs out, so the ranks must shuffle them alike, and learn together."""
+    def join(self, order: Any) -> None:
+        """If `order` shares the inputs out, the ranks must shuffle them alike, and learn together."""
+        if self.membership.group is not None or (group := sharing_group(order)) is None:
+            return
         if self.shard is not None:
             self.shard.seed, self.shard.epoch = from_all((self.shard.seed, self.shard.epoch), group)[0]
-        self.sampler.process_group = group
+        if self.sampler.process_group is None:
+            share_policy(self.sampler, group)
 
 
 def sampler_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -98,9 +106,7 @@ class Loading(DataLoader):
         if lookahead is not None and checks.whole_number("lookahead", lookahead, 1) > MAX_BATCHES:
             raise ValueError(f"lookahead must be at most {MAX_BATCHES}; got {lookahead}")
         if isinstance(source := options.get("dataset"), Source):
-            order = getattr(options.get("batch_sampler"), "sampler", options.get("sampler"))
-            if isinstance(order, DistributedSampler) and source.membership.group is None and dist.is_initialized():
-                source.join(dist.group.WORLD)  # type: ignore[arg-type]
+            source.join(getattr(options.get("batch_sampler"), "sampler", options.get("sampler")))
         else:
             with outside_inference_mode():
                 source = build()
@@ -145,6 +151,10 @@ class Loading(DataLoader):
     @property
     def _indices(self) -> Any:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    @property
+    def _order(self) -> Any:
+        return getattr(self.batch_sampler, "sampler", self.sampler)
 
     def __len__(self) -> int:
         return len(self._indices) if self._steps is None else self._steps
@@ -214,7 +224,7 @@ class Loading(DataLoader):
         index = _positions(index)
         if self.filter_per_worker:
             return next(self._load(index, [len(index)]))
-        return _as_output(*self._draw(index, [len(index)]))
+        return self._draw(index, [len(index)])[0].as_linked_output()
 
     def filter_fn(self, out: Output) -> Any:
         """The batch of a sampler's output, with both transforms applied."""
@@ -224,7 +234,7 @@ class Loading(DataLoader):
         return next(self._with_attributes([sub.with_output(out)]))
 
     def _through_filter_fn(self, sub: Subgraph) -> Any:
-        batch = self.filter_fn(_as_output(sub))
+        batch = self.filter_fn(sub.as_linked_output())
         if isinstance(batch, Data | HeteroData) and getattr(batch, "_origin", None) is None:
             set_origin(batch, Origin.of(sub))
         return batch
@@ -236,7 +246,7 @@ class Loading(DataLoader):
         self.sampler.set_epoch(checks.whole_number("epoch", epoch, 0))
 
     def update(self, batch: Data | HeteroData, h: Any = None, edge_weight: Any = None) -> None:
-        """Learn from the messages `edge_weight * h[source]` of `batch`; by default from its `x` alone.
+        """Learn from the messages `edge_weight * h[source]` of `batch`; by default from its `x`, if not integers.
 
         `h` has a row for each node and `edge_weight` a value for each edge, both as before any transform. On a typed
         graph they are dicts by type, and edges teach only if their sources' type is in `h`.
@@ -250,10 +260,14 @@ class Loading(DataLoader):
 
     def observe(self, logits: Tensor, nodes: Any = None) -> None:
         """Tell `policy="agreement"` the model's logits for `nodes`, which are ids as in `n_id`; by default for all."""
+        if self._drawing.attention is not None and nodes is not None:  # all nodes' logits need no other rank's
+            self.dataset.ranks.before_teaching(self._drawing, self._order)
         self._drawing.observe(logits, nodes)
 
     def _receive(self, batch: Any) -> Origin:
         origin, source = origin_of(batch), self.dataset
+        if source.sampler.learns:
+            source.ranks.before_teaching(source.sampler, self._order)
         if source.update_is_futile:
             warnings.warn("weight_attr fixes the probabilities, so update learns nothing", stacklevel=3)
         source.expects_update = source.update_is_futile = False
@@ -269,13 +283,6 @@ class Loading(DataLoader):
 def _positions(index: Any) -> Tensor:
     """A copy, as a caller may fill the same `index` again."""
     return checks.integers("index", index).flatten().to(torch.int64, copy=True)
-
-
-def _as_output(sub: Subgraph) -> Output:
-    """With what `filter_fn` needs for the probabilities and the origin."""
-    out = sub.as_output()
-    out._subgraph = sub
-    return out
 
 
 def _ordered(source: Source, options: dict[str, Any]) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from thanos_gnn.sampler.pyg.samplers import Modes, sampler_for
 class ThanosLoader(Loading, NeighborLoader):
     """Yields the batches that `NeighborLoader` would, plus `edge_prob` and `edge_scale`; `update` learns from them.
 
-    It samples in the main process, on the device of the edges of `data`. `policy` is "thanos", "bandit", "agreement",
-    "uniform" or "shared". The last two need no `update`; "shared" makes uniform draws in which rows prefer the same
-    neighbours, so that a large batch has fewer nodes.
+    It samples in the main process, on the device of the edges of `data`. With no `policy` it draws uniformly and holds
+    none until the first `update`, and from then on is "thanos". The others are "bandit", "agreement", "uniform" and
+    "shared", which makes uniform draws in which rows prefer the same neighbours, so that a large batch has fewer nodes.
 
     Further keywords are `DataLoader`'s and the policy's sampler's. Thanos has the defaults `reward="normalized"` and
     `eta=0.1` here, which suit features of any scale. `neighbor_sampler` is a sampler of this package to draw with, in
@@ -52,7 +52,7 @@ class ThanosLoader(Loading, NeighborLoader):
         directed: bool = True,
         *,
         input_id: Tensor | None = None,
-        policy: str = "thanos",
+        policy: str | None = None,
         process_group: dist.ProcessGroup | None = None,
         lookahead: int | None = None,
         **options: Any,
@@ -62,9 +62,7 @@ class ThanosLoader(Loading, NeighborLoader):
             given = time_attr, weight_attr, policy, neighbor_sampler, process_group, sampler_options(options)
             sampler = sampler_for(data, num_neighbors, modes, *given)
             inputs = NodeInputs.of(sampler.graph, *_typed(input_nodes), input_id, input_time)
-            return Source(
-                sampler, inputs, process_group, meant_to_learn=weight_attr is not None and policy != "uniform"
-            )
+            return Source(sampler, inputs, process_group, policy, weight_attr)
 
         self.data, self.input_nodes, self.input_id, self.input_time = data, input_nodes, input_id, input_time
         self._set_up(build, transform, transform_sampler_output, lookahead, options)

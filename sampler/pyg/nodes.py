@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.sampler import NodeSamplerInput
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Workspace
@@ -18,6 +19,11 @@ from thanos_gnn.sampler.pyg.samplers import blaming
 from thanos_gnn.sampler.pyg.splitting import subgraphs
 from thanos_gnn.sampler.pyg.subgraph import Subgraph
 from thanos_gnn.sampler.seeds import as_ids, is_mask, on_device
+
+
+def as_index(index: Any, device: torch.device) -> Tensor:
+    """As PyG's inputs take one: positions, or a tensor that may be a mask."""
+    return (index if isinstance(index, Tensor) else torch.tensor(index, dtype=torch.int64)).to(device)
 
 
 @dataclass
@@ -56,6 +62,11 @@ class NodeInputs:
         ):
             raise ValueError("input_time must give the time of each of input_nodes, as time_attr has none for them")
         return cls(input_id, seeds, time, input_type, seeds + own.start if own.start else seeds)
+
+    def __getitem__(self, index: Any) -> NodeSamplerInput:
+        index = as_index(index, self.node.device)
+        parts = (own if own is None else own[index] for own in (self.node, self.time))
+        return NodeSamplerInput(index if self.input_id is None else self.input_id[index], *parts, self.input_type)
 
     @property
     def keys(self) -> Tensor:

@@ -53,14 +53,15 @@ def sampler_for(
     modes: Modes,
     time_attr: str | None,
     weight_attr: str | None,
-    policy: str,
+    policy: str | None,
     given: Any,
     group: dist.ProcessGroup | None,
     options: dict[str, Any],
 ) -> Sampler:
     """A new one, or the `given` one once it is shown to fit. `options` are among `OPTIONS`."""
     check_data(data)
-    make, allowed = POLICIES[checks.one_of("policy", policy, tuple(POLICIES))]
+    lazy, policy = policy is None, "thanos" if policy is None else checks.one_of("policy", policy, tuple(POLICIES))
+    make, allowed = POLICIES[policy]
     if given is not None:
         settled = [*options, *["policy"] * (policy != "thanos"), *["weight_attr"] * (weight_attr is not None)]
         return _checked(getattr(given, "sampler", given), data, num_neighbors, modes, time_attr, group, settled)
@@ -75,6 +76,8 @@ def sampler_for(
     graph = graph_of(data, time_attr)
     if weight_attr is not None:
         make = partial(WeightedSampler, weights=weights_of(data, weight_attr, graph))
+    elif lazy:
+        make = partial(make, lazy=True)
     sampler = make(graph, [0], process_group=group, **modes._asdict(), **options)
     with blaming("num_neighbors"):
         sampler.num_neighbors = num_neighbors

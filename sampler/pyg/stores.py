@@ -172,3 +172,14 @@ def weights_of(data: Any, name: str, graph: Graph) -> Tensor:
 
 def _collect(stores: dict[Any, Any], name: str) -> dict[Any, Any]:
     return {key: store[name] for key, store in stores.items() if name in store}
+
+
+def canonical(data: Any, edge_type: Any) -> Any:
+    """PyG lets a relation, or the two node types, stand for an edge type that they single out."""
+    parts = (edge_type,) if isinstance(edge_type, str) else tuple(edge_type)
+    if isinstance(data, Data):
+        raise ValueError(f"edge types are for a typed graph, and data has none; got {edge_type!r}")
+    found = data._to_canonical(*parts) if isinstance(data, HeteroData) else parts
+    if isinstance(found, str) or len(found) != 3:
+        raise ValueError(f"{edge_type!r} must single out one of the edge types {list(edges_of(data))}")
+    return found

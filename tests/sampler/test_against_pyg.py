@@ -178,6 +178,7 @@ def test_forced_batches_are_pygs(kind, typed, source):
     inputs, options = make_inputs(case, source.draw), case.options
     theirs = their_class(case.data, **options, **inputs)
     own = {"backend": source.draw(st.sampled_from(["numba", "torch"])), "policy": "uniform"}
+    own |= {"exclude": None} if kind == "links" else {}
     way = source.draw(st.sampled_from(["loader", "learning", "transform", "sampler"]))
     if way == "sampler":
         sampler = PygSampler(case.data, **{name: v for name, v in options.items() if name != "batch_size"}, **own)
@@ -208,7 +209,11 @@ def test_remote_stores_give_pygs_batches(layout, typed):
         ((ThanosLoader, NeighborLoader), {"input_nodes": "b" if typed else torch.arange(9)}),
         *[((ThanosLinkLoader, LinkNeighborLoader), {"edge_label_index": (EDGE_TYPES[0], links)})] * typed,
     ):
-        ours, theirs = (make((features, edges), **options, **inputs) for make in classes)
+        as_pyg = {"exclude": None} if "edge_label_index" in inputs else {}
+        ours, theirs = (
+            make((features, edges), **options, **inputs, **more)
+            for make, more in zip(classes, (as_pyg, {}), strict=True)
+        )
         for own, other in zip(ours, theirs, strict=True):
             assert type(own) is custom
             assert canonical(own, count_seeds(other), False) == canonical(other, count_seeds(other), False)

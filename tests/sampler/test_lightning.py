@@ -1,12 +1,16 @@
 """The loaders under the real Lightning. Run as a script, this file is one rank of the DDP tests."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
+from torch.utils.data import DistributedSampler
 from torch_geometric.data import Data
+from torch_geometric.loader import NodeLoader
 from torch_geometric.nn import GraphSAGE
 
 from tests.graphs import random_edges
@@ -15,7 +19,8 @@ from thanos_gnn.sampler.loader import PygSampler, ThanosLinkLoader, ThanosLoader
 
 lightning = pytest.importorskip("lightning")  # `make gpu` installs nothing
 DATA = Data(x=1 + torch.randn(60, 4, generator=torch.Generator().manual_seed(0)), edge_index=random_edges())
-WAYS = ["nodes", "links", "hooks", "group"]
+WAYS = ["nodes", "links", "hooks", "group", "own sampler"]
+FABRIC_WAYS = ["nodes", "links", "own sampler"]
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 1}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -58,6 +63,9 @@ class WithPolicy(Module):
 
 
 def loader(way, **options):
+    if way == "own sampler":
+        shuffle, rank = options.pop("shuffle", False), int(os.environ["RANK"])
+        options["sampler"] = DistributedSampler(range(48), 2, rank, shuffle)
     if way == "links":
         return ThanosLinkLoader(
             DATA, edge_label_index=DATA.edge_index[:, :48], neg_sampling="binary", **_sized(options)
@@ -76,16 +84,52 @@ def trainer(**options):
 def run(way, **options):
     """Fit, validate and predict. Unless it is given one, each rank's loader has another seed."""
     group = {"process_group": torch.distributed.group.WORLD} if way == "group" else {}
-    training = None if way == "hooks" else loader(way, shuffle=True, **group)
+    training = None if way == "hooks" else loader(way, shuffle=True, policy="thanos", **group)
     module, fitter = (WithHooks if way == "hooks" else Module)(training), trainer(**options)
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", "an epoch passed")
+        warnings.filterwarnings("error", "an epoch passed|each rank learns")
         fitter.fit(module, training, loader(way, policy="uniform", **group))
     sampler = module.learner.dataset.sampler
     evaluation, module.seen["val"] = loader(way, neighbor_sampler=sampler.frozen(), **group), []
     fitter.validate(module, evaluation, verbose=False)
     predicted = torch.cat(fitter.predict(module, evaluation)).tolist()
     return module.seen | {"predicted": predicted, "state": sampler.state_dict()["policy"]}
+
+
+def run_split(adapter):
+    """Each rank has inputs of its own, and nothing but DDP itself knows of the others."""
+    nodes, sampler = torch.arange(48)[int(os.environ["RANK"]) :: 2], PygSampler(DATA, [2, 2])
+    training = NodeLoader(DATA, sampler, nodes, batch_size=5)
+    training = training if adapter else ThanosLoader(DATA, None, nodes, neighbor_sampler=sampler, batch_size=5)
+    fitter = trainer(strategy="ddp", devices=2, use_distributed_sampler=False)
+    fitter.fit(Module(sampler if adapter else training), training)
+    return sampler.sampler.log_weights()
+
+
+def run_apart():
+    """Each rank has a graph of its own, whose policy is of no use to the other."""
+    data = Data(x=DATA.x, edge_index=DATA.edge_index[:, : 100 * (1 + int(os.environ["RANK"]))])
+    training = ThanosLoader(data, [1, 1], batch_size=20)
+    trainer(strategy="ddp", devices=2, use_distributed_sampler=False).fit(Module(training), training)
+    return training.node_sampler.process_group is None and bool(training.node_sampler.log_weights().any())
+
+
+def run_fabric(way):
+    """As the manual has it."""
+    fabric, own, seen = lightning.Fabric(accelerator="cpu", strategy="ddp", devices=2), loader(way, shuffle=True), []
+    fabric.launch()
+    for batch in fabric.setup_dataloaders(own):
+        seen += batch.input_id.tolist()
+        own.update(batch)
+    return seen, own.dataset.sampler.log_weights()
+
+
+def warnings_of_a_lone_learner():
+    own = loader("nodes")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        own.update(own([0])), own.update(own([1]))
+    return [str(warning.message) for warning in caught]
 
 
 def assert_each_input_once(ranks):
@@ -115,6 +159,36 @@ def test_two_ranks_share_the_inputs_and_one_policy(ranks, way):
     assert len(ranks[0][way]["train"][0]) == 24 and ranks[0][way]["state"]["updates"] == 10
 
 
+@pytest.mark.slow
+def test_ranks_that_split_the_inputs_themselves_learn_one_policy_or_are_told(ranks):
+    for one, other in zip(*(rank["split"] for rank in ranks), strict=True):
+        assert one.any() and torch.equal(one, other)
+    (notice,) = ranks[0]["alone"]
+    assert "policy of its own" in notice and "process_group" in notice
+
+
+@pytest.mark.slow
+def test_ranks_with_different_graphs_learn_a_policy_each(ranks):
+    assert all(rank["apart"] for rank in ranks)
+
+
+@pytest.mark.slow
+def test_fabric_shares_the_inputs_and_one_policy(ranks):
+    for (seen, one), (rest, other) in zip(*(rank["fabric"] for rank in ranks), strict=True):
+        assert sorted(seen + rest) == list(range(48)) and one.any() and torch.equal(one, other)
+
+
+@pytest.mark.slow
+@patch.dict(os.environ, MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
+def test_a_policy_that_ddp_spawn_would_lose_is_refused():
+    training = loader("nodes")
+    with pytest.raises(torch.multiprocessing.ProcessRaisedException, match=r"would be lost: use strategy='ddp'"):
+        trainer(strategy="ddp_spawn", devices=1).fit(Module(training), training)
+    fitter = trainer(strategy="ddp_spawn", devices=1)
+    fitter.fit(WithHooks())
+    assert fitter.state.finished
+
+
 def test_a_checkpoint_resumes_the_policy_and_the_order(tmp_path):
     def fit(**resuming):
         module = WithPolicy(loader("nodes", shuffle=True, seed=0))
@@ -127,9 +201,9 @@ def test_a_checkpoint_resumes_the_policy_and_the_order(tmp_path):
     assert torch.equal(resumed.learner.node_sampler.log_weights(), whole.learner.node_sampler.log_weights())
 
 
-def test_a_module_that_never_updates_is_told():
+def test_a_module_that_never_updates_the_policy_that_it_asked_for_is_told():
     with pytest.warns(UserWarning, match="an epoch passed"):
-        trainer().fit(Module(loader("nodes")), loader("nodes"))
+        trainer().fit(Module(loader("nodes")), loader("nodes", policy="thanos"))
 
 
 @pytest.mark.parametrize("links", [False, True])
@@ -152,4 +226,6 @@ def test_pygs_data_modules_take_a_pyg_sampler(links):
 
 if __name__ == "__main__":
     results = {way: run(way, strategy="ddp", devices=2) for way in WAYS}
+    results |= {"split": [run_split(False), run_split(True)], "fabric": [run_fabric(way) for way in FABRIC_WAYS]}
+    results |= {"alone": warnings_of_a_lone_learner(), "apart": run_apart()}
     torch.save(results, Path(sys.argv[1]) / f"{torch.distributed.get_rank()}.pt")

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import LinkNeighborLoader, ZipLoader
 from torch_geometric.sampler import NegativeSampling
+from torch_geometric.transforms import ToUndirected
 
 from tests.graphs import EPOCH, FOLLOWS, RATED_BY, RATES, random_edges, shop
 from tests.kernels import laws
@@ -82,7 +83,7 @@ def test_a_triplets_negatives_are_of_the_targets_type_and_not_later_than_their_l
     assert before_all.unique().tolist() == [1]
 
 
-@pytest.mark.parametrize("exclude", [None, "given", "both"])
+@pytest.mark.parametrize("exclude", [None, "given", "both", "auto"])
 @pytest.mark.parametrize("options", [{}, {"disjoint": True}, {"replace": True}], ids=str)
 def test_excluded_edges_are_out_before_the_draw(data, exclude, options, backend, device):
     edges, links = data.edge_index, data.edge_index[:, :12]
@@ -90,7 +91,7 @@ def test_excluded_edges_are_out_before_the_draw(data, exclude, options, backend,
     loader = ThanosLinkLoader(data.to(device), [7], links, **given, **options)
     for batch, own in zip(loader, links.split(6, dim=1), strict=True):
         batch = batch.cpu()
-        hidden = {None: set(), "given": pairs(own), "both": pairs(own) | pairs(own.flip(0))}[exclude]
+        hidden = {None: set(), "given": pairs(own)}.get(exclude, pairs(own) | pairs(own.flip(0)))
         assert pairs(batch.n_id[batch.edge_index]).isdisjoint(hidden)
         assert exclude or pairs(batch.n_id[batch.edge_index]) & pairs(own)
         left = edges[1, [pair not in hidden for pair in zip(*edges.tolist(), strict=True)]].bincount(minlength=60)
@@ -104,7 +105,7 @@ def test_excluded_edges_are_out_before_the_draw(data, exclude, options, backend,
 @pytest.mark.parametrize("kind", ["bidirectional", "induced"])
 def test_no_added_edge_gives_the_answer_away(data, kind):
     links = data.edge_index[:, :20]
-    batch = first(ThanosLinkLoader(data, [5, 5], links, batch_size=20, exclude="both", subgraph_type=kind))
+    batch = first(ThanosLinkLoader(data, [5, 5], links, batch_size=20, subgraph_type=kind))
     assert batch.edge_prob.isnan().any()
     assert pairs(batch.n_id[batch.edge_index]).isdisjoint(pairs(links) | pairs(links.flip(0)))
 
@@ -119,8 +120,90 @@ def test_exclusion_on_a_typed_graph_hides_one_type_or_two(backend, device):
 
     repeats = {i for i, pair in enumerate(zip(*data[RATES].edge_index.tolist(), strict=True)) if pair in pairs(links)}
     assert len(repeats) > 5
-    assert missing(exclude="given") == [repeats, set(), set()]
-    assert missing(exclude="both", reverse_edge_type="rev_rates") == [repeats, repeats, set()]
+    for options in ({}, {"exclude": "both"}, {"exclude": "both", "reverse_edge_type": "rev_rates"}):
+        assert missing(**options) == [repeats, repeats, set()]
+    assert missing(exclude=None) == [set()] * 3
+
+
+BUYS, LINKS = ("user", "buys", "item"), random_edges(200, 300, seed=1)
+
+
+def hidden_types(back, link_type=BUYS, **options):
+    """The relations that lose an edge, where `back` has the edges of those from items to users."""
+    data = HeteroData(user={"num_nodes": 200}, item={"num_nodes": 200})
+    data[BUYS].edge_index = LINKS
+    for relation, edges in back.items():
+        data["item", relation, "user"].edge_index = edges.flip(0)
+    batch = first(ThanosLinkLoader(data, [-1], link_type, batch_size=300, **options))
+    return {key[1] for key, store in batch.edge_items() if not pairs(data[key].edge_index) & seen(batch, key)}
+
+
+def seen(batch, key):
+    return pairs(torch.stack([batch[end].n_id[ids] for end, ids in zip(key[::2], batch[key].edge_index, strict=True)]))
+
+
+def test_the_reverse_type_is_found_by_its_name_or_its_edges():
+    some, more = LINKS[:, :100], torch.cat([LINKS, LINKS.roll(1, 1).flip(0)], dim=1)
+    assert hidden_types({}) == hidden_types({}, exclude="given") == {"buys"} == hidden_types({"liked_by": some})
+    assert hidden_types({"rev_buys": some, "seen_by": more}) == {"buys", "rev_buys"}
+    assert hidden_types({"rev_buys": LINKS}, "rev_buys") == {"buys", "rev_buys"}
+    assert hidden_types({"seen_by": more, "bought_by": LINKS.flip(1), "liked_by": some}) == {"buys", "bought_by"}
+    assert hidden_types({"bought_by": LINKS[:, 5:]}) == {"buys", "bought_by"}
+    twins = {"bought_by": LINKS, "paid_by": LINKS}
+    assert hidden_types(twins, reverse_edge_type="paid_by") == {"buys", "paid_by"}
+    with pytest.raises(ValueError, match=r"reverse_edge_type among.*bought_by.*paid_by"):
+        hidden_types(twins)
+    with pytest.raises(ValueError, match=r"reverse_edge_type among.*liked_by"):
+        hidden_types({"liked_by": some}, exclude="both")
+    with pytest.raises(ValueError, match=r"both directions.*'both'"):
+        hidden_types({"bought_by": LINKS}, exclude="given")
+
+
+def test_every_copy_is_hidden_where_a_graph_with_its_own_reverses_was_made_undirected():
+    data = HeteroData(user={"num_nodes": 200}, item={"num_nodes": 200})
+    data[BUYS].edge_index, data["item", "bought_by", "user"].edge_index = LINKS, LINKS.flip(0)
+    data = ToUndirected()(data)
+    assert len(data.edge_types) == 4
+    assert first(ThanosLinkLoader(data, [-1], BUYS, batch_size=300)).num_edges == 0
+    assert first(ThanosLinkLoader(data, [-1], BUYS, batch_size=300, exclude=None)).num_edges == 4 * 300
+
+
+def test_given_is_refused_on_an_undirected_graph(device):
+    data = Data(edge_index=torch.cat([LINKS, LINKS.flip(0)], dim=1), num_nodes=200).to(device)
+    with pytest.raises(ValueError, match=r"both directions.*'both'"):
+        ThanosLinkLoader(data, [2], exclude="given")
+
+
+@pytest.mark.parametrize("strategy", ["uniform", "last"])
+def test_with_times_only_the_meeting_at_the_links_own_time_is_hidden(strategy, backend, device):
+    """Nodes 0 and 1 meet at times 1, 2, 2 and 3, and 2 meets 0 at time 2. Edges from 5 on are the reverses."""
+    edges, times = torch.tensor([[0, 0, 0, 0, 2], [1, 1, 1, 1, 0]]), EPOCH + torch.tensor([3, 2, 1, 2, 2])
+    data = Data(edge_index=torch.cat([edges, edges.flip(0)], dim=1), time=times.repeat(2), num_nodes=3).to(device)
+    options = {"time_attr": "time", "temporal_strategy": strategy, "backend": backend, "lookahead": 4}
+
+    def edges_of_each(**more):
+        loader = ThanosLinkLoader(data, [9], [[0] * 4, [1] * 4], None, EPOCH + torch.arange(1, 5), **options, **more)
+        return [sorted(batch.e_id.tolist()) for batch in loader]
+
+    assert edges_of_each() == [[], [2, 4, 7], [1, 2, 3, 4, 6, 7, 8], list(range(9))]
+    assert edges_of_each(exclude="both") == [[], [4], [4], [4]]
+
+
+def test_a_reverse_type_without_times_hides_the_pair_at_all_times():
+    data = shop()
+    del data[RATED_BY].time
+    links, times = data[RATES].edge_index, data[RATES].time
+    for link, batch in zip(
+        links.T.tolist(), ThanosLinkLoader(data, [-1], RATES, None, times, time_attr="time"), strict=True
+    ):
+        assert seen(batch, RATED_BY) and tuple(link[::-1]) not in seen(batch, RATED_BY)
+
+
+def test_copies_of_a_link_share_one_list_of_edges():
+    data = Data(edge_index=torch.tensor([[0] * 30_000 + [2], [1] * 30_001]), num_nodes=3)
+    loader = ThanosLinkLoader(data, [5], data.edge_index[:, :-1], batch_size=30_000)
+    assert len(loader.input_data.answers.of_batches(torch.arange(30_000)[None])[0]) == 30_000
+    assert first(loader).e_id.tolist() == [30_000]
 
 
 def test_no_hops_give_the_ends_alone():
@@ -164,9 +247,9 @@ def test_links_of_a_type_that_has_no_edges_and_in_pygs_shorthand():
         ({"edge_label_index": "ratse"}, "must single out one of the edge types"),
         ({"edge_label_index": (("user", "ratse", "item"), [[0], [0]]), "exclude": "given"}, "nothing to keep out"),
         ({"exclude": True}, "exclude must be one of"),
-        ({"exclude": "both"}, "reverse_edge_type among.*rev_rates"),
+        ({"exclude": "given"}, "both directions.*'both'"),
         ({"exclude": "both", "reverse_edge_type": FOLLOWS}, "reverse_edge_type among"),
-        ({"reverse_edge_type": RATED_BY}, "reverse_edge_type is for"),
+        ({"exclude": None, "reverse_edge_type": RATED_BY}, "reverse_edge_type is for"),
         ({"exclude": "given", "subgraph_type": "bidirectional"}, "would put back"),
     ],
 )

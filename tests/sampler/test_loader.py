@@ -69,13 +69,14 @@ def test_batches_keep_pygs_contract(data, backend, device):
     assert loader.node_sampler.log_weights().any()
 
 
+@pytest.mark.gpu
 def test_nothing_is_sent_to_the_cpu(data):
     class Spy(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
             called.add(function.__name__)
             return function(*args, **kwargs or {})
 
-    called = set()
+    called, data = set(), data.cuda()
     with Spy():
         loader = ThanosLoader(data, [3, 3], input_nodes=data.train_mask, batch_size=8, backend="torch")
         loader.update(first(loader))
@@ -303,12 +304,59 @@ def test_workers_are_accepted_with_one_notice(data):
     assert "num_workers" in notice and "main process" in notice
 
 
-def test_a_second_epoch_without_update_warns_once(data):
+def test_with_no_policy_given_it_holds_none_until_the_first_update(data, backend, device):
+    def build(**options):
+        return ThanosLoader(data.to(device), [3, 2], batch_size=20, lookahead=1, seed=0, backend=backend, **options)
+
+    def held(loader):
+        return sum(table.nbytes for table in loader.node_sampler._policy.weights)
+
+    def edges(loader):
+        return [batch.e_id.tolist() for batch in loader]
+
+    loader, uniform, eager = build(), build(policy="uniform"), build(policy="thanos")
+    sampler, view, found = loader.node_sampler, loader.node_sampler.frozen(), []
+    assert warned(lambda: found.extend(edges(loader) for _ in range(3))) == []
+    assert found == [edges(uniform) for _ in range(3)]
+    assert sampler.stats() == eager.node_sampler.stats() and not sampler.log_weights().any()
+    torch.testing.assert_close(view.probabilities(), uniform.node_sampler.probabilities())
+    eager.node_sampler.load_state_dict(state := sampler.state_dict()), sampler.load_state_dict(state)
+    assert held(loader) < 100 and held(eager) > 4 * E
+
+    for each in (loader, eager):
+        for batch in each:
+            each.update(batch)
+    assert held(loader) == held(eager) and sampler.stats()["updates"] == 3 and sampler.stats()["entropy_ratio"] < 1
+    torch.testing.assert_close(view.log_weights(), eager.node_sampler.log_weights())
+    resumed = build()
+    resumed.node_sampler.load_state_dict(sampler.state_dict())
+    assert edges(resumed) == edges(loader)
+
+
+def test_a_static_draw_is_attached_to_the_policy_from_the_start(data):
+    sampler = ThanosLoader(data, [3]).node_sampler
+    sampler.sample([0], static=True)
+    assert len(sampler._law.weights.log_weights) == E
+
+
+@pytest.mark.parametrize("shape", [(N,), (N, 1)])
+def test_update_refuses_to_learn_from_integer_ids(data, shape):
+    data.x = torch.arange(N).view(shape)
     loader = ThanosLoader(data, [3], batch_size=20)
+    with pytest.raises(TypeError, match=r"x holds integers.*give h"):
+        loader.update(batch := first(loader))
+    assert loader.node_sampler.stats()["updates"] == 0
+    loader.update(batch, torch.nn.Embedding(N, 4)(batch.x))
+    assert loader.node_sampler.log_weights().any()
+    ThanosLoader(data, [3], policy="uniform").update(batch)
+
+
+def test_a_second_epoch_without_update_warns_once_if_a_policy_was_asked_for(data):
+    loader = ThanosLoader(data, [3], batch_size=20, policy="thanos")
     assert warned(lambda: (first(loader), list(loader))) == []
     (notice,) = warned(lambda: (list(loader), list(loader)))
     assert "loader.update(batch)" in notice
-    for quiet in (ThanosLoader(data, [-1]), ThanosLoader(data, neighbor_sampler=loader.node_sampler.frozen())):
+    for quiet in (ThanosLoader(data, [-1], policy="thanos"), ThanosLoader(data, neighbor_sampler=loader.node_sampler)):
         assert warned(lambda quiet=quiet: (list(quiet), list(quiet))) == []
 
 

@@ -173,7 +173,7 @@ def loader_of(kind, device, **options):
     if kind == "timed":
         options |= {"time_attr": "time", "edge_label_time": data[RATES].time, "neg_sampling": ("triplet", 2)}
     else:
-        options |= {"edge_label": torch.arange(180).view(90, 2), "neg_sampling": ("binary", 1.5), "exclude": "given"}
+        options |= {"edge_label": torch.arange(180).view(90, 2), "neg_sampling": ("binary", 1.5)}
     return ThanosLinkLoader(data, [2, 2], RATES, seed=0, **order, **options)
 
 

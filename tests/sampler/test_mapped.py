@@ -169,7 +169,6 @@ def test_features_refuse_bad_input(folder):
         Features(X, "cpu").read([300])
 
 
-@pytest.mark.filterwarnings("ignore:an epoch passed")
 def test_a_loader_takes_a_graph_and_features_in_place_of_tensors(folder):
     graph, y = Graph.open(folder), torch.arange(300)
     lazy = Data(x=Features(np.load(folder / "x.npy", mmap_mode="r"), "cpu"), edge_index=graph, y=y, num_nodes=300)

@@ -52,7 +52,7 @@ def test_a_copied_loader_goes_on_with_the_same_batches(clone, links):
 
     options = {"num_neighbors": [2, 2], "batch_size": 5, "shuffle": True, "time_attr": "time"}
     if links:
-        given = {"edge_label_time": shop()[RATES].time, "neg_sampling": "binary", "exclude": "given"}
+        given = {"edge_label_time": shop()[RATES].time, "neg_sampling": "binary"}
         loader = ThanosLinkLoader(shop(), edge_label_index=RATES, **given, **options)
     else:
         loader = ThanosLoader(shop(), input_nodes="user", input_time=torch.full((12,), EPOCH + 7), **options)

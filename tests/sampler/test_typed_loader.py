@@ -8,8 +8,10 @@ import pytest
 import torch
 import torch_geometric.transforms as T
 from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.loader.utils import filter_data
 from torch_geometric.nn import GraphSAGE, HeteroConv, SAGEConv, to_hetero
 from torch_geometric.sampler import HeteroSamplerOutput, NumNeighbors, SamplerOutput
+from torch_geometric.testing import MyFeatureStore, MyGraphStore
 from torch_geometric.utils import trim_to_layer
 
 from tests.graphs import BLOCKS, EPOCH, FOLLOWS, RATED_BY, RATES, TAGS, random_edges, shop
@@ -247,6 +249,37 @@ def test_edge_attr_beside_an_adj_t_that_merged_repeated_edges(plain, layout):
         ThanosLoader(T.ToSparseTensor(layout=layout)(plain), [3])
 
 
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_trim_to_layer_takes_the_edge_index_beside_a_torch_sparse_adj_t(plain, layout):
+    """The manual says that PyG can neither trim such a matrix nor put one in a batch."""
+    data, model = T.ToSparseTensor(remove_edge_index=False, layout=layout)(plain.coalesce()), GraphSAGE(4, 8, 2)
+    batch = first(ThanosLoader(data, [3, 2], batch_size=7, seed=0))
+    hops = {"num_sampled_nodes_per_hop": batch.num_sampled_nodes, "num_sampled_edges_per_hop": batch.num_sampled_edges}
+    torch.testing.assert_close(model(batch.x, batch.edge_index, **hops)[:7], model(batch.x, batch.adj_t)[:7])
+    with pytest.raises(RuntimeError):
+        trim_to_layer(1, *hops.values(), batch.x, batch.adj_t)
+    with pytest.raises(TypeError, match="not callable"):
+        filter_data(data, batch.n_id, *batch.edge_index, batch.e_id)
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_a_feature_store_on_the_host_is_asked_with_ids_on_the_host(plain, typed, device):
+    class OnHost(MyFeatureStore):
+        def _get_tensor(self, attr):
+            x = self.store[self.key(attr)][1]
+            return x if attr.index is None else x.index_select(0, attr.index)
+
+    features, edges, key = OnHost(), MyGraphStore(), FOLLOWS if typed else None
+    features.put_tensor(plain.x, group_name=key and "user", attr_name="x", index=None)
+    edges.put_edge_index(tuple(plain.edge_index.to(device)), edge_type=key, layout="coo", size=(60, 60))
+    loader = ThanosLoader((features, edges), [3], key and "user", batch_size=9)
+    batch = first(loader)
+    nodes = batch["user"] if typed else batch
+    assert nodes.n_id.device.type == device.type and torch.equal(nodes.x, plain.x[nodes.n_id.cpu()])
+    loader.update(batch)
+    assert loader.node_sampler.log_weights().any()
+
+
 def test_typed_sparse_matrices():
     data = shop().coalesce()
     sparse = T.ToSparseTensor(layout=torch.sparse_csr)(data)
@@ -286,6 +319,9 @@ def test_bad_messages_are_named_and_change_nothing():
     ):
         with pytest.raises((TypeError, ValueError), match=names):
             loader.update(batch, *arguments)
+    batch["item"].x = batch["item"].n_id
+    with pytest.raises(TypeError, match=r"the x of 'item' holds integers.*give h"):
+        loader.update(batch)
     assert loader.node_sampler.stats()["updates"] == 0
 
 
