@@ -123,23 +123,33 @@ def _bisect(values: Tensor, low: Tensor, high: Tensor, wanted: Tensor, before: A
 def _check_one_way(sampler: Sampler, link_type: EdgeType, back: list[EdgeType]) -> None:
     if sampler.subgraph_type == "bidirectional":
         raise ValueError("subgraph_type='bidirectional' would put back what exclude='given' keeps out: use 'both'")
-    if any(_named_reverse(key, link_type) or _mirrors(sampler.graph, key, link_type) for key in back):
+    if _reverses(sampler.graph, link_type, back)[0]:
         raise ValueError("data holds both directions, so exclude='given' would leave the reverses in: use 'both'")
 
 
 def _copies(graph: Graph, link_type: EdgeType, back: list[EdgeType], required: bool) -> list[EdgeType]:
     """The types that repeat the links' own: their reverses among `back`, and the reverses that PyG made of those."""
-    named = [key for key in back if _named_reverse(key, link_type)]
-    mirrors = [key for key in back if key not in named and _mirrors(graph, key, link_type)]
-    exact = [key for key in mirrors if _mirrors(graph, link_type, key)]  # clicks may hold all purchases, and more
-    settled = bool(named) or link_type in exact
-    reverses = named + exact if settled else exact or mirrors
-    if (len(reverses) > 1 and not settled) or (required and back and not reverses and link_type not in back):
+    reverses, certain = _reverses(graph, link_type, back)
+    if (len(reverses) > 1 and not certain) or (required and back and not reverses and link_type not in back):
         raise ValueError(
             f"to keep links of type {link_type} out of their batches, name their reverse_edge_type among "
             f"{reverses or back}"
         )
     return reverses + [key for key in graph.layout.edge_types if any(_named_reverse(key, own) for own in reverses)]
+
+
+def _reverses(graph: Graph, link_type: EdgeType, back: list[EdgeType]) -> tuple[list[EdgeType], bool]:
+    """Those of the types `back` that could be meant, and whether one of them is known to be.
+
+    Clicks may hold all purchases and more, so a type that mirrors the links' only in part is the last resort.
+    """
+    named = [key for key in back if _named_reverse(key, link_type)]
+    ways = {key: _mirrors(graph, key, link_type) + _mirrors(graph, link_type, key) for key in back if key not in named}
+    exact = [key for key, count in ways.items() if count == 2]
+    if named or exact:
+        return named + exact, bool(named) or link_type in exact
+    others = graph.layout.edge_types
+    return [key for key in ways if ways[key] and not any(_named_reverse(key, other) for other in others)], False
 
 
 def _named_reverse(one: EdgeType, other: EdgeType) -> bool:
@@ -151,7 +161,7 @@ def _named_reverse(one: EdgeType, other: EdgeType) -> bool:
 
 def _mirrors(graph: Graph, mirror: EdgeType, key: EdgeType) -> bool:
     """Judged by edges of type `key` that are evenly spread. A loop is its own reverse, and shows nothing."""
-    if not (own := graph.edges_by_type.get(key)):
+    if not (own := graph.edges_by_type.get(key)) or mirror not in graph.edges_by_type:
         return False
     (source, target), count = ends(key), min(len(own), _PROBES)
     arms = own.start + torch.arange(count, device=graph.device) * len(own) // count

@@ -129,13 +129,16 @@ BUYS, LINKS = ("user", "buys", "item"), random_edges(200, 300, seed=1)
 
 
 def hidden_types(back, link_type=BUYS, **options):
-    """The relations that lose an edge, where `back` has the edges of those from items to users."""
+    """The relations that show none of the links, though they have some. `back` has those from items to users."""
     data = HeteroData(user={"num_nodes": 200}, item={"num_nodes": 200})
     data[BUYS].edge_index = LINKS
     for relation, edges in back.items():
         data["item", relation, "user"].edge_index = edges.flip(0)
     batch = first(ThanosLinkLoader(data, [-1], link_type, batch_size=300, **options))
-    return {key[1] for key, store in batch.edge_items() if not pairs(data[key].edge_index) & seen(batch, key)}
+    links = {
+        key: pairs(LINKS if key == BUYS else LINKS.flip(0)) & pairs(own.edge_index) for key, own in data.edge_items()
+    }
+    return {key[1] for key, own in links.items() if own and not own & seen(batch, key)}
 
 
 def seen(batch, key):
@@ -144,7 +147,10 @@ def seen(batch, key):
 
 def test_the_reverse_type_is_found_by_its_name_or_its_edges():
     some, more = LINKS[:, :100], torch.cat([LINKS, LINKS.roll(1, 1).flip(0)], dim=1)
-    assert hidden_types({}) == hidden_types({}, exclude="given") == {"buys"} == hidden_types({"liked_by": some})
+    unrelated = {"seen_by": random_edges(200, 300, seed=2)}
+    assert hidden_types({}) == hidden_types({}, exclude="given") == {"buys"} == hidden_types(unrelated)
+    for part in (some, more):
+        assert hidden_types({"bought_by": part, **unrelated}) == {"buys", "bought_by"}
     assert hidden_types({"rev_buys": some, "seen_by": more}) == {"buys", "rev_buys"}
     assert hidden_types({"rev_buys": LINKS}, "rev_buys") == {"buys", "rev_buys"}
     assert hidden_types({"seen_by": more, "bought_by": LINKS.flip(1), "liked_by": some}) == {"buys", "bought_by"}
@@ -153,10 +159,18 @@ def test_the_reverse_type_is_found_by_its_name_or_its_edges():
     assert hidden_types(twins, reverse_edge_type="paid_by") == {"buys", "paid_by"}
     with pytest.raises(ValueError, match=r"reverse_edge_type among.*bought_by.*paid_by"):
         hidden_types(twins)
-    with pytest.raises(ValueError, match=r"reverse_edge_type among.*liked_by"):
-        hidden_types({"liked_by": some}, exclude="both")
+    with pytest.raises(ValueError, match=r"reverse_edge_type among.*seen_by"):
+        hidden_types(unrelated, exclude="both")
     with pytest.raises(ValueError, match=r"both directions.*'both'"):
         hidden_types({"bought_by": LINKS}, exclude="given")
+
+
+def test_the_reverse_of_another_relation_is_not_taken_for_the_links():
+    data = HeteroData(user={"num_nodes": 200}, item={"num_nodes": 200})
+    data["user", "likes", "item"].edge_index = LINKS[:, :100]
+    data = ToUndirected()(data)
+    data[BUYS].edge_index = LINKS
+    assert first(ThanosLinkLoader(data, [-1], BUYS, batch_size=300)).num_edges == 200
 
 
 def test_every_copy_is_hidden_where_a_graph_with_its_own_reverses_was_made_undirected():
