@@ -21,11 +21,14 @@ def check_subgraph_type(sampler: Sampler) -> None:
 
 
 def add_edges(sub: Subgraph, sampler: Sampler, excluded: Tensor | None = None) -> Subgraph:
-    """The edges are then in no hop, so as in PyG nothing is counted by hop."""
+    """The edges are then in no hop, so as in PyG nothing is counted by hop, unless the drawn ones are kept too."""
     if sampler.subgraph_type == "directional":
         return sub
     check_subgraph_type(sampler)
     edges = _induced(sub, sampler.graph, excluded) if sampler.subgraph_type == "induced" else _bidirectional(sub)
+    if sampler.subgraph_type == "bidirectional" and sampler.keep_orig_edges:
+        kept = {key: edges[key]._replace(counts=own.counts, original=own.edge_index) for key, own in sub.edges.items()}
+        return replace(sub, edges=kept)
     return replace(sub, nodes={key: own._replace(counts=None) for key, own in sub.nodes.items()}, edges=edges)
 
 

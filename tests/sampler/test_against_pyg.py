@@ -191,6 +191,18 @@ def test_forced_batches_are_pygs(kind, typed, source):
     assert_same(ours, theirs, options | {"on_edges": case.timed == "edges"})
 
 
+def test_keep_orig_edges_gives_pygs_edges_and_counts():
+    data = Data(x=torch.randn(5, 2), edge_index=torch.tensor([[1, 2, 3, 3, 4], [0, 0, 1, 2, 3]]))
+    found = []
+    for make in (ThanosLoader, NeighborLoader):
+        loader = make(data, [-1, -1], subgraph_type="bidirectional")
+        loader.node_sampler.keep_orig_edges = True
+        batch = next(iter(loader))
+        edges = (sorted(batch.n_id[own].T.tolist()) for own in (batch.edge_index, batch._orig_edge_index))
+        found.append([*edges, batch.num_sampled_nodes, batch.num_sampled_edges])
+    assert found[0] == found[1] and len(found[0][0]) == 2 * len(found[0][1])
+
+
 @pytest.mark.parametrize("typed", [False, True], ids=["plain", "typed"])
 @pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
 def test_remote_stores_give_pygs_batches(layout, typed):
