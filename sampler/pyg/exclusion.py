@@ -10,6 +10,7 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph, spans
+from thanos_gnn.sampler.pyg.stores import is_named_reverse
 from thanos_gnn.sampler.types import EdgeType, ends
 
 MIRRORED = 0.9
@@ -135,7 +136,7 @@ def _copies(graph: Graph, link_type: EdgeType, back: list[EdgeType], required: b
             f"to keep links of type {link_type} out of their batches, name their reverse_edge_type among "
             f"{reverses or back}"
         )
-    return reverses + [key for key in graph.layout.edge_types if any(_named_reverse(key, own) for own in reverses)]
+    return reverses + [key for key in graph.layout.edge_types if any(is_named_reverse(key, own) for own in reverses)]
 
 
 def _reverses(graph: Graph, link_type: EdgeType, back: list[EdgeType]) -> tuple[list[EdgeType], bool]:
@@ -143,20 +144,13 @@ def _reverses(graph: Graph, link_type: EdgeType, back: list[EdgeType]) -> tuple[
 
     Clicks may hold all purchases and more, so a type that mirrors the links' only in part is the last resort.
     """
-    named = [key for key in back if _named_reverse(key, link_type)]
+    named = [key for key in back if is_named_reverse(key, link_type)]
     ways = {key: _mirrors(graph, key, link_type) + _mirrors(graph, link_type, key) for key in back if key not in named}
     exact = [key for key, count in ways.items() if count == 2]
     if named or exact:
         return named + exact, bool(named) or link_type in exact
     others = graph.layout.edge_types
-    return [key for key in ways if ways[key] and not any(_named_reverse(key, other) for other in others)], False
-
-
-def _named_reverse(one: EdgeType, other: EdgeType) -> bool:
-    """As `ToUndirected` names them."""
-    if one is None or other is None or ends(one) != ends(other)[::-1]:
-        return False
-    return one[1] == f"rev_{other[1]}" or other[1] == f"rev_{one[1]}"
+    return [key for key in ways if ways[key] and not any(is_named_reverse(key, other) for other in others)], False
 
 
 def _mirrors(graph: Graph, mirror: EdgeType, key: EdgeType) -> bool:

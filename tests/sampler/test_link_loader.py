@@ -204,13 +204,14 @@ def test_with_times_only_the_meeting_at_the_links_own_time_is_hidden(strategy, b
 
 
 def test_a_reverse_type_without_times_hides_the_pair_at_all_times():
-    data = shop()
-    del data[RATED_BY].time
+    data, back = shop(), ("item", "rated_by", "user")
+    data[back].edge_index = data[RATED_BY].edge_index
+    del data[RATED_BY]
     links, times = data[RATES].edge_index, data[RATES].time
     for link, batch in zip(
         links.T.tolist(), ThanosLinkLoader(data, [-1], RATES, None, times, time_attr="time"), strict=True
     ):
-        assert seen(batch, RATED_BY) and tuple(link[::-1]) not in seen(batch, RATED_BY)
+        assert seen(batch, back) and tuple(link[::-1]) not in seen(batch, back)
 
 
 def test_copies_of_a_link_share_one_list_of_edges():

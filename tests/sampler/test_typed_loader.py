@@ -280,6 +280,14 @@ def test_a_feature_store_on_the_host_is_asked_with_ids_on_the_host(plain, typed,
     assert loader.node_sampler.log_weights().any()
 
 
+@pytest.mark.parametrize("untimed", [RATES, RATED_BY])
+def test_a_reverse_type_that_would_show_the_future_is_refused(untimed):
+    data = shop()
+    del data[untimed].time
+    with pytest.raises(ValueError, match=rf"'{untimed[1]}'.* has no 'time' but its reverse.*same times"):
+        ThanosLoader(data, [2], "user", torch.full((12,), EPOCH), time_attr="time")
+
+
 def test_typed_sparse_matrices():
     data = shop().coalesce()
     sparse = T.ToSparseTensor(layout=torch.sparse_csr)(data)
