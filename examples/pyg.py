@@ -1,4 +1,4 @@
-"""A PyG script with one line changed and one added: `python examples/pyg.py`."""
+"""A PyG script with one line changed, and one added so that the sampler learns: `python examples/pyg.py`."""
 
 import torch
 from synthetic import NUM_CLASSES, communities
