@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Column, Dataset, checksum
+from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.datasets.schema import check_version
 from thanos_gnn.harness.errors import UserError, blaming_options
+from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler import Graph
 from thanos_gnn.sampler.mapped import MANIFEST, Folder, runs_of, write_folder
 
@@ -67,7 +69,11 @@ def write_mapped(dataset: Dataset, path: Path, half: bool) -> None:
         arrays["ids"] = np.frombuffer("".join(dataset.ids).encode(), np.uint8), np.uint8
         arrays["id_offsets"] = np.concatenate([[0], lengths.cumsum()]), np.int64
     facts = {name: getattr(dataset, name) for name in _FACTS} | {"columns": dataset.columns, "checksums": checksums}
-    write_folder(path, arrays, {"max_degree": graph.max_degree, "fingerprint": graph.fingerprint, "dataset": facts})
+    manifest = {"max_degree": graph.max_degree, "fingerprint": graph.fingerprint, "dataset": facts}
+    size = sum(values.size * np.dtype(dtype).itemsize for values, dtype in arrays.values())
+    require_memory(0, dataset.label, spills=size)
+    with progress("writing the graph", size, "B") as bar:
+        write_folder(path, arrays, manifest, bar.update)
 
 
 def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | None) -> Dataset:
