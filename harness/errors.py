@@ -1,9 +1,12 @@
-"""The error that the command line reports in one line, with exit status 2."""
+"""The errors that the command line reports in one line, with exit status 2."""
 
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+
+from thanos_gnn.harness.reporting.console import say
 
 _NO_MEMORY = re.compile(
     "allocate memory|out of memory|bad_alloc|size calculation overflowed|failed to map segment|start new thread", re.I
@@ -30,7 +33,26 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__context__
 
 
-def lack_of_memory(error: BaseException) -> BaseException | None:
+@contextmanager
+def exiting_in_one_line() -> Iterator[None]:
+    """Any other error is a fault of this package, and keeps its traceback."""
+    try:
+        yield
+    except Exception as error:
+        if cause := _lack_of_memory(error):
+            cure = "allow it more, or lower --hidden, --batch-size or --fanouts"
+            message = f"the command ran out of memory ({str(cause) or type(cause).__name__:.200}); {cure}"
+        elif isinstance(error, UserError | OSError):
+            message = str(error)
+        elif hasattr(error, "format_message"):  # click's usage errors or typer's copies, depending on typer's version
+            message = f"{error.format_message()} See thanos-gnn --help."
+        else:
+            raise
+        say("error: " + " ".join(message.splitlines()))
+        sys.exit(2)
+
+
+def _lack_of_memory(error: BaseException) -> BaseException | None:
     """The first cause of `error` that is one, even if a reader took it for a damaged file. Most have no class."""
     for cause in reversed([*causes(error)]):
         is_vague = isinstance(cause, RuntimeError | OSError | ImportError)

@@ -12,9 +12,9 @@ from thanos_gnn.harness.errors import UserError, look_up
 LAYOUT = tuple(Layout.__dataclass_fields__)
 
 
-def _option(default: Any, help: str, least: float | None = None, unset: str = "none") -> Any:
-    """`unset` is what `--help` shows for an empty default."""
-    return field(default=default, metadata={"help": help, "least": least, "unset": unset})
+def _option(default: Any, help: str, least: float | None = None, bits: int = 0, unset: str = "none") -> Any:
+    """Its numbers have to fit in `bits`, if given. `unset` is what `--help` shows for an empty default."""
+    return field(default=default, metadata={"help": help, "least": least, "bits": bits, "unset": unset})
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Settings:
     directed: bool = _option(False, "Keep the edges' directions instead of mirroring them.")
 
     model: str = _option("gcn", "gcn, gat, sage, gin, mixhop or grarf.")
-    hidden: int = _option(256, "The width of hidden layers.", least=1)
-    heads: int = _option(4, "GAT's attention heads.", least=1)
+    hidden: int = _option(256, "The width of hidden layers.", least=1, bits=31)
+    heads: int = _option(4, "GAT's attention heads.", least=1, bits=31)
     dropout: float = _option(0.1, "The dropout rate between layers.", least=0)
     input_dropout: float = _option(0.0, "The dropout rate of features.", least=0)
     attention_dropout: float = _option(0.0, "The dropout rate of GAT's attention.", least=0)
@@ -42,7 +42,7 @@ class Settings:
     sampler: str = _option(
         "thanos", "vanilla, graphsage, shared, bandit, thanos, thanos-depround, agreement or cluster."
     )
-    fanouts: tuple[int, ...] = _option((3, 3), "Neighbours a node at each hop, such as 3,3; one hop a layer.")
+    fanouts: tuple[int, ...] = _option((3, 3), "Neighbours a node at each hop, such as 3,3; one hop a layer.", bits=63)
     gamma: float = _option(0.4, "The share of uniform exploration.")
     eta: float = _option(0.01, "The policy's step size.")
     restart_every: int = _option(1000, "Updates between Thanos's restarts; 0 never restarts.", least=0)
@@ -50,10 +50,10 @@ class Settings:
     partitions: int = _option(0, "The cluster sampler's parts; 0 makes them about a batch in size.", least=0)
 
     epochs: int = _option(50, "Passes over the training nodes.", least=1)
-    batch_size: int = _option(256, "Seeds a step.", least=1)
+    batch_size: int = _option(256, "Seeds a step.", least=1, bits=63)
     lr: float = _option(0.001, "Adam's learning rate.", least=0)
     weight_decay: float = _option(0.0, "Adam's weight decay.", least=0)
-    seed: int = _option(0, "Seeds the split, the weights and every draw.", least=0)
+    seed: int = _option(0, "Seeds the split, the weights and every draw.", least=0, bits=32)
 
     device: str = _option("auto", "cpu, cuda or cuda:N; auto takes a GPU if there is one.")
     backend: str = _option("auto", "auto, triton, numba or torch.")
@@ -79,19 +79,20 @@ class Settings:
     literal_labels: bool = _option(False, "Take every label for a class, even NULL, NA or 3.71.")
 
     history: bool = _option(False, "GCN, sage: sum stored messages over all neighbours, and sample only the change.")
-    parts_per_batch: int = _option(20, "The cluster sampler mixes the seeds of so many random parts.", least=1)
+    parts_per_batch: int = _option(20, "The cluster sampler mixes the seeds of so many random parts.", least=1, bits=63)
     compatibility: bool = _option(False, "Agreement: favour the classes that edges tend to join, alike or not.")
     partition: bool = _option(False, "Under torchrun, each rank holds only a range of a converted graph's nodes.")
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "fanouts", tuple(self.fanouts))
         for name, spec in self.__dataclass_fields__.items():
-            value, least = getattr(self, name), spec.metadata["least"]
+            value, least, bits = getattr(self, name), spec.metadata["least"], spec.metadata["bits"]
             if isinstance(value, os.PathLike):  # a checkpoint holds only plain values
                 object.__setattr__(self, name, os.fspath(value))
             if least is not None and not least <= value < math.inf:
                 raise UserError(f"{flag(name)} must be at least {least}; got {value}")
-        if self.seed >= 2**32:
-            raise UserError(f"--seed must be below 2^32; got {self.seed}")
+            if bits and (most := max(value, default=0) if isinstance(value, tuple) else value) >= 2**bits:
+                raise UserError(f"{flag(name)} must be below 2^{bits}; got {most}")
         option = flag("history" if self.history else "exact_first_layer")
         if self.precomputes and (self.model not in ("gcn", "sage") or len(self.fanouts) < 2):
             raise UserError(f"{option} needs --model gcn or sage, and at least two --fanouts")
@@ -112,7 +113,6 @@ class Settings:
         look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
         if self.class_weights != "none" and self.task != "classes":
             raise UserError(f"--class-weights does not apply to --task {self.task}; leave it out")
-        object.__setattr__(self, "fanouts", tuple(self.fanouts))
         object.__setattr__(self, "metric", self.metric.lower().replace("-", "_"))
 
     @property

@@ -1,13 +1,17 @@
 """What all commands share, and `check`."""
 
 import os
+import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import torch
 import typer
 
 from thanos_gnn.harness.cli import app
+from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.files import claiming
 from thanos_gnn.harness.reporting.tables import markdown_table, show_table
 from thanos_gnn.kernels import torch_ops
@@ -34,6 +38,36 @@ def test_a_folder_has_one_writer_at_a_time(arguments, command, small_graph, tmp_
 
 def test_a_run_that_is_refused_makes_no_folder(command, tmp_path):
     assert command("train", "--dataset", "croa", "--out", tmp_path / "run")[0] == 2 and not (tmp_path / "run").exists()
+
+
+def out_of_memory_while_reading():
+    try:
+        np.empty(2**60, np.uint8)
+    except MemoryError:
+        raise UserError("the file is damaged") from None
+
+
+@pytest.mark.parametrize(
+    "work",
+    [lambda: torch.empty(2**58), lambda: torch.empty(2**62, 8), lambda: bytes(2**60), out_of_memory_while_reading],
+)
+def test_a_lack_of_memory_gets_one_line(work, command, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.harness.training.run.train", lambda *_: work())
+    status, _, errors = command("train", "--dataset", "cora")
+    assert status == 2 and errors.startswith("error: the command ran out of memory") and errors.count("\n") == 1
+
+
+def test_a_fault_of_ours_keeps_its_traceback(command, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.harness.training.run.train", lambda *_: torch.ones(2) @ torch.ones(3))
+    with pytest.raises(RuntimeError, match="size"):
+        command("train", "--dataset", "cora")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others do not enforce the limit")
+def test_a_limit_on_memory_that_torch_cannot_load_under_gets_one_line():
+    line = f"ulimit -v 150000; {shlex.quote(sys.executable)} -m thanos_gnn.harness train --dataset cora"
+    done = subprocess.run(line, shell=True, capture_output=True, text=True)
+    assert done.returncode == 2 and "ran out of memory" in done.stderr and done.stderr.count("\n") == 1
 
 
 def test_a_wide_table_goes_on_below_and_loses_no_cell(capsys):
