@@ -106,10 +106,12 @@ def _pairs(graph: Graph, key: EdgeType, sources: Tensor, targets: Tensor) -> Ten
 
 def _runs(graph: Graph, pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The arms of the pairs' rows, by pair and then by time, and where each pair's begin and end among them."""
-    rows = (pairs // max(graph.num_nodes, 1)).unique()
+    pairs, places = pairs.unique(return_inverse=True)  # a search in order stays in the cache
+    rows = (pairs // max(graph.num_nodes, 1)).unique_consecutive()
     arms, rowptr = graph.arms_of(rows)
     held, order = (rows * graph.num_nodes).repeat_interleave(rowptr.diff()).add_(graph.indices[arms]).sort(stable=True)
-    return arms[order], torch.searchsorted(held, pairs), torch.searchsorted(held, pairs, right=True)
+    starts, stops = (torch.searchsorted(held, pairs, side=side)[places] for side in ("left", "right"))
+    return arms[order], starts, stops
 
 
 def _bisect(values: Tensor, low: Tensor, high: Tensor, wanted: Tensor, before: Any) -> Tensor:
