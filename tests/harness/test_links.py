@@ -127,7 +127,23 @@ def test_from_edges_alone_to_new_links_scored_pairs_and_vectors(edges, command, 
 
     edges[:800].to_csv(tmp_path / "later.csv", index=False)
     later = load_run(run, edges=str(tmp_path / "later.csv")).dataset
-    assert couples(later.graph.edge_index()) == couples(later.links)  # nothing is held out of another graph
+    for data in (trainer.dataset, later):
+        assert couples(data.graph.edge_index()) == couples(data.links)
+
+
+def test_the_newest_nodes_are_recommended_their_own_group(edges, command, tmp_path):
+    """Each has three links into one group, all so late that training held them out."""
+    late = [(f"new{group}", f"n{10 * group + i}", pd.Timestamp("2025-01-01")) for group in range(20) for i in range(3)]
+    pd.concat([edges, pd.DataFrame(late, columns=edges.columns)]).to_csv(tmp_path / "edges.csv", index=False)
+    options = "--task", "links", "--time-column", "day", "--epochs", 6, "--lr", 0.01, "--hidden", 32
+    assert command("train", "--edges", tmp_path / "edges.csv", *options, "--out", tmp_path / "run")[0] == 0
+    assert command("predict", "--run", tmp_path / "run", "--top", 3)[0] == 0
+    top = pd.read_csv(tmp_path / "run" / "predictions.csv").query("source.str.startswith('new')")
+    own = [
+        target.removeprefix("n")[:-1] == source[3:].lstrip("0")
+        for source, target in zip(top.source, top.target, strict=True)
+    ]
+    assert len(own) == 60 and np.mean(own) > 0.6
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ class Links(Task):
         table, ends, _ = read_edges(path, self.edge_columns, [*map(str, self.ids)], "the graph", insist=False)
         for note in table.notes:
             say(note)
-        return torch.from_numpy(ends).long()
+        return torch.tensor(ends, dtype=torch.long)
 
     def _likeliest(self, outputs: Tensor, top: int) -> tuple[Tensor, ...]:
         """Sources, targets, logits and ranks. A few rows at a time meet all nodes, on the model's device."""
