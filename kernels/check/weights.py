@@ -20,6 +20,8 @@ from thanos_gnn.kernels.check.compare import (
     shifted,
 )
 from thanos_gnn.kernels.check.inputs import Inputs, Policy, Rows, join, split, summaries_of
+from thanos_gnn.kernels.torch_ops.draw import draw
+from thanos_gnn.kernels.torch_ops.reward import thanos_reward
 
 
 class WeightChecks(Inputs):
@@ -119,13 +121,13 @@ class WeightChecks(Inputs):
         return max(relative_error(policy.weights.log_weights, join(rows), 1), _summaries_error(policy))
 
     def update_from_messages_error(self, policy: Policy, width: int, weighted: bool, normalized: bool) -> float:
-        """Against `thanos_reward` and then `update_policy`, which have their own comparisons. It draws 5 arms a row."""
+        """Against an update from given rewards. Torch draws 5 arms a row and rewards them, so no other fault shows."""
         random, nodes = np.random.default_rng(0), [*range(len(policy.indptr) - 1), -1]
         hop = self.hop(nodes, [5] * len(nodes), 5)
-        drawn = self.ops.draw(*policy, 0.2, hop, self.tensor([0], torch.int64))
+        drawn = draw(*policy, 0.2, hop, self.tensor([0], torch.int64))
         h, weight = self.tensor(random.normal(1, 1, (len(nodes), width))), self.tensor(random.random(hop.num_edges))
         messages = Messages(h, hop.rowptr, drawn.sources, weight if weighted else None, normalized)
-        rewards, apart = self.ops.thanos_reward(*messages), Weights(*map(torch.clone, policy.weights))
+        rewards, apart = thanos_reward(*messages), Weights(*map(torch.clone, policy.weights))
         feedback, dropped = (
             Feedback(hop.rows, hop.rowptr, drawn.arms, rewards, drawn.probs),
             self.tensor([0], torch.int64),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels import backend
 from thanos_gnn.kernels.backend import Clock, Feedback, Messages, Weights
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch, registers
 from thanos_gnn.kernels.triton_ops.reward import write_rewards
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, accumulate, first_block, refresh
@@ -205,4 +205,5 @@ def update_policy(
     rows, slots, span = 4, 8, 4
     args = *weights, indptr, *feedback, dropped, *(clock or (None, 1, None)), num_rows, float(eta), float(max_step)
     grid = (min(num_rows // rows + 1, MOST_PROGRAMS),)
-    launch(update_policy_kernel, grid, *args, *fused, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1)
+    budget = {} if messages is None else registers(128)  # or the assembler spills to save a few
+    launch(update_policy_kernel, grid, *args, *fused, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1, **budget)
