@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.devices import choose_device, free_bytes, keep_freed_memory, place_features
+from thanos_gnn.harness.devices import choose_device, free_bytes, keep_freed_memory, place_features, place_model
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.training.capture import CapturedStep
 from thanos_gnn.harness.training.samplers import sampler_builder
@@ -67,7 +67,7 @@ class Trainer:
         torch.manual_seed(settings.seed)
         self.x = place_features(self.x, self.device, settings.host_features, self._bytes_beside_features())
         with blaming_options():
-            self.model: Any = self.build_model().to(self.device)
+            self.model: Any = place_model(self.build_model, self.device)
             self.sampler = self.build_sampler()
         self.inputs = self.build_inputs()
         self.history = History(self.graph, group) if settings.history else None
