@@ -293,17 +293,6 @@ class Graph:
         """The positions in `indices` of all edges into `rows`, and each row's offset among those."""
         return spans(self.offsets[rows], self.degrees[rows])
 
-    def edges_between(self, sources: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The caller's numbers of all edges from each source in its row, and each pair's offset among those."""
-        distinct, row_numbers = rows.unique(return_inverse=True)
-        arms, rowptr = self.arms_of(distinct)
-        keys = torch.repeat_interleave(rowptr.diff()).mul_(self.num_nodes).add_(self.indices[arms])
-        keys, order = keys.sort()
-        wanted = row_numbers * self.num_nodes + sources
-        firsts = torch.searchsorted(keys, wanted)
-        found, offsets = spans(firsts, torch.searchsorted(keys, wanted, right=True) - firsts)
-        return self.edge_ids(arms[order[found]]), offsets
-
     def edge_ids(self, arms: Tensor) -> Tensor:
         """The caller's numbers for these positions of `indices`."""
         return arms if self.edge_order is None else self.edge_order[arms]
