@@ -221,6 +221,30 @@ class Split(NamedTuple):
     """[batches, T, hops]: the ids of each type in each hop."""
 
 
+class Part(NamedTuple):
+    """One batch's edges of one type. Its numbers count among those of all batches, but for the last."""
+
+    start: int
+    stop: int
+    """Its range among the edges that were sorted by type."""
+    first_edge: int
+    last_edge: int
+    """Its batch's range, which is the same before and after that sort."""
+    first_node: int
+    """Its batch's."""
+    first_source: int
+    """How many of its batch's nodes are of the types before that of its sources."""
+
+
+class SplitEdges(NamedTuple):
+    edge_index: Tensor
+    """Each part's [2, n], flat and end to end, with nodes numbered within their types."""
+    positions: Tensor
+    """Where among all edges each of the sorted ones was."""
+    sources: Tensor
+    """For each edge as given, its source's position among its batch's nodes once those are sorted by type."""
+
+
 class Feedback(NamedTuple):
     """The rewards of one batch, grouped by row."""
 
@@ -319,6 +343,12 @@ class Backend(Protocol):
 
     def split_types(self, ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> Split:
         """Type t has the ids from `starts[t]` up to the next. `sizes` cuts `ids` into batches of equally many hops."""
+
+    def split_edges(self, edge_index: Tensor, order: Tensor, ranks: Tensor, parts: Sequence[Part]) -> SplitEdges:
+        """`edge_index` is each batch's [2, E], flat and end to end. The `parts` are in order, and cover all edges.
+
+        `order` is from the `Split` of the edges, and `ranks` from that of the nodes.
+        """
 
     def gather(self, values: Tensor, ids: Tensor, workspace: Workspace) -> Tensor:
         """`values.index_select(0, ids)`, for `values` of any type and strides, gradient included."""

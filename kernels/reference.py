@@ -262,6 +262,14 @@ def split_types(ids: Sequence[int], starts: Sequence[int], sizes: Sequence[int])
     }
 
 
+def split_edges(
+    edges: Sequence[Sequence[int]], order: Sequence[int], ranks: Sequence[int], first_source: int
+) -> tuple[list[list[int]], dict[int, int]]:
+    """One part, from its batch's [2, E] `edges`: its own, and its entries of `backend.SplitEdges.sources`."""
+    edge_index = [[ranks[ends[edge]] for edge in order] for ends in edges]
+    return edge_index, {edge: first_source + rank for edge, rank in zip(order, edge_index[0], strict=True)}
+
+
 def thanos_reward(z: ArrayLike, normalized: bool = False) -> Floats:
     """The paper's reward (4) for the [k, F] messages of one row's drawn arms."""
     messages = np.asarray(z, np.float64)

@@ -1,7 +1,7 @@
 """Numbering and copying a batch, and computing with its messages."""
 
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from thanos_gnn.kernels import reference
-from thanos_gnn.kernels.backend import UNSEEN
+from thanos_gnn.kernels.backend import UNSEEN, Part
 from thanos_gnn.kernels.check.compare import TINY, array, relative_error, require_equal
 from thanos_gnn.kernels.check.inputs import Inputs, Rows
 
@@ -23,6 +23,31 @@ class BatchChecks(Inputs):
             expected = [own[name] for own in each]
             require_equal(f"{name}'s type", str(values.dtype), "torch.int64")
             require_equal(name, array(values), expected if name == "counts" else [*chain(*expected)])
+        return 0.0
+
+    def split_edges_error(self, sizes: Sequence[Sequence[int]]) -> float:
+        """`sizes` has each batch's edges of each type."""
+        random, parts = np.random.default_rng(0), []
+        given: dict[str, list[int]] = {"edge_index": [], "order": [], "ranks": []}
+        expected: dict[str, list[int]] = {"edge_index": [], "positions": [], "sources": []}
+        for own in sizes:
+            first, count, ranks = len(given["order"]), sum(own), random.integers(99, size=20).tolist()
+            edges, order = random.integers(20, size=(2, count)).tolist(), random.permutation(count).tolist()
+            sources: dict[int, int] = {}
+            for kind, (start, stop) in enumerate(pairwise([0, *accumulate(own)])):
+                parts.append(Part(first + start, first + stop, first, first + count, len(given["ranks"]), 7 * kind))
+                edge_index, entries = reference.split_edges(edges, order[start:stop], ranks, 7 * kind)
+                expected["edge_index"] += chain(*edge_index)
+                sources |= entries
+            expected["positions"] += [first + edge for edge in order]
+            expected["sources"] += [sources[edge] for edge in range(count)]
+            for name, values in zip(given, ([*chain(*edges)], order, ranks), strict=True):
+                given[name] += values
+        tensors = {name: self.tensor(values, torch.int64) for name, values in given.items()}
+        found = self.ops.split_edges(tensors["edge_index"], tensors["order"], tensors["ranks"], parts)
+        for name, tensor in found._asdict().items():
+            require_equal(f"{name}'s type", str(tensor.dtype), "torch.int64")
+            require_equal(name, array(tensor), expected[name])
         return 0.0
 
     def gather_error(self, values: Tensor, ids: ArrayLike) -> float:

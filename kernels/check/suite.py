@@ -103,6 +103,7 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
             )
         ),
         "split_types": lambda: check.split_error([0, 9, 9, 30, 50], [[5, 0, 35], [0, 0, 0], [1, 2, 3]]),
+        "split_edges": lambda: check.split_edges_error([[5, 0, 35], [0, 0, 0], [1, 2, 3]]),
         "gather": lambda: check.gather_error(check.tensor(x), random.integers(0, 50, 80)),
         "read_rows": lambda: max(check.read_rows_error(x, cached, [49, 7, 0, 7, 30]) for cached in ([], [30, 7])),
         "copies": lambda: check.copies_error([check.tensor(x), *check.pack(sources), check.tensor([], torch.int64)]),

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Split
+from thanos_gnn.kernels.backend import Part, Split, SplitEdges
 from thanos_gnn.kernels.numba_ops.eligible import passing
-from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, launch, share
+from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, launch, share, threaded
 
 _TILE = 512
 _FEW_TYPES = 24
@@ -66,3 +66,26 @@ def split_types(ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> 
     out = *np.empty((3, ids.shape[0]), np.int64), counts
     launch(_split, 5 * ids.shape[0], ids.numpy(), starts.numpy(), hops, firsts, out)
     return Split(*map(torch.from_numpy, out))
+
+
+@threaded
+def _split_edges(
+    thread: int, threads: int, edge_index: Array, order: Array, ranks: Array, parts: Array, out: tuple
+) -> None:
+    by_type, positions, sources = out
+    begin, end = share(thread, threads, len(order))
+    for part in parts:
+        start, stop, first_edge, last_edge, first_node, first_source = part
+        for i in range(max(start, begin), min(stop, end)):
+            position = first_edge + order[np.uint64(i)]
+            source = ranks[np.uint64(first_node + edge_index[np.uint64(position + first_edge)])]
+            target = ranks[np.uint64(first_node + edge_index[np.uint64(position + last_edge)])]
+            by_type[np.uint64(i + start)], by_type[np.uint64(i + stop)] = source, target
+            positions[np.uint64(i)], sources[np.uint64(position)] = position, first_source + source
+
+
+def split_edges(edge_index: Tensor, order: Tensor, ranks: Tensor, parts: Sequence[Part]) -> SplitEdges:
+    given, table = (edge_index.numpy(), order.numpy(), ranks.numpy()), np.array(parts, np.int64)
+    out = np.empty_like(given[0]), np.empty_like(given[1]), np.empty_like(given[1])
+    launch(_split_edges, 5 * order.shape[0], *given, table.reshape(-1, len(Part._fields)), out)
+    return SplitEdges(*map(torch.from_numpy, out))

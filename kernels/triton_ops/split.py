@@ -12,8 +12,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Split
+from thanos_gnn.kernels.backend import Part, Split, SplitEdges
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import own_items
 
 
 @triton.jit
@@ -94,3 +95,43 @@ def split_types(ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> 
     split = Split(order, sorted_ids, ranks, ids.new_empty(batches, types, hops))
     launch(place_types_kernel, grid, *split, tallies.cumsum(0), *inputs, SIZE=size)
     return split
+
+
+@kernel()
+def split_edges_kernel(
+    by_type: tl.tensor,
+    positions: tl.tensor,
+    sources: tl.tensor,
+    edge_index: tl.tensor,
+    order: tl.tensor,
+    ranks: tl.tensor,
+    parts: tl.tensor,
+    num_parts: tl.int64,
+    num_edges: tl.int64,
+    SIZE: tl.constexpr,
+) -> None:
+    """A program owns SIZE of the sorted edges in the three outputs. `parts` is [num_parts, 6], a `Part` a row."""
+    i = own_items(SIZE)
+    live, part, left = i < num_edges, 0 * i, num_parts
+    while left > 1:  # a bisection for the last part that starts by i
+        half = left // 2
+        part = tl.where(tl.load(parts + 6 * (part + half)) <= i, part + half, part)
+        left -= half
+    own = parts + 6 * part
+    start, stop, first_edge, last_edge = tl.load(own), tl.load(own + 1), tl.load(own + 2), tl.load(own + 3)
+    first_node, first_source = tl.load(own + 4), tl.load(own + 5)
+    position = first_edge + tl.load(order + i, live, 0)
+    source = tl.load(ranks + first_node + tl.load(edge_index + position + first_edge, live, 0), live, 0)
+    target = tl.load(ranks + first_node + tl.load(edge_index + position + last_edge, live, 0), live, 0)
+    tl.store(by_type + i + start, source, live)
+    tl.store(by_type + i + stop, target, live)
+    tl.store(positions + i, position, live)
+    tl.store(sources + position, first_source + source, live)
+
+
+def split_edges(edge_index: Tensor, order: Tensor, ranks: Tensor, parts: Sequence[Part]) -> SplitEdges:
+    table = torch.tensor(parts, dtype=torch.int64, device="cpu").to(order.device, non_blocking=order.is_cuda)
+    out, count, size = SplitEdges(*map(torch.empty_like, (edge_index, order, order))), order.shape[0], 256
+    args = *out, edge_index, order, ranks, table, len(parts), count
+    launch(split_edges_kernel, (triton.cdiv(count, size),), *args, SIZE=size)
+    return out

@@ -1,19 +1,19 @@
 """From a group of `Batch`es to their `Subgraph`s, in a few launches for all batches and types."""
 
-from collections.abc import Sequence
-from itertools import accumulate, cycle, islice, repeat
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, repeat
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Backend, Workspace, get_backend
+from thanos_gnn.kernels.backend import Backend, Part, Workspace, get_backend
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.fanouts import largest
 from thanos_gnn.sampler.memory import joined, parts_of
 from thanos_gnn.sampler.pyg.subgraph import Edges, Nodes, Subgraph
-from thanos_gnn.sampler.types import ends
+from thanos_gnn.sampler.types import Types, ends
 
 CACHED_EDGES = 2**16
 """A CPU splits batches together up to this many edges, whose arrays stay in its cache from one pass to the next."""
@@ -72,7 +72,11 @@ class Sorted(NamedTuple):
 
     def positions(self) -> Tensor:
         """`order`, among those of all the batches."""
-        return _among_all(self.order.split_with_sizes(self.batch_sizes), self.batch_sizes)
+        if len(self.batch_sizes) == 1:
+            return self.order
+        positions = self.order.clone()
+        shift(positions.split_with_sizes(self.batch_sizes), list(accumulate(self.batch_sizes[:-1], initial=0)))
+        return positions
 
     def parts(self, values: Tensor) -> Sequence[Tensor]:
         return parts_of(values, self.part_sizes)
@@ -103,48 +107,40 @@ def _by_type(batches: list[Batch], learns: bool, ops: Backend, workspace: Worksp
             joined([getattr(batch, name) for batch in batches]), positions, workspace.setdefault(name, {})
         )
 
-    node_types, edge_types = list(batches[0].graph.layout.nodes), batches[0].graph.layout.edge_types
+    layout = batches[0].graph.layout
     nodes, edges = _sort(batches, ops)
-    at = edges.positions()
-    both_ends = _among_all([b.edge_index[end] for end in (0, 1) for b in batches], nodes.batch_sizes)
-    edge_index = ops.gather(nodes.ranks, both_ends, workspace).view(2, len(at)).gather(1, at.expand(2, -1))
+    both_ends = joined([batch.edge_index.flatten() for batch in batches])
+    split = ops.split_edges(both_ends, edges.order, nodes.ranks, list(_edge_parts(layout, nodes, edges)))
+    edge_index = (flat.view(2, -1) for flat in parts_of(split.edge_index, [2 * size for size in edges.part_sizes]))
     groups = repeat(None) if batches[0].groups is None else nodes.parts(take("groups", nodes.positions()))
 
-    # The copy makes each `edge_index` contiguous, and lays each type's ids end to end for reading its attributes.
-    ids = nodes.parts(nodes.ids)
-    ids_by_type = [part for kind in range(len(node_types)) for part in ids[kind :: len(node_types)]]
-    copies = ops.copies([*ids_by_type, *edge_index.split_with_sizes(edges.part_sizes, dim=1)], workspace)
-    ids_by_batch = [part for i in range(len(batches)) for part in copies[i : len(ids) : len(batches)]]
+    # The copy lays each type's ids end to end, for reading its attributes.
+    ids, kinds = nodes.parts(nodes.ids), len(layout.nodes)
+    copies = ops.copies([part for kind in range(kinds) for part in ids[kind::kinds]], workspace)
+    ids_by_batch = [part for i in range(len(batches)) for part in copies[i :: len(batches)]]
 
     all_nodes = map(Nodes, ids_by_batch, groups, nodes.parts(nodes.order), nodes.counts)
-    columns = map(edges.parts, (edges.ids, take("probs", at), take("scale", at), edges.order))
-    all_edges = map(Edges, copies[len(ids) :], *columns, edges.counts)
-    subs = [
-        Subgraph(batch, {key: next(all_nodes) for key in node_types}, {key: next(all_edges) for key in edge_types})
-        for batch in batches
-    ]
-    if learns and edge_types:
-        shift(edges.parts(edge_index[0]), [first for sub in subs for first in _first_sources(sub)])
-        sources = torch.empty_like(at).scatter_(0, at, edge_index[0])
-        for sub, part in zip(subs, sources.unsafe_split_with_sizes(edges.batch_sizes), strict=True):
-            sub.sources = part
+    columns = map(edges.parts, (edges.ids, take("probs", split.positions), take("scale", split.positions), edges.order))
+    all_edges = map(Edges, edge_index, *columns, edges.counts)
+    subs = []
+    for batch, sources in zip(batches, split.sources.unsafe_split_with_sizes(edges.batch_sizes), strict=True):
+        own_nodes = {key: next(all_nodes) for key in layout.nodes}
+        subs.append(Subgraph(batch, own_nodes, {key: next(all_edges) for key in layout.edge_types}))
+        subs[-1].sources = sources if learns else None
     return subs
 
 
-def _first_sources(sub: Subgraph) -> list[int]:
-    """For each type of edge, how many nodes are of the types before that of its sources."""
-    sizes = (nodes.ids.shape[0] for nodes in sub.nodes.values())
-    firsts = dict(zip(sub.nodes, accumulate(sizes, initial=0), strict=False))
-    return [firsts[ends(key)[0]] for key in sub.edges]
-
-
-def _among_all(local: Sequence[Tensor], batch_sizes: list[int]) -> Tensor:
-    """From positions within batches to those among all, end to end. `local` goes through the batches once or more."""
-    if len(batch_sizes) == 1:
-        return joined(local)
-    positions, firsts = torch.cat(list(local)), cycle(accumulate(batch_sizes[:-1], initial=0))
-    shift(positions.split_with_sizes([part.shape[0] for part in local]), list(islice(firsts, len(local))))
-    return positions
+def _edge_parts(layout: Types, nodes: Sorted, edges: Sorted) -> Iterator[Part]:
+    node_sizes, edge_sizes = iter(nodes.part_sizes), iter(edges.part_sizes)
+    start = first_node = 0
+    for num_nodes, num_edges in zip(nodes.batch_sizes, edges.batch_sizes, strict=True):
+        first_edge, sizes = start, [next(node_sizes) for _ in layout.nodes]
+        first_sources = dict(zip(layout.nodes, accumulate(sizes, initial=0), strict=False))
+        for key in layout.edge_types:
+            stop = start + next(edge_sizes)
+            yield Part(start, stop, first_edge, first_edge + num_edges, first_node, first_sources[ends(key)[0]])
+            start = stop
+        first_node += num_nodes
 
 
 def shift(vectors: Sequence[Tensor], offsets: list[int]) -> None:

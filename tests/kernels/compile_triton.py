@@ -17,7 +17,18 @@ from triton.runtime.jit import JITFunction
 
 from tests.simulator.driver import resources
 from thanos_gnn.kernels import triton_ops as ops
-from thanos_gnn.kernels.backend import Adjacency, Clock, Counters, Feedback, Hop, Messages, Request, Routes, Weights
+from thanos_gnn.kernels.backend import (
+    Adjacency,
+    Clock,
+    Counters,
+    Feedback,
+    Hop,
+    Messages,
+    Part,
+    Request,
+    Routes,
+    Weights,
+)
 from thanos_gnn.kernels.triton_ops.launch import registers
 
 TARGETS = {
@@ -48,6 +59,7 @@ def call_every_launcher(size, offset):
         feedback = Feedback(ids, indptr, ids, values, values)
         ops.update_policy(indptr, weights, feedback, 0.01, 1.0, scalar, Clock(scalar, size, scalar), messages)
     ops.split_types(ids, indptr, [[size, 0]])
+    ops.split_edges(ids, ids, ids, [Part(0, size, 0, size, 0, 0)] * size)
     ops.relabel(ids, narrow_ids, size, static=True)
     for policy, fanout, indices, *eligible in (
         (weights, size, narrow_ids),

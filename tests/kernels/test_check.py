@@ -41,6 +41,7 @@ FAULTS = [
     ("expand", lambda right, *a: right(*a[:4], a[4]._replace(stream=a[4].stream.clone()), a[5])),
     ("split_types", lambda right, ids, starts, sizes: right(ids, starts.unique(), sizes)),
     ("split_types", lambda right, *a: right(*a)._replace(ranks=right(*a).order)),
+    ("split_edges", lambda right, *a: right(*a[:3], [part._replace(first_node=0) for part in a[3]])),
     ("gather", lambda right, values, ids, workspace: right(values, ids.flip(0), workspace)),
     ("copies", lambda right, tensors, workspace: list(tensors)),
     ("relabel", lambda right, ids, table, base, static: right(ids, table, base, False)),

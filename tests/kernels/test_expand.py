@@ -193,3 +193,8 @@ def test_ids_split_by_type(check):
     compare()
     assert check.split_error([0, 3, 9], [[0, 0]]) == 0
     assert check.split_error([0, 3, 9], [[4000], [5000], [1]]) == 0
+
+
+@pytest.mark.parametrize("sizes", [[[]], [[0, 0]], [[1]], [[0, 700, 0], [0, 0, 0], [3, 0, 0]], [[1, 0, 2] * 40] * 3])
+def test_split_edges(check, sizes):
+    assert check.split_edges_error(sizes) == 0

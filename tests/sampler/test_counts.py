@@ -127,7 +127,7 @@ def test_a_batch_of_nodes(data):
 
 def test_a_typed_batch_costs_the_same_for_any_number_of_edge_types(data):
     launches, waits = cost_of_a_batch(ThanosLoader, typed(data, 2), input_nodes="a")
-    assert launches == 6.75 and waits == 2 / LOOKAHEAD
+    assert launches == 6 and waits == 2 / LOOKAHEAD
     assert cost_of_a_batch(ThanosLoader, typed(data, 8), input_nodes="b") == (launches, waits)
 
 
