@@ -2,6 +2,7 @@
 
 import errno
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +28,7 @@ from thanos_gnn.harness.datasets.splits import completed, labelled, random_split
 from thanos_gnn.harness.datasets.structure import structural_features
 from thanos_gnn.harness.errors import UserError, look_up
 from thanos_gnn.harness.reporting.console import say
+from thanos_gnn.harness.reporting.files import StrPath
 from thanos_gnn.sampler import Graph
 
 TARGETS = ("classes", "regression", "links")
@@ -65,8 +67,8 @@ DATASETS = {
 
 
 def load_dataset(
-    name: str | Path,
-    data_root: str | Path,
+    name: StrPath,
+    data_root: StrPath,
     *,
     scale: float = 1.0,
     seed: int = 0,
@@ -85,7 +87,8 @@ def load_dataset(
     and classes are read as in training, no label is needed and no link is held out; with `refit` too, it only says
     what each column is. Notes on the files go to standard error unless `quiet`.
     """
-    name, entry, layout = str(name), DATASETS.get(str(name)), layout or Layout()
+    name, layout = os.fspath(name), layout or Layout()
+    entry = DATASETS.get(name)
     synthetic = entry is not None and entry.synthetic
     if schema is not None:
         schema = check_version(schema)
@@ -106,6 +109,11 @@ def load_dataset(
         return dataset
     if entry:
         if schema is None:
+            if is_mapped(name) or any(path.name.lower().startswith("edges") for path in Path(name).glob("*")):
+                raise UserError(
+                    f"{name} is a named data set, and a folder here holds a graph under that name; "
+                    f"write ./{name} for the folder, or rename it"
+                )
             layout.refuse(f"{name} is a named data set")
         graph, nodes = _named(name, entry, Path(data_root).expanduser(), scale, directed)
         source = Source(graph.edge_index().numpy() if task == "links" else np.empty((2, 0)), nodes)

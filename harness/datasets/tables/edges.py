@@ -11,7 +11,7 @@ from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE
 from thanos_gnn.harness.datasets.memory import require_memory, spill_folder, zeros
 from thanos_gnn.harness.datasets.tables.dates import read_days
 from thanos_gnn.harness.datasets.tables.files import read_table
-from thanos_gnn.harness.datasets.tables.ids import places_in, rounded, whole, without_point
+from thanos_gnn.harness.datasets.tables.ids import bare, places_in, rounded, whole, without_point
 from thanos_gnn.harness.datasets.tables.matrix import is_matrix, read_matrix
 from thanos_gnn.harness.datasets.tables.numbers import GAP, UNKNOWN, Numbers
 from thanos_gnn.harness.datasets.tables.table import (
@@ -37,7 +37,9 @@ _OTHER_ENDS = (
 USUAL_ENDS = [ENDS, *(tuple(pair.split(",")) for pair in _OTHER_ENDS.split())]
 _NUMBER = r"[-\d.]+(?:[eE]\+\d+)?"
 _TWO_KINDS = ("user_id", "item_id")
-_NO_NODE = rf"{GAP}|{UNKNOWN}|(?i:none)|NAN|-"
+_NO_NODE = rf"{GAP}|{UNKNOWN}|(?i:none)|NAN|-|-?[Ii]nf|#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)"
+"""Gaps, and what a failed calculation leaves."""
+_MOST_STRAYS = 0.05
 
 
 def read_edges(
@@ -101,7 +103,7 @@ def _own_nodes(table: Table, names: tuple[str, ...]) -> tuple[np.ndarray, list[s
         keys = without_point(pa.concat_arrays([texts for texts, _ in sides]))
         keys = keys.filter(~matching(keys, r"|\\N|<NA>|NULL"))
     else:
-        sides = [(_exact(table, *side), side[1]) for side in _without_gaps(table, names, sides)]
+        sides = _one_spelling(table, _without_gaps(table, names, sides))
         if set(names) == set(_TWO_KINDS) and pc.any(pc.is_in(sides[0][0], sides[1][0])).as_py():
             table.note("users and items share ids, so their nodes are called 'user 7', 'item 7' and so on")
             sides = [
@@ -126,11 +128,30 @@ def _without_gaps(table: Table, names: tuple[str, ...], sides: list[Side]) -> li
     return _read_ends(table, names)
 
 
-def _exact(table: Table, texts: pa.Array, codes: np.ndarray) -> pa.Array:
-    if (lost := rounded(texts)).any():
-        node = texts[codes[row := first_row(lost, codes)]].as_py()
-        raise table.error(row, f"the id {node!r} was rounded, and may stand for several; write the ids in full")
-    return whole(texts)
+def _one_spelling(table: Table, sides: list[Side]) -> list[Side]:
+    """No table of nodes would notice a node that two spellings have made two, or two that rounding has made one."""
+
+    def first_of(ids: pa.Array) -> int:
+        marks = [pc.is_in(texts, ids).to_numpy(zero_copy_only=False)[codes] for texts, codes in sides]
+        return int(np.logical_or(*marks).argmax())
+
+    ids = pa.concat_arrays([texts for texts, _ in sides]).unique()
+    if matching(ids, r"\d+").all():
+        return sides
+    if len(lost := ids.filter(rounded(ids))[:1]):
+        problem = f"the id {lost[0].as_py()!r} was rounded, and may stand for several"
+        raise table.error(first_of(lost), f"{problem}; write the ids in full")
+    if not matching(ids, r"\d+\.0*[1-9]\d*").any():  # beside 1.037, 1.000 is not 1
+        sides, ids = [(whole(texts), codes) for texts, codes in sides], whole(ids).unique()
+    plain = bare(ids)
+    first = pc.index_in(plain, plain).to_numpy()
+    if len(twins := np.flatnonzero(first != np.arange(len(ids)))):
+        both = ids.take([first[twins[0]], twins[0]])
+        cure = "write it one way, or give a table of nodes that has both"
+        raise table.error(first_of(both[1:]), f"the ids {listing(both.to_pylist())} may be one number; {cure}")
+    if 0 < len(strays := ids.filter(~matching(plain, r"\d+"))) <= _MOST_STRAYS * len(ids):
+        table.note(f"the ids are whole numbers but for {listing(strays.to_pylist(), 3)}", first_of(strays))
+    return sides
 
 
 def _in_order(ids: pa.Array) -> pa.Array:

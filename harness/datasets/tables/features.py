@@ -57,7 +57,7 @@ def read_feature(
 
 def _holds_codes(table: Table, name: str, date_format: str) -> bool:
     """Whether most cells are addresses or versions, which resemble numbers and dates."""
-    if table.columns[name].type not in (pa.string(), pa.large_string()):
+    if not table.any_begins(name, r"\d+\.\d+\."):
         return False
     texts, codes = table.distinct(name)
     coded, filled = dotted_codes(texts) & ~dotted_dates(texts), ~matching(texts, NO_VALUE)
@@ -72,6 +72,9 @@ def _read_categories(table: Table, name: str, known: Kind | None, wanted: bool) 
     numbers = pc.index_in(texts, names).fill_null(-1).to_numpy()[codes]
     if not wanted and mostly_alone(np.bincount(numbers[~matching(texts, GAP)[codes]])):
         table.leave_out([name], "its text is another for nearly every node, like a name; --categories keeps it")
+        return None
+    if not wanted and len(names) == 1 and (numbers == 0).all():
+        table.leave_out([name], "its text is the same for every node")
         return None
     if trained is not None:  # a category that training never saw is no gap, and is none of the others
         places = places_in(texts, pa.array(trained, texts.type))[codes]

@@ -38,14 +38,14 @@ def read_table(path: Path, headers: Headers, first_rules: bool = False) -> Table
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".zip"):
         raise UserError(f"{path} is no table that can be read here; save it as CSV in UTF-8, or as Parquet")
     if path.is_dir():
-        table = united(path, _read_parts(path, headers), first_rules)
+        table = united(path, _read_parts(path, headers, first_rules), first_rules)
     else:
-        table = _read_parquet(path) if _is_parquet(path) else read_text(path, headers)
+        table = _read_parquet(path) if _is_parquet(path) else read_text(path, headers, first_rules)
     table.first_rules = first_rules
     return table
 
 
-def _read_parts(folder: Path, headers: Headers) -> list[Table]:
+def _read_parts(folder: Path, headers: Headers, first_rules: bool) -> list[Table]:
     files, parts = parts_of(folder), []
     if any(map(_is_parquet, files)):
         return list(map(_read_parquet, files))
@@ -53,7 +53,7 @@ def _read_parts(folder: Path, headers: Headers) -> list[Table]:
         if len({re.sub(r"\d", "", named.suffix.lower()) for named in (file, files[0])}) > 1:
             raise UserError(f"{folder} has {files[0].name} and {file.name}; keep only the parts of one table there")
         with suppress(NoRows):
-            parts.append(read_text(file, headers))
+            parts.append(read_text(file, headers, first_rules))
     if not parts:
         raise UserError(f"{folder} has no file with rows; name a table, or the folder of its parts")
     return parts

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thanos_gnn.harness.datasets.tables.table import matching
+from thanos_gnn.harness.datasets.tables.numbers import ascii_digits
+from thanos_gnn.harness.datasets.tables.table import beyond_ascii, matching
 
 _SCIENTIFIC = r"\d(?:\.\d+)?[eE]\+\d\d"
 
@@ -38,6 +39,14 @@ def rounded(texts: pa.Array) -> np.ndarray:
     marked = matching(texts, _SCIENTIFIC).copy()
     marked[marked] = list(map(_was_rounded, texts.filter(marked).to_pylist()))
     return marked
+
+
+def bare(texts: pa.Array) -> pa.Array:
+    """Also 1962 for 1,962 and for digits of another script, which may or may not be the same id."""
+    plain = beyond_ascii(texts, ascii_digits)
+    grouped = matching(plain, r"[1-9]\d{0,2}(?:[.,' ]\d{3})+")
+    plain = pc.if_else(grouped, pc.replace_substring_regex(plain, r"\D", ""), whole(plain))
+    return pc.if_else(matching(plain, r"\d+"), plain, texts)
 
 
 def _digits(text: str) -> str:

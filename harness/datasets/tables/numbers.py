@@ -131,7 +131,7 @@ def dotted_codes(texts: pa.Array) -> np.ndarray:
 
 def _undecorated(texts: pa.Array) -> pa.Array:
     """Without spaces between thousands, and without a currency or percent sign if the column has just one."""
-    texts = beyond_ascii(texts, _ascii_digits)
+    texts = beyond_ascii(texts, ascii_digits)
     units = pc.extract_regex(texts, f"(?P<unit>{_UNIT})").flatten()[0].drop_null().unique()
     if len(units) == 1:
         texts = pc.replace_substring_regex(texts, f"^([+-]?){_UNIT} ?| ?{_UNIT}$", r"\1")
@@ -140,6 +140,6 @@ def _undecorated(texts: pa.Array) -> pa.Array:
     return pc.if_else(matching(texts, "(?i:true)"), "1", pc.if_else(matching(texts, "(?i:false)"), "0", texts))
 
 
-def _ascii_digits(text: str) -> str:
+def ascii_digits(text: str) -> str:
     text = re.sub(r"\s", " ", text).translate(str.maketrans("−－．，’", "--.,'"))
     return re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)

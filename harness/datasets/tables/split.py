@@ -3,11 +3,10 @@
 import re
 
 import numpy as np
-import pyarrow as pa
 
 from thanos_gnn.harness.datasets.dataset import Split
 from thanos_gnn.harness.datasets.tables.numbers import NO_VALUE
-from thanos_gnn.harness.datasets.tables.table import Table, matching
+from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical, matching
 
 SPLITS = {"": -1, "train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
 MASKS = {f"{word}_mask": part for word, part in SPLITS.items() if word}
@@ -27,14 +26,14 @@ def split_columns(table: Table, names: list[str], trained: list[str] | None) -> 
 
 
 def _names_parts(table: Table, name: str) -> bool:
-    """Most of its words are parts, training and another among them. `read_splits` refuses the rest."""
-    if table.columns[name].type not in (pa.string(), pa.large_string()) or table.begins_with_numbers(name):
+    """Most of its words name parts, and `read_splits` refuses the rest. "valid" and "test" alone may be states."""
+    if table.begins_with_numbers(name) or not table.any_begins(name, f"(?i:{_PART})"):
         return False
     texts, _ = table.distinct(name)
-    words = texts.filter(~matching(texts, _NO_PART))
-    known = words.filter(matching(words, f"(?i:{_PART})")).to_pylist()
-    parts = {SPLITS.get(word.lower()) for word in known}
-    return 0 in parts and len(parts) > 1 and 2 * len(known) > len(words)
+    words = beyond_ascii(texts.filter(~matching(texts, _NO_PART)), canonical).unique()
+    known = [word.lower() for word in words.filter(matching(words, f"(?i:{_PART})")).to_pylist()]
+    parts = set(map(SPLITS.get, known))
+    return len(parts) > 1 and 2 * len(known) > len(words) and (0 in parts or "valid" not in known)
 
 
 def _unusual_masks(table: Table, names: list[str]) -> list[str]:

@@ -87,6 +87,12 @@ class Table:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return False
 
+    def any_begins(self, name: str, pattern: str) -> bool:
+        """Whether the column is text, and a cell begins so. It is far quicker than `distinct`."""
+        column = self.columns[name]
+        is_text = column.type in (pa.string(), pa.large_string())
+        return is_text and bool(pc.any(pc.match_substring_regex(column, rf"^[\s\pZ]*{pattern}")).as_py())
+
     def drop_first_row(self) -> None:
         self.columns, where = {name: column[1:] for name, column in self.columns.items()}, self.where
         self.where = lambda row: where(row + 1)

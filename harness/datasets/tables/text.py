@@ -41,7 +41,7 @@ class Line(NamedTuple):
     end: int
 
 
-def read_text(path: Path, headers: Headers) -> Table:
+def read_text(path: Path, headers: Headers, first_rules: bool = False) -> Table:
     """If none of `headers` is found, the table has no header and begins at its first line that is no comment."""
     runs = _runs(path)
     data, next_line = next(runs)
@@ -56,6 +56,7 @@ def read_text(path: Path, headers: Headers) -> Table:
         if sum(map(bool, plain_names(line.text, delimiter))) >= max(sum(map(bool, header)), 2):
             where = f"{path}, line {_line_at(data, line.start)}"
             raise UserError(f"{where}: this row stands above the header; move it below, or delete it")
+    above = [] if has_header or first_rules else [line.text for line in _lines(data[: top.start])]
     del data[: top.end if has_header else top.start]
     rows = _Rows(path, delimiter, header, top_line, top_line + has_header)
     columns, place_of = (
@@ -82,8 +83,10 @@ def read_text(path: Path, headers: Headers) -> Table:
     if not table.columns:
         raise NoRows(f"{path} has no rows; start the file with a header that names {_both(headers[0])}")
     table.unnamed = frozenset(table.columns.keys() - header)
-    if not has_header and top.start and pc.any(pc.match_substring_regex(columns[0], "^[#%]")).as_py():
-        table.note("some ids start with # or %, but lines above this one are read as comments; add a header", 0)
+    doubtful = [text for text in above if text[1:2].strip("#% ") and len(plain_names(text, delimiter)) == len(header)]
+    if doubtful and pc.any(pc.match_substring_regex(columns[0], "^[#%]")).as_py():
+        problem = f"some ids start with # or %, so {doubtful[0]!r:.60} above this line may be a comment or a row"
+        raise table.error(0, f"{problem}; start the file with a header")
     return table
 
 

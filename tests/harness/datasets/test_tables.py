@@ -356,6 +356,7 @@ def test_splits_in_other_words_and_forms(folder, load):
     two = folder(NODES.assign(first=PARTS, second=PARTS[::-1]))
     assert [load_dataset(two, "unused", split=number).test[0] for number in (0, 1)] == [3, 0]
     assert "line 3: the c is 'dev'" in refusal(folder(with_column(["train", "dev", "test"])))
+    assert "line 2: the c is 'fit'" in refusal(folder(with_column(["fit", "val", "test"])))
     kept = with_column(["train", "bus", "test", "car"]).assign(state=["valid", "test"] * 20, is_test=rows % 2)
     assert load(kept).schema["features"] == ["age", "c", "state", "is_test"]
 
@@ -419,3 +420,34 @@ def test_a_year_of_two_digits_is_never_guessed_to_lie_ahead(folder, load, form):
 )
 def test_addresses_and_versions_are_text(load, cells):
     assert load(with_column(cells)).schema["kinds"][1]["categories"] == sorted(cells)
+
+
+@pytest.mark.parametrize("other", ['"1,962"', "1.962", "1\xa0962", "\uff11962"])
+def test_two_spellings_of_a_number_are_not_made_two_nodes(folder, other):
+    edges = f"source,target\n1,1962\n2,3\n3,{other}\n"
+    assert "line 4: the ids '1962', " in refusal(folder(None, edges), task="links")
+
+
+def test_ids_with_thousands_stay_as_typed_and_a_stray_among_numbers_is_named(load):
+    assert load(None, "from;to\n1;1.000\n1.000;1.037\n1.037;1\n", task="links").ids == ["1", "1.000", "1.037"]
+    found = load(None, EDGES.replace({105: "about 105", 109: "#REF!"}), task="links")
+    assert "line 7: the ids are whole numbers but for 'about 105'" in notes(found) and "#REF!" not in found.ids
+
+
+def test_a_first_edge_is_not_lost_as_a_comment(folder, load):
+    edges = "1,2\n#ml,2\n2,3\n"
+    assert "'#ai,1' above this line may be a comment or a row" in refusal(folder(None, "#ai,1\n" + edges), task="links")
+    assert load(None, "# tag,user\n" + edges, task="links").ids == ["1", "2", "3", "#ml"]
+
+
+def test_a_named_data_set_does_not_hide_a_folder_of_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cora").mkdir()
+    written(tmp_path / "cora", nodes=NODES.to_csv(index=False), edges=EDGES.to_csv(index=False))
+    assert "write ./cora for the folder" in refusal("cora") and len(read("./cora").x) == COUNT
+
+
+def test_a_remark_that_every_node_has_is_no_feature(load):
+    found = load(with_column(["checked"]))
+    assert torch.equal(found.x, load().x) and "left out 'c': its text is the same" in notes(found)
+    assert load(with_column(["checked", ""])).schema["features"] == ["age", "c"]
