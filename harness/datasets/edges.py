@@ -1,19 +1,22 @@
 """From a list of edges to a simple graph, through one sort of packed 64-bit keys."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from thanos_gnn.harness.datasets.memory import spill_folder, zeros
+from thanos_gnn.harness.datasets.memory import require_memory, spill_folder, zeros
+from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler import Graph
 
 BYTES_PER_EDGE = 36
 """The peak of `simple_graph` for each listed edge that it mirrors, with an int32 list included."""
 
 _EDGES_AT_ONCE = 2**20
-_SORT_MEMORY = "400MB"
+_LEAST_SORT_BYTES, _SORT_BYTES_PER_ROOT = 400e6, 25_000
+"""A merge holds a block of every run, so its memory grows as the root of the keys. It fails below a third of this."""
 
 
 def pack(high: np.ndarray, low: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -51,7 +54,7 @@ def simple_graph(edges: np.ndarray, num_nodes: int, mirror: bool) -> Graph:
 
 
 def _sorted_on_disk(edges: np.ndarray, num_nodes: int, mirror: bool, folder: Path) -> Graph:
-    """DuckDB sorts the same keys, within a limit on its memory."""
+    """DuckDB sorts the same keys, within a limit on its memory. The bar counts each on its way in and out."""
     import duckdb
     import pyarrow as pa
 
@@ -60,17 +63,25 @@ def _sorted_on_disk(edges: np.ndarray, num_nodes: int, mirror: bool, folder: Pat
             run = edges[:, first : first + _EDGES_AT_ONCE]
             run = run[:, run[0] != run[1]].astype(np.int64)
             for sources, targets in (run, run[::-1])[: 1 + mirror]:
+                bar.update(len(sources))
                 yield pa.record_batch([pack(targets, sources)], ["key"])
 
-    indices, indptr = zeros(np.int32, (1 + mirror) * edges.shape[1]), zeros(np.int64, num_nodes + 1)
+    num_keys = (1 + mirror) * edges.shape[1]
+    memory = max(_LEAST_SORT_BYTES, _SORT_BYTES_PER_ROOT * math.sqrt(num_keys))
+    require_memory(memory - _LEAST_SORT_BYTES, f"a graph of {num_keys:,} edges", spills=12 * num_keys)
+    indices, indptr = zeros(np.int32, num_keys), zeros(np.int64, num_nodes + 1)
     count, last = 0, -1
-    options = {"memory_limit": _SORT_MEMORY, "temp_directory": str(folder / "sort"), "threads": 2}
+    options = {"memory_limit": f"{memory:.0f}B", "temp_directory": str(folder / "sort"), "threads": 2}
     try:
-        with duckdb.connect(config=options | {"autoinstall_known_extensions": False}) as database:  # type: ignore[arg-type]
+        with (
+            progress("sorting the edges", 2 * num_keys) as bar,
+            duckdb.connect(config=options | {"autoinstall_known_extensions": False}) as database,  # type: ignore[arg-type]
+        ):
             database.execute("SET enable_progress_bar = false")
             listed = pa.RecordBatchReader.from_batches(pa.schema({"key": pa.int64()}), batches())
             for batch in pa.RecordBatchReader.from_stream(database.from_arrow(listed).order("key")):
                 keys = batch["key"].to_numpy()
+                bar.update(len(keys))
                 if len(keys := keys[first_of_each(keys) & (keys != last)]):
                     indices[count : count + len(keys)] = keys.astype(np.int32)
                     rows, counts = np.unique(keys >> 32, return_counts=True)

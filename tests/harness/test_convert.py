@@ -16,6 +16,7 @@ from thanos_gnn.harness.datasets.mapped import Ids
 from thanos_gnn.harness.datasets.tables import edges as edge_tables
 from thanos_gnn.harness.datasets.tables import text
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.reporting import console
 from thanos_gnn.harness.training import Checkpoint, pieces
 from thanos_gnn.sampler import mapped
 from thanos_gnn.sampler import memory as tables
@@ -124,6 +125,25 @@ def test_no_graph_is_converted_on_a_disk_without_room(command, small_graph, tmp_
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     for source in (small_graph, planted_tables(tmp_path / "tables")):
         assert "another disk" in command("convert", "--dataset", source, "--out", tmp_path / "mapped")[2]
+
+
+def test_the_memory_of_the_sort_follows_its_size(tmp_path, monkeypatch):
+    """The least limit is scaled down to one that is too small for these edges."""
+    monkeypatch.setattr(edges, "_LEAST_SORT_BYTES", 15e6)
+    monkeypatch.setattr(edges, "_EDGES_AT_ONCE", 2**20)
+    listed = np.random.default_rng(0).integers(10**6, size=(2, 5 * 10**6), dtype=np.int32)
+    expected = edges.simple_graph(listed, 10**6, True)
+    with memory.spilling(tmp_path):
+        assert edges.simple_graph(listed, 10**6, True).fingerprint == expected.fingerprint
+        monkeypatch.setattr(edges, "_SORT_BYTES_PER_ROOT", 0)
+        with pytest.raises(OSError, match="Out of Memory"):
+            edges.simple_graph(listed, 10**6, True)
+
+
+def test_each_long_step_of_converting_shows_its_progress(command, small_graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(console, "_PATIENCE_SECONDS", 0)
+    errors = command("convert", "--dataset", small_graph, "--out", tmp_path / "long")[2]
+    assert all(f"{step}: 100%" in errors for step in ("reading x.npy", "sorting the edges", "writing the graph"))
 
 
 def test_ids_that_point_beyond_their_text_are_refused():
