@@ -144,6 +144,8 @@ def test_each_long_step_of_converting_shows_its_progress(command, small_graph, t
     monkeypatch.setattr(console, "_PATIENCE_SECONDS", 0)
     errors = command("convert", "--dataset", small_graph, "--out", tmp_path / "long")[2]
     assert all(f"{step}: 100%" in errors for step in ("reading x.npy", "sorting the edges", "writing the graph"))
+    errors = command("convert", "--dataset", planted_tables(tmp_path / "tables"), "--out", tmp_path / "text")[2]
+    assert "reading edges.csv: 100%" in errors
 
 
 def test_ids_that_point_beyond_their_text_are_refused():

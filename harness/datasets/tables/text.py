@@ -19,6 +19,7 @@ from thanos_gnn.harness.datasets.memory import require_memory, spill_folder
 from thanos_gnn.harness.datasets.tables.spill import joined
 from thanos_gnn.harness.datasets.tables.table import Headers, Table, check_header, numbered, plain_names
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.reporting.console import progress
 
 DELIMITERS = ",;\t| "
 HEADER_WITHIN_LINES = 50
@@ -197,12 +198,15 @@ def _spill(
             if len(columns[0]) or not width:
                 yield pa.table(columns, list(map(str, range(len(columns)))))
             line = following
+            bar.update(len(run))
 
     def where(row: int) -> str:
         run = max(bisect(starts, row) - 1, 0)
         return splitters[run].where(row - starts[run])
 
-    return joined(parts()).columns, where
+    size = 0 if top.path.suffix.lower() in _COMPRESSIONS else top.path.stat().st_size
+    with progress(f"reading {top.path.name}", size, "B") as bar:
+        return joined(parts()).columns, where
 
 
 def _unpacked_size(path: Path) -> int:
