@@ -84,7 +84,7 @@ def _loop(data: Any, sampler: Sampler, mode: str, train: Tensor, batch_size: int
     from thanos_gnn.harness.benchmarks import modes
     from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
 
-    as_pyg = {"exclude": None} if mode == "links" else {}  # its batches hold their links
+    as_pyg: dict[str, Any] = {"exclude": None} if mode == "links" else {}  # its batches hold their links
     arguments = modes.arguments_of(data, mode, train, batch_size) | as_pyg | more
     loader = (ThanosLinkLoader if mode == "links" else ThanosLoader)(data, neighbor_sampler=sampler, **arguments)
     return _passes(partial(modes.epoch, loader, sampler.learns), len(loader), loader.lookahead)

@@ -135,9 +135,9 @@ def _from_edges(
         if kept is None or kept.sampling is not neg_sampling:
             kept = workspace["negatives", link_type] = Negatives(graph, link_type, neg_sampling)
         inputs.negatives = kept
-    if isinstance(index, SomeLinks):
-        exclusion = index.exclusion
-    elif (exclusion := workspace.get(key := ("exclusion", link_type, *hiding))) is None:
+    key = "exclusion", link_type, *hiding
+    exclusion = index.exclusion if isinstance(index, SomeLinks) else workspace.get(key)
+    if exclusion is None:
         exclusion = workspace[key] = Exclusion.of(sampler, link_type, *hiding)
     inputs.exclude(graph, exclusion)
     return _draw(sampler, inputs, workspace)
