@@ -252,11 +252,12 @@ def _check_trainable(name: str, nodes: Nodes, split: Split) -> None:
     count = int(labelled(nodes.y).sum())
     if count < 3:
         raise UserError(f"{name} has {count} labelled nodes; label at least 3, to train, validate and test")
+    cure = f"give --ignore {','.join(nodes.split_columns)!r}" if nodes.split_columns else "leave the split out"
     for part, ids in zip(("train", "val", "test"), split, strict=True):
         if not len(ids):
             raise UserError(
                 f"{name} has no labelled node in its {part} split; put some there, "
-                "or leave the split out to get a random 60/20/20 one"
+                f"or {cure} to get a random 60/20/20 one"
             )
     if not np.ptp(nodes.y[labelled(nodes.y)], axis=0).any():
         raise UserError(f"all labelled nodes of {name} have the same label; label nodes with another")

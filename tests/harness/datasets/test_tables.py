@@ -356,6 +356,7 @@ def test_splits_in_other_words_and_forms(folder, load):
     two = folder(NODES.assign(first=PARTS, second=PARTS[::-1]))
     assert [load_dataset(two, "unused", split=number).test[0] for number in (0, 1)] == [3, 0]
     assert "line 3: the c is 'dev'" in refusal(folder(with_column(["train", "dev", "test"])))
+    assert "give --ignore 'c'" in refusal(folder(with_column(["train", "test"]).assign(label=["a", "", "b", ""] * 10)))
     assert "line 2: the c is 'fit'" in refusal(folder(with_column(["fit", "val", "test"])))
     kept = with_column(["train", "bus", "test", "car"]).assign(state=["valid", "test"] * 20, is_test=rows % 2)
     assert load(kept).schema["features"] == ["age", "c", "state", "is_test"]
