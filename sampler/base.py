@@ -23,7 +23,7 @@ from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.policy import Law
 from thanos_gnn.sampler.pyg_names import PygNames
 from thanos_gnn.sampler.recompute import refuse_recomputation
-from thanos_gnn.sampler.seeds import distinct, on_device, unchecked_ids
+from thanos_gnn.sampler.seeds import distinct, on_device, refuse_integer_mask, unchecked_ids
 from thanos_gnn.sampler.sharding import Membership
 from thanos_gnn.sampler.stream import Stream, Turns
 
@@ -199,6 +199,8 @@ class Sampler(PygNames):
                 "a static batch needs fixed shapes, which fan-out -1 and fused=False do not give, "
                 "nor do types, a partitioned graph, replace, temporal_strategy='last' and excluded"
             )
+        if not static:
+            refuse_integer_mask(seeds := checks.as_tensor("seeds", seeds), self.graph.num_nodes)
         return self._sample(self._request([seeds], static, *(x if x is None else [x] for x in (until, excluded))))[0]
 
     def sample_many(

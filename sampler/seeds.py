@@ -1,6 +1,5 @@
 """Seeds, from the forms that callers give to the one that kernels take."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,17 @@ def as_ids(seeds: Any, graph: Graph, num_nodes: int | None = None) -> Tensor:
     seeds, size = checks.as_tensor("seeds", seeds), graph.num_nodes if num_nodes is None else num_nodes
     ids = unchecked_ids(seeds, size, graph.device)
     checks.check_ids("seeds", ids, size)
-    if len(ids) == size > 2 and not is_mask(seeds, size) and ids.max() <= 1:
-        message = f"the seeds are {size} zeros and ones of {seeds.dtype}, which look like a mask but are read as ids"
-        warnings.warn(f"{message}; for a mask, call .bool() on them", stacklevel=2)
+    refuse_integer_mask(seeds, size)
     return ids
+
+
+def refuse_integer_mask(seeds: Tensor, num_nodes: int) -> None:
+    """As ids, it would train on nodes 0 and 1 alone."""
+    one_a_node = seeds.shape == (num_nodes,) and num_nodes > 2
+    if one_a_node and not is_mask(seeds, num_nodes) and seeds.max() == 1 and seeds.min() >= 0:
+        raise ValueError(
+            f"the seeds are {num_nodes} zeros and ones of {seeds.dtype}, which look like a mask: call .bool() on them"
+        )
 
 
 def is_mask(seeds: Tensor, num_nodes: int) -> bool:

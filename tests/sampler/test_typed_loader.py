@@ -219,9 +219,10 @@ def test_the_batch_vector_of_several_graphs_is_sliced_unless_seeds_are_disjoint(
 def test_masks_of_integers():
     data, mask = Data(x=torch.randn(5, 2), edge_index=torch.tensor([[0], [1]])), torch.tensor([0, 1, 1, 0, 1])
     assert first(ThanosLoader(data, [0], mask.byte(), batch_size=5)).input_id.tolist() == [1, 2, 4]
-    with pytest.warns(UserWarning, match=r"look like a mask.*\.bool\(\)"):
-        loader = ThanosLoader(data, [0], mask, batch_size=5)
-    assert first(loader).n_id.tolist() == mask.tolist()
+    loader = ThanosLoader(data, [0], batch_size=5)
+    for use in (lambda seeds: ThanosLoader(data, [0], seeds), loader.node_sampler.sample):
+        with pytest.raises(ValueError, match=r"look like a mask.*\.bool\(\)"):
+            use(mask)
     assert loader.node_sampler.sample(mask.byte()).nodes.tolist() == [1, 2, 4]
     assert loader.node_sampler.sample(4 * mask.byte()).nodes.tolist() == [0, 4, 4, 0, 4]
 
