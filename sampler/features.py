@@ -15,7 +15,7 @@ from thanos_gnn.sampler.free_memory import available_bytes
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.hotness import hotness, trial_reads
 from thanos_gnn.sampler.mapped import runs_of
-from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.memory import outside_inference_mode, versions
 from thanos_gnn.sampler.read_only import ReadOnly, as_tensor
 from thanos_gnn.sampler.seeds import on_device
 
@@ -76,6 +76,7 @@ class Features:
     @x.setter
     def x(self, values: Any) -> None:
         self._shown = values
+        self._cached_version: list[int] | None = None
         self._x = values.as_subclass(Tensor) if isinstance(values, ReadOnly) else values  # which reads faster
 
     def _fill_cache(self, room: int, sampler: Sampler | None = None, seed_batches: Iterable[Any] = ()) -> None:
@@ -93,11 +94,15 @@ class Features:
         self.renew()
 
     def renew(self) -> None:
-        """Bring the cache up to date with the attribute `x`, after a change to that. A captured step stays attached."""
+        """Bring the cache up to date with the attribute `x`. A captured step stays attached.
+
+        `read` does this by itself after a change that torch has counted, which one through NumPy is not.
+        """
         if self._cache is not None:
             rows, chosen = self._cache[0], (self._cache[1] >= 0).nonzero().flatten().cpu()
             for run in runs_of(rows):
                 rows[run] = self._x[chosen[run]].to(self.device)
+            self._cached_version = versions(self._x)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -137,6 +142,8 @@ class Features:
             return x.index_select(0, ids.to(x.device)).to(self.device)
         if self._cache is None:
             return self._ops.gather(x, ids, self._workspace) if self._is_dense else x.index_select(0, ids)
+        if versions(x) != self._cached_version:
+            self.renew()
         ops = self._ops if self._reads_host else get_backend("torch", self.device)
         return ops.read_rows(x, *self._cache, ids)
 

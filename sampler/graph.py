@@ -89,7 +89,7 @@ class Graph:
         folder = Folder(path)
         known = {name: folder.manifest[name] for name in ("max_degree", "fingerprint")} | {"folder": folder.path}
         indptr, indices, degrees = (folder[name] for name in ("indptr", "indices", "degrees"))
-        if not _offsets_fit(indptr, indices, degrees, known["max_degree"]):
+        if not _offsets_fit(indptr, indices, degrees, folder.manifest["max_degree"]):
             raise folder.damaged("indptr.npy, degrees.npy and indices.npy do not fit each other")
         if process_group is None:
             return Graph._vouched(indptr=indptr, indices=indices, padded_degrees=degrees, **known)

@@ -13,7 +13,7 @@ from thanos_gnn.sampler.hotness import TRIALS, hotness, trial_reads
 
 def cached_rows(features):
     """Found by what a read still gives once the host's rows are gone."""
-    features.x.zero_()
+    features.x.numpy().fill(0)
     return features.read(range(len(features))).any(1).nonzero().flatten().tolist()
 
 

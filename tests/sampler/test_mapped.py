@@ -140,11 +140,15 @@ def test_the_cache_holds_the_rows_of_highest_degree_and_follows_a_change(folder,
     graph = Graph.open(folder)
     reader = Features(X.clone(), device, graph=graph, backend=backend)
     reader._fill_cache(4 * 300 + 10 * 32)  # a CPU keeps none by itself
-    reader.x.zero_()
+    reader.x.numpy().fill(0)
     cached = reader.read(range(300)).any(1).cpu()
     assert cached.sum() == 10 and graph.degrees[cached].min() >= graph.degrees[~cached].max()
     reader.renew()
     assert not reader.read(range(300)).any()
+    reader.x += 1
+    assert (reader.read(range(300)) == 1).all()
+    reader.x[:150] = 2
+    assert torch.equal(reader.read(range(300)).cpu(), reader.x.cpu())
 
 
 def test_features_are_pinned_only_if_all_ranks_of_the_machine_have_room(monkeypatch):
