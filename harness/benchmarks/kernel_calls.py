@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.workloads import small_rewards
-from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Counters, Feedback, Hop, Request
+from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Counters, Feedback, Hop, Part, Request
 from thanos_gnn.sampler import Graph, UniformSampler
 from thanos_gnn.sampler.graph import offsets_from
 from thanos_gnn.sampler.policy import Policy
@@ -71,6 +71,9 @@ def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iter
     yield Call("copies", partial(ops.copies, [found.edge_index, found.arms, found.probs], {}), len(found.arms))
     starts = graph.offsets.new_tensor([graph.num_edges * i // 8 for i in range(9)])
     yield Call("split_types", partial(ops.split_types, found.arms, starts, [found.num_sampled_edges]), len(found.arms))
+    order = ops.split_types(found.arms, starts, [found.num_sampled_edges]).order
+    edges = found.edge_index.flatten(), order, found.nodes, [Part(0, len(order), 0, len(order), 0, 0)]
+    yield Call("split_edges", partial(ops.split_edges, *edges), len(order))
     features = torch.ones(graph.num_nodes, FEATURES, device=graph.device)
     yield Call("gather", partial(ops.gather, features, found.nodes, {}), len(found.arms))
     host = features.cpu().pin_memory() if features.is_cuda else features
