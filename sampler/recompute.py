@@ -33,7 +33,7 @@ class FirstResults:
     def of(self, compute: Callable[[], Result], batch: Any, name: Hashable) -> Result:
         # A checkpoint rewinds torch's generator, so this number tells the passes over one batch apart.
         # It is drawn outside a checkpoint too, or dropout would differ between the two.
-        (token,) = torch.randint(2**62, (1,), device="cpu").tolist()
+        token = torch.randint(2**62, (), device="cpu").numpy().item()
         if torch._C._current_autograd_node() is not None:
             return _matching(self._kept.get(batch, {}).get(name, {}), token)
         result = compute()
