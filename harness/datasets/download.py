@@ -10,7 +10,7 @@ from pathlib import Path
 from thanos_gnn.harness.datasets.memory import require_disk
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import progress
-from thanos_gnn.harness.reporting.files import replacing, scratch_beside, taking_turns
+from thanos_gnn.harness.reporting.files import FULL_DISK, naming_disk_errors, replacing, scratch_beside, taking_turns
 
 CHECKSUMS = Path(__file__).with_name("checksums.txt")
 """The SHA-256 of each file that this package was tested on. A download that is listed must match."""
@@ -54,7 +54,8 @@ def _fetch_missing(folder: Path, urls: Mapping[str, str | None]) -> None:
         try:
             if url is None:
                 raise FileNotFoundError("no address is known; docs/data.md gives the source")
-            _fetch(url, folder, [name for name in missing if missing[name] == url])
+            with naming_disk_errors(folder, FULL_DISK):
+                _fetch(url, folder, [name for name in missing if missing[name] == url])
         except UserError:
             raise
         except (OSError, ValueError, zipfile.BadZipFile) as error:

@@ -4,11 +4,12 @@ Every file is written through `replacing`. What was in its place moves to `previ
 or is an earlier state of the same command's file that nobody has touched since.
 """
 
+import errno
 import filecmp
 import glob
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -22,7 +23,12 @@ from thanos_gnn.harness.errors import UserError, causes
 from thanos_gnn.harness.reporting.console import say
 
 StrPath = str | os.PathLike[str]
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SCRATCH = ".thanos-gnn-"
+
+
+class _CannotWrite(OSError):
+    """Its message already names the place."""
 
 
 @dataclass
@@ -102,15 +108,17 @@ def _new_previous(folder: Path) -> Path:
 
 
 @contextmanager
-def naming_disk_errors(path: Path) -> Iterator[None]:
-    """Libraries raise errors of their own over that of a full disk, and none says where it is."""
+def naming_disk_errors(path: Path, kinds: Container[int] = errno.errorcode) -> Iterator[None]:
+    """Libraries and readers raise errors of their own over that of a full disk, and none says where it is."""
     try:
         yield
-    except (OSError, RuntimeError) as error:
-        number = next((cause.errno for cause in causes(error) if isinstance(cause, OSError) and cause.errno), None)
-        if number is None:
-            raise
-        raise OSError(number, f"cannot write {path}: {os.strerror(number)}") from None
+    except Exception as error:
+        for cause in causes(error):
+            if isinstance(cause, _CannotWrite):
+                raise cause from None
+            if isinstance(cause, OSError) and cause.errno and cause.errno in kinds:
+                raise _CannotWrite(cause.errno, f"cannot write {path}: {os.strerror(cause.errno)}") from None
+        raise
 
 
 @contextmanager
@@ -140,7 +148,7 @@ def claiming(folder: Path) -> Iterator[None]:
     """Hold `folder` against other commands. The system lets go of it when the process ends, however it ends."""
     folder.mkdir(parents=True, exist_ok=True)
     with one_command():
-        if (lock := folder / ".lock").is_dir() or (lock.exists() and lock.stat().st_size):
+        if os.path.lexists(lock := folder / ".lock") and (lock.is_dir() or lock.lstat().st_size):
             set_aside([lock])  # ours is empty, and locking would empty this one
         try:
             held = FileLock(lock).acquire(blocking=False)

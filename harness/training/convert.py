@@ -7,7 +7,7 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.datasets.mapped import open_mapped, write_mapped
 from thanos_gnn.harness.datasets.memory import spilling
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.reporting.files import StrPath, naming_disk_errors, scratch_beside
+from thanos_gnn.harness.reporting.files import FULL_DISK, StrPath, naming_disk_errors, scratch_beside
 from thanos_gnn.harness.training.checkpoint import Checkpoint
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 
@@ -23,9 +23,7 @@ def convert(given: dict[str, Any], out: StrPath, half: bool = False, like: StrPa
         raise UserError(f"{out} exists and is not an empty folder; choose another --out, or remove it")
     with scratch_beside(out) as scratch:
         scratch.mkdir()
-        with spilling(scratch):
-            dataset = dataset_of(settings, schema)
-            with naming_disk_errors(out):
-                write_mapped(dataset, scratch / "whole", half)
+        with spilling(scratch), naming_disk_errors(out, FULL_DISK):
+            write_mapped(dataset_of(settings, schema), scratch / "whole", half)
         (scratch / "whole").replace(out)
     return open_mapped(str(out), settings.task, False, schema)

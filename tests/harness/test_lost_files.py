@@ -24,7 +24,7 @@ RUNS = {
     "train": (f"train --dataset graph {TINY}", "--seed 1"),
     "train on a converted graph": (f"train --dataset mapped {TINY}", "--epochs 2"),
     "predict": ("predict --run run", "--probabilities"),
-    "embed": ("embed --run run", "--dataset mapped --run mapped-run"),
+    "embed": ("embed --run run", "--dataset other"),
     "compare": (f"compare --dataset graph {TINY} --seeds 2", "--seeds 3"),
     "experiment": ("experiment regret --seeds 2", "--seeds 3"),
     "bench": (f"bench --dataset graph {TINY} --models gcn --samplers graphsage,thanos", "--models gat"),
@@ -47,6 +47,7 @@ def contents(folder):
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
+    planted_tables(folder / "other", 90)
     for graph, run in ((planted_tables(folder / "graph", 60), "run"), (converted(folder), "mapped-run")):
         train({"dataset": graph, "hidden": 4, "epochs": 1}, folder / run)
     return folder
@@ -107,6 +108,21 @@ def test_convert_takes_no_folder_that_holds_anything(command, inputs, tmp_path):
         for out in (file.parent, file):
             assert command("convert", "--dataset", inputs / "graph", "--out", out)[0] == 2
     assert [*contents(tmp_path).values()] == [b"mine"] * 2
+
+
+@pytest.mark.parametrize("kind", ["folder", "link", "broken link"])
+def test_folders_and_links_under_our_names_are_kept(kind, succeeds, tmp_path):
+    out, mine, names = tmp_path / "out", tmp_path / "mine", (".lock", "checkpoint.pt", "metrics.json")
+    out.mkdir()
+    mine.write_text("mine")
+    for name in names:
+        if kind == "folder":
+            (out / name).mkdir()
+        else:
+            (out / name).symlink_to(mine if kind == "link" else tmp_path / "nowhere")
+    succeeds(f"train --dataset graph {TINY} --out", out)
+    assert {path.name for path in (out / "previous-1").iterdir()} == {*names}
+    assert mine.read_text() == "mine" and {*tmp_path.iterdir()} == {out, mine}
 
 
 def test_the_same_answer_moves_nothing_and_an_edited_one_is_kept(succeeds, tmp_path):
@@ -170,16 +186,20 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("fails", ["policy", "checkpoint", "second answer", "convert"])
-def test_a_full_disk_is_named_and_nothing_changes(fails, command, inputs, tmp_path):
+@pytest.mark.parametrize("fails", ["policy", "checkpoint", "second answer", "arrays", "tables"])
+def test_a_full_disk_is_named_and_nothing_changes(fails, command, inputs, tmp_path, monkeypatch):
+    if fails == "arrays":  # so that the disk fills while they are read
+        monkeypatch.setattr("thanos_gnn.sampler.memory.SMALL", 1)
     run = tmp_path / "run"
     train({"dataset": inputs / "mapped", "hidden": 256, "epochs": 1}, run)
+    train({"epochs": 2}, run, resume=True)  # so that Numba has nothing more to compile and store
     command("predict", "--run", run)
     size, *line = {
-        "policy": (700, "train", "--resume", "--epochs", 2, "--out", run),
-        "checkpoint": ((run / "checkpoint.pt").stat().st_size // 2, "train", "--resume", "--epochs", 2, "--out", run),
+        "policy": (700, "train", "--resume", "--epochs", 3, "--out", run),
+        "checkpoint": ((run / "checkpoint.pt").stat().st_size // 2, "train", "--resume", "--epochs", 3, "--out", run),
         "second answer": (14_000, "predict", "--probabilities", "--run", run),
-        "convert": (700, "convert", "--dataset", inputs / "planted.npz", "--out", run / "new"),
+        "arrays": (700, "convert", "--dataset", inputs / "planted.npz", "--out", run / "new"),
+        "tables": (700, "convert", "--dataset", inputs / "graph", "--out", run / "new"),
     }[fails]
     before = contents(tmp_path), {*tmp_path.rglob("*")}
     with room_for(size):

@@ -156,6 +156,14 @@ def test_a_mistake_gets_one_line_and_status_2(options, names, command, small_gra
     assert status == 2 and last.startswith("error: ") and names in last and "Traceback" not in errors
 
 
+@pytest.mark.parametrize("model", ["gcn", "gat", "grarf"])
+def test_a_model_that_cannot_fit_is_refused_before_it_is_built(model, command, small_graph, tmp_path, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.harness.devices.available_bytes", lambda: 10**7)
+    options = "--model", model, "--hidden", 100_000, "--out", tmp_path / "run"
+    status, _, errors = command("train", "--dataset", small_graph, *options)
+    assert status == 2 and errors.startswith("error: the model needs") and errors.endswith("lower --hidden\n")
+
+
 def test_resuming_something_else_is_refused_and_keeps_the_checkpoint(command, small_graph, tmp_path):
     command("train", "--dataset", small_graph, "--out", tmp_path, "--epochs", 1, *QUICK)
     stored = (tmp_path / "checkpoint.pt").read_bytes()
