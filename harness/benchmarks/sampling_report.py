@@ -14,7 +14,8 @@ from thanos_gnn.harness.reporting.timings import Target, first, matching, plot_t
 
 
 def report(folder: Path) -> None:
-    table = read_csv(folder / "sampling.csv").fillna({"form": "", "policy": ""})
+    table = read_csv(folder / "sampling.csv").astype({"form": "string", "policy": "string"})
+    table = table.fillna({"form": "", "policy": ""})
     table["extrapolated"] = table.reindex(columns=["extrapolated"]).eq(True)  # older files lack the column
     table.loc[table.extrapolated, "task"] += ", extrapolated"
     title = f"{table.dataset[0]} at scale {table.scale.max():g}"
