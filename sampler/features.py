@@ -77,7 +77,11 @@ class Features:
     def x(self, values: Any) -> None:
         self._shown = values
         self._cached_version: list[int] | None = None
-        self._x = values.as_subclass(Tensor) if isinstance(values, ReadOnly) else values  # which reads faster
+
+    @property
+    def _x(self) -> Any:
+        """Without the guard, which slows reads."""
+        return self._shown.as_subclass(Tensor) if isinstance(self._shown, ReadOnly) else self._shown
 
     def _fill_cache(self, room: int, sampler: Sampler | None = None, seed_batches: Iterable[Any] = ()) -> None:
         """`room` includes 4 bytes for each node's place in the cache."""

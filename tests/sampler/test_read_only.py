@@ -56,6 +56,14 @@ def test_it_reads_as_a_tensor_and_its_copies_may_change(features):
     assert torch.equal(features.read([3]), X[3:4] / 2)
 
 
+def test_a_copy_of_the_features_holds_them_once_and_reads_its_own_changes(features):
+    pickled = pickle.dumps(features)
+    assert len(pickled) < 1.5 * X.nbytes
+    for made in (copy.deepcopy(features), pickle.loads(pickled)):
+        made.x[3] = 7
+        assert made.read([3]).eq(7).all() and torch.equal(features.read([3]), X[3:4])
+
+
 def test_a_folder_that_is_too_large_for_a_private_map(tmp_path, monkeypatch):
     def load(file, mmap_mode, load=np.load):
         if mmap_mode == "c":
