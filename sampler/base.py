@@ -21,7 +21,7 @@ from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import joined, outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.policy import Law
-from thanos_gnn.sampler.pyg_names import PygNames
+from thanos_gnn.sampler.pyg_names import Hops, PygNames
 from thanos_gnn.sampler.recompute import refuse_recomputation
 from thanos_gnn.sampler.seeds import distinct, on_device, refuse_integer_mask, unchecked_ids
 from thanos_gnn.sampler.sharding import Membership
@@ -136,7 +136,7 @@ class Sampler(PygNames):
 
         As in PyG it may have no hops, which gives the seeds alone. `fanouts` is then [0].
         """
-        return self._fanouts
+        return Hops(self._fanouts) if isinstance(self._fanouts, list) else self._fanouts
 
     @num_neighbors.setter
     def num_neighbors(self, fanouts: Any) -> None:

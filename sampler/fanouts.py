@@ -11,7 +11,7 @@ from thanos_gnn.kernels.backend import UNSEEN, Expansion, Routes
 from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import outside_inference_mode
-from thanos_gnn.sampler.pyg_names import Hops, HopsByType
+from thanos_gnn.sampler.pyg_names import HopsByType
 from thanos_gnn.sampler.types import ends
 
 Fanouts = list[int] | dict[Any, list[int]]
@@ -24,9 +24,9 @@ MOST_REPLACED = 2**12
 def as_fanouts(fanouts: Any, graph: Graph | None = None) -> Fanouts:
     """Also from PyG's `NumNeighbors`, whose dict has "source__relation__target" for keys, and may have a default."""
     default = getattr(fanouts, "default", None)
-    fanouts = fanouts.values if hasattr(fanouts, "num_hops") and not isinstance(fanouts, Hops | HopsByType) else fanouts
+    fanouts = fanouts.values if hasattr(fanouts, "num_hops") and not isinstance(fanouts, HopsByType) else fanouts
     if not isinstance(fanouts, Mapping):
-        return Hops(_as_list(fanouts))
+        return _as_list(fanouts)
     if graph is None or graph.types is None:
         raise TypeError("fanouts must be a list; a dict by edge type is for typed graphs")
     known = {name: key for key in graph.layout.edge_types for name in _names(key)}

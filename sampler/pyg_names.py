@@ -1,5 +1,6 @@
 """What programs ask of PyG's `NeighborSampler` and `NumNeighbors`. A loader's `node_sampler` answers to the same."""
 
+from collections.abc import Callable
 from functools import cached_property, singledispatchmethod
 from typing import Any
 
@@ -7,18 +8,35 @@ _INPUTS = "the input must be a NodeSamplerInput for nodes, or an EdgeSamplerInpu
 
 
 class Hops(list[int]):
-    """Fan-outs, one a hop."""
+    """Fan-outs, one a hop. `values` is the sampler's own plain list, which gets every change that is made here."""
+
+    def __init__(self, values: list[int]) -> None:
+        super().__init__(values)
+        self.values = values
+
+    def __reduce__(self) -> tuple[type, tuple[list[int]]]:
+        return Hops, (list(self),)
 
     @property
     def num_hops(self) -> int:
         return len(self)
 
-    @property
-    def values(self) -> list[int]:
-        return self
-
     def get_values(self, edge_types: Any = None) -> Any:
         return list(self) if edge_types is None else {key: list(self) for key in edge_types}
+
+
+def _passed_on(change: Callable[..., Any]) -> Callable[..., Any]:
+    def method(hops: Hops, *args: Any, **kwargs: Any) -> Any:
+        result = change(hops, *args, **kwargs)
+        hops.values[:] = hops
+        return result
+
+    return method
+
+
+_OPERATORS = "__setitem__", "__delitem__", "__iadd__", "__imul__"
+for _name in (*_OPERATORS, "append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"):
+    setattr(Hops, _name, _passed_on(getattr(list, _name)))
 
 
 class HopsByType(dict[Any, list[int]]):

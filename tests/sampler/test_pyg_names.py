@@ -1,5 +1,7 @@
 """What programs ask of a PyG loader's sampler and inputs. `test_against_pyg.py` compares the values with PyG's own."""
 
+import copy
+
 import pytest
 import torch
 from torch_geometric.data import Data
@@ -103,3 +105,16 @@ def test_the_sampler_describes_its_graph_and_hops():
         assert typed.num_nodes == {key: store.num_nodes for key, store in data.node_items()}
         assert typed.num_neighbors.num_hops == 3
         assert typed.num_neighbors.get_values(data.edge_types) == hops.get_values(data.edge_types)
+
+
+def test_fanouts_are_a_plain_list_that_takes_changes_under_either_name(tmp_path):
+    loader = ThanosLoader(graph(typed=False), [3, 2], batch_size=60)
+    sampler = loader.node_sampler
+    sampler.fanouts[0] = 4
+    sampler.num_neighbors[1] = 5
+    sampler.num_neighbors.append(6)
+    sampler.num_neighbors.values.append(7)
+    copy.copy(sampler.num_neighbors).clear()
+    assert sampler.num_neighbors == [4, 5, 6, 7] and len(next(iter(loader)).num_sampled_edges) == 4
+    torch.save({"fanouts": sampler.fanouts}, tmp_path / "settings.pt")
+    assert torch.load(tmp_path / "settings.pt", weights_only=True) == {"fanouts": [4, 5, 6, 7]}
