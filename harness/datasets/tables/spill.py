@@ -16,9 +16,8 @@ def joined(parts: Iterable[pa.Table]) -> pa.Table:
     parts = iter(parts)
     first = next(parts)
     with tempfile.NamedTemporaryFile(dir=spill_folder()) as file:
-        with pa.ipc.new_stream(file, first.schema) as writer:
+        with pa.ipc.new_stream(file.name, first.schema) as writer:
             for part in chain([first], parts):
                 writer.write_table(part)
-        file.flush()
         with pa.memory_map(file.name) as mapped:
             return pa.ipc.open_stream(mapped).read_all()
