@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 _FACTOR = 10
-_VALUES_READ, _LEAST_VALUES, _MOST_NOTES = 2**20, 5, 10
+_VALUES_READ, _VALUES_AT_ONCE, _LEAST_VALUES, _MOST_NOTES = 2**20, 2**15, 5, 10
 
 
 def typical_sizes(x: np.ndarray) -> list[float]:
@@ -13,11 +13,13 @@ def typical_sizes(x: np.ndarray) -> list[float]:
 
     Zeros and gaps do not count, and a column with too few other values has the size 0.
     """
-    values = np.abs(x[:: x.size // _VALUES_READ + 1], dtype=np.float64)
-    counted = np.isfinite(values) & (values > 0)
-    counts = counted.sum(0)
-    logs = np.log(np.where(counted, values, 1)).sum(0) / np.maximum(counts, 1)
-    return np.where(counts >= _LEAST_VALUES, np.exp(logs), 0).tolist()
+    rows, (counts, logs) = x[:: x.size // _VALUES_READ + 1], np.zeros((2, x.shape[1]))
+    for block in np.array_split(rows, rows.size // _VALUES_AT_ONCE + 1):
+        values = np.abs(block, dtype=np.float64)
+        counted = np.isfinite(values) & (values > 0)
+        counts += counted.sum(0)
+        logs += np.log(np.where(counted, values, 1)).sum(0)
+    return np.where(counts >= _LEAST_VALUES, np.exp(logs / np.maximum(counts, 1)), 0).tolist()
 
 
 def drift_notes(schema: dict[str, Any], x: np.ndarray, name: str) -> list[str]:
