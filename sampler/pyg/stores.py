@@ -11,7 +11,8 @@ from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData, rem
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.edges import as_edge_index, sparse_shape, stored_edges
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.types import EdgeType, ends
+from thanos_gnn.sampler.pyg.reverses import check_reverses_are_timed
+from thanos_gnn.sampler.types import ends
 
 
 def check_data(data: Any) -> None:
@@ -40,8 +41,9 @@ def graph_of(data: Any, time_attr: str | None = None) -> Graph:
     num_nodes, times = _num_nodes(data, edges), {} if time_attr is None else _times(data, time_attr)
     if None in edges:
         return Graph.from_edge_index(edges[None], num_nodes[None], **{name: own[None] for name, own in times.items()})
-    _check_reverses_are_timed(edges, times.get("edge_times", ()), time_attr)
-    return Graph.from_typed_edges(edges, num_nodes, **times)
+    graph = Graph.from_typed_edges(edges, num_nodes, **times)
+    check_reverses_are_timed(graph, time_attr)
+    return graph
 
 
 def _held_graph(data: Any) -> Graph | None:
@@ -156,16 +158,6 @@ def _times(data: Any, name: str) -> dict[str, dict[Any, Any]]:
     return {"node_times": on_nodes} if on_nodes else {"edge_times": on_edges}
 
 
-def _check_reverses_are_timed(edges: dict[Any, Tensor], timed: Any, name: str | None) -> None:
-    """A type without times is always eligible, so it would show the future of the one that it reverses."""
-    for key, edge_index in edges.items():
-        if key not in timed and edge_index.numel() and (others := [own for own in timed if is_named_reverse(key, own)]):
-            raise ValueError(
-                f"{key} has no {name!r} but its reverse {others[0]} has, so its edges would be seen before their "
-                "time: give it the same times"
-            )
-
-
 def weights_of(data: Any, name: str, graph: Graph) -> Tensor:
     """One an edge of `graph`. A type without them has equal ones."""
     if is_remote(data):
@@ -183,13 +175,6 @@ def weights_of(data: Any, name: str, graph: Graph) -> Tensor:
 
 def _collect(stores: dict[Any, Any], name: str) -> dict[Any, Any]:
     return {key: store[name] for key, store in stores.items() if name in store}
-
-
-def is_named_reverse(one: EdgeType, other: EdgeType) -> bool:
-    """As `ToUndirected` names them."""
-    if one is None or other is None or ends(one) != ends(other)[::-1]:
-        return False
-    return one[1] == f"rev_{other[1]}" or other[1] == f"rev_{one[1]}"
 
 
 def canonical(data: Any, edge_type: Any) -> Any:

@@ -165,6 +165,23 @@ def test_the_reverse_type_is_found_by_its_name_or_its_edges():
         hidden_types({"bought_by": LINKS}, exclude="given")
 
 
+def test_a_type_that_may_be_the_reverse_is_asked_about():
+    """As when each direction was split by itself."""
+    apart = {"bought_by": torch.cat([LINKS[:, :200], random_edges(200, 100, seed=3)], dim=1)}
+    with pytest.raises(ValueError, match=r"reverse_edge_type among.*bought_by.*exclude='given'"):
+        hidden_types(apart)
+    assert hidden_types(apart, reverse_edge_type="bought_by") == {"buys", "bought_by"}
+    assert hidden_types(apart, exclude="given") == {"buys"}
+
+
+def test_links_that_were_taken_out_of_only_one_direction_are_hidden():
+    data = HeteroData(user={"num_nodes": 200}, item={"num_nodes": 200})
+    data["item", "bought_by", "user"].edge_index = LINKS.flip(0)
+    assert first(ThanosLinkLoader(data, [-1], (BUYS, LINKS), batch_size=300))["bought_by"].num_edges == 0
+    data["user", "bought", "item"].edge_index = LINKS
+    assert first(ThanosLinkLoader(data, [-1], (BUYS, LINKS), batch_size=300))["bought_by"].num_edges == 300
+
+
 def test_the_reverse_of_another_relation_is_not_taken_for_the_links():
     data = HeteroData(user={"num_nodes": 200}, item={"num_nodes": 200})
     data["user", "likes", "item"].edge_index = LINKS[:, :100]
@@ -203,15 +220,21 @@ def test_with_times_only_the_meeting_at_the_links_own_time_is_hidden(strategy, b
     assert edges_of_each(exclude="both") == [[], [4], [4], [4]]
 
 
-def test_a_reverse_type_without_times_hides_the_pair_at_all_times():
-    data, back = shop(), ("item", "rated_by", "user")
-    data[back].edge_index = data[RATED_BY].edge_index
+def test_a_mirror_without_times_is_refused_under_any_name():
+    data = shop()
+    data["item", "rated_by", "user"].edge_index = data[RATED_BY].edge_index
     del data[RATED_BY]
-    links, times = data[RATES].edge_index, data[RATES].time
-    for link, batch in zip(
-        links.T.tolist(), ThanosLinkLoader(data, [-1], RATES, None, times, time_attr="time"), strict=True
-    ):
-        assert seen(batch, back) and tuple(link[::-1]) not in seen(batch, back)
+    with pytest.raises(ValueError, match=r"rated_by.*give it the same times"):
+        ThanosLoader(data, [2], "user", torch.zeros(12).long(), time_attr="time")
+
+
+def test_links_of_a_type_without_times_are_hidden_at_all_times():
+    data = HeteroData(user={"num_nodes": 200}, item={"num_nodes": 200})
+    data[BUYS].edge_index, clicks = LINKS, data["user", "clicks", "item"]
+    clicks.edge_index, clicks.time = LINKS, torch.arange(300)
+    loader = ThanosLinkLoader(data, [-1], BUYS, None, torch.arange(300), time_attr="time")
+    shown = [seen(batch, BUYS) for batch in loader]
+    assert any(shown) and not any(tuple(link) in own for link, own in zip(LINKS.T.tolist(), shown, strict=True))
 
 
 def test_copies_of_a_link_share_one_list_of_edges():
