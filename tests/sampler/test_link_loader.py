@@ -177,9 +177,9 @@ def test_a_type_that_may_be_the_reverse_is_asked_about():
 def test_links_that_were_taken_out_of_only_one_direction_are_hidden():
     data = HeteroData(user={"num_nodes": 200}, item={"num_nodes": 200})
     data["item", "bought_by", "user"].edge_index = LINKS.flip(0)
-    assert first(ThanosLinkLoader(data, [-1], (BUYS, LINKS), batch_size=300))["bought_by"].num_edges == 0
+    assert first(ThanosLinkLoader(data, [-1], (BUYS, LINKS), batch_size=300))["bought_by"].e_id.numel() == 0
     data["user", "bought", "item"].edge_index = LINKS
-    assert first(ThanosLinkLoader(data, [-1], (BUYS, LINKS), batch_size=300))["bought_by"].num_edges == 300
+    assert first(ThanosLinkLoader(data, [-1], (BUYS, LINKS), batch_size=300))["bought_by"].e_id.numel() == 300
 
 
 def test_the_reverse_of_another_relation_is_not_taken_for_the_links():
