@@ -3,7 +3,7 @@
 import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -17,16 +17,20 @@ CHECKSUMS = Path(__file__).with_name("checksums.txt")
 
 _BYTES_AT_ONCE = 2**20
 _REQUIRED: ContextVar[list[Path]] = ContextVar("required")
+_OFFLINE = ContextVar("offline", default=False)
+
+
+class NotHere(UserError):
+    """A file is missing, and was not to be downloaded."""
 
 
 @contextmanager
-def required_files() -> Iterator[list[Path]]:
-    """Those that `require_files` is asked for within it."""
-    token = _REQUIRED.set([])
-    try:
+def required_files(offline: bool) -> Iterator[list[Path]]:
+    """Those that `require_files` is asked for within it. If `offline`, a missing one raises `NotHere`."""
+    with ExitStack() as stack:
+        stack.callback(_REQUIRED.reset, _REQUIRED.set([]))
+        stack.callback(_OFFLINE.reset, _OFFLINE.set(offline))
         yield _REQUIRED.get()
-    finally:
-        _REQUIRED.reset(token)
 
 
 def download(url: str, path: Path) -> None:
@@ -44,6 +48,8 @@ def require_files(folder: Path, urls: Mapping[str, str | None]) -> None:
     """
     _REQUIRED.get([]).extend(folder / name for name in urls)
     if not all((folder / name).is_file() for name in urls):
+        if _OFFLINE.get():
+            raise NotHere(f"{folder} lacks some of {', '.join(urls)}")
         with taking_turns(folder / "download"):
             _fetch_missing(folder, urls)
 

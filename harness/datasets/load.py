@@ -200,7 +200,7 @@ def _split_nodes(
 
 def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool) -> tuple[Graph, Nodes]:
     if entry.synthetic:
-        return cached(root, f"{name}-{float(scale)}", lambda: _simplify(entry.read(scale), directed=False))
+        return cached(root, f"{name}-{float(scale)}", lambda: _simplify(entry.read(scale), False), generated=True)
 
     def build() -> tuple[Graph, Nodes]:
         try:

@@ -119,6 +119,23 @@ def test_the_cache_follows_the_files_that_it_was_made_from(planetoid, tmp_path, 
     assert pairs(load_dataset("cora", tmp_path)) == [(1, 2), (2, 1)] and "has changed" in capsys.readouterr().err
     shutil.rmtree(folder)
     assert pairs(load_dataset("cora", tmp_path)) == [(1, 2), (2, 1)]
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["cora.v1.npz"]
+
+
+def test_a_cache_that_names_no_files_is_rebuilt_once_they_are_there(planetoid, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "download", lambda *_: pytest.fail("a download began"))
+    folder, path = planetoid(), tmp_path / "cache" / "cora.v1.npz"
+    first = load_dataset("cora", tmp_path)
+    with np.load(path) as stored:
+        arrays = {name: stored[name] for name in stored.files if name != "sources"}
+    np.savez(path, **arrays)
+    (folder / "ind.cora.graph").unlink()
+    assert pairs(load_dataset("cora", tmp_path)) == pairs(first)
+    planetoid(graph={1: [2]})
+    assert pairs(load_dataset("cora", tmp_path)) == [(1, 2), (2, 1)]
+    monkeypatch.setattr(public, "read_pickle", lambda _: pytest.fail("it was built again"))
+    assert pairs(load_dataset("cora", tmp_path)) == [(1, 2), (2, 1)]
+    assert [*path.parent.iterdir()] == [path]
 
 
 @pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
