@@ -68,6 +68,8 @@ def read_edges(
     elif not table.has_header and len(table):
         table.note(f"{listing(table.cell(0, name) for name in names)} is read as an edge, and not as a header", 0)
     for name, role in zip(names, ENDS, strict=True):
+        if name in table.lacking:
+            raise UserError(f"{table.lacking[name]} has no column {name!r}; name the ends alike in every part")
         table.use(name, role, "id")
     if ids is None:
         return table, *_own_nodes(table, names)

@@ -50,7 +50,8 @@ def united(folder: Path, parts: list[Table], first_rules: bool) -> Table:
         columns[name] = pa.chunked_array([run for part in parts for run in _as_type(part, name, kind).chunks], kind)
     unnamed = frozenset(name for part in parts for name in part.unnamed if name in columns)
     notes = [note for part in parts for note in part.notes]
-    return Table(folder, columns, where, first.has_header, first.delimiter, unnamed, notes)
+    lacking = {name: part.path for part in parts if len(part) for name in names if name not in part.columns}
+    return Table(folder, columns, where, first.has_header, first.delimiter, unnamed, notes, lacking=lacking)
 
 
 def _top(part: Table) -> list[str]:

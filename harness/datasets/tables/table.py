@@ -31,6 +31,8 @@ class Table:
     unnamed: frozenset[str] = frozenset()
     notes: list[str] = field(default_factory=list)
     uses: dict[str, Column] = field(default_factory=dict)
+    lacking: dict[str, Path] = field(default_factory=dict)
+    """For each column that only some parts have, a part with rows that lacks it."""
     first_rules: bool = False
     """It is read for a run whose schema has the first `rules`, and must give what it gave then."""
 

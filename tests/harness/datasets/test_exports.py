@@ -48,6 +48,12 @@ def test_parts_have_the_union_of_their_columns(load, tmp_path, suffix, first):
     assert convert({"dataset": str(tmp_path / "tables")}, tmp_path / "mapped").checksums == found.checksums
 
 
+@pytest.mark.parametrize("suffix", [".parquet", ".csv"])
+def test_a_part_that_names_the_ends_otherwise_is_refused(tmp_path, suffix):
+    write_parts(tmp_path / "edges", [EDGES[:20], EDGES[20:].set_axis(["src", "dst"], axis=1)], suffix)
+    assert f"part-00001{suffix} has no column 'source'" in refusal(tmp_path, task="links")
+
+
 def test_parts_of_numbers_and_of_text_make_a_column_of_text(load, tmp_path):
     write_parts(tmp_path / "nodes", [NODES[:7], NODES[7:].astype(str)])
     assert_same(read(written(tmp_path, edges=EDGES.to_csv(index=False))), load())
