@@ -74,8 +74,10 @@ def _same_numbers(found: set[str], known: set[str]) -> dict[str, str]:
 
 
 def _words_for_no_label(labels: set[str]) -> set[str]:
-    """None is a class beside Mild, but not beside numbers. Nor is -1, unless it may be the low end of a scale."""
+    """None is a class beside Mild, but not beside numbers or booleans. Nor is -1, unless it may end a scale."""
     others = {label for label in labels if not re.fullmatch(NO_VALUE, label)}
+    if {label.lower() for label in others} == {"true", "false"}:
+        return labels - others
     if not all(map(_NUMBER.fullmatch, others)):
         return {label for label in labels if re.fullmatch(f"{GAP}|{UNKNOWN}", label)}
     values = {label: float(label.replace(",", ".")) for label in others}

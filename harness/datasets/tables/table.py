@@ -92,7 +92,9 @@ class Table:
     def any_begins(self, name: str, pattern: str) -> bool:
         """Whether the column is text, and a cell begins so. It is far quicker than `distinct`."""
         column = self.columns[name]
-        is_text = column.type in (pa.string(), pa.large_string())
+        if column.type == pa.string_view():  # which pyarrow cannot search
+            column = column.cast(pa.large_string())
+        is_text = column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
         return is_text and bool(pc.any(pc.match_substring_regex(column, rf"^[\s\pZ]*{pattern}")).as_py())
 
     def drop_first_row(self) -> None:

@@ -5,7 +5,9 @@ import io
 import resource
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 from scipy import sparse
 from scipy.io import mmwrite
 
@@ -52,6 +54,24 @@ def test_parts_have_the_union_of_their_columns(load, tmp_path, suffix, first):
 def test_a_part_that_names_the_ends_otherwise_is_refused(tmp_path, suffix):
     write_parts(tmp_path / "edges", [EDGES[:20], EDGES[20:].set_axis(["src", "dst"], axis=1)], suffix)
     assert f"part-00001{suffix} has no column 'source'" in refusal(tmp_path, task="links")
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.string_view()], ids=str)
+def test_splits_and_addresses_are_found_in_parquets_other_kinds_of_text(load, tmp_path, kind):
+    texts = {"fold": ["train", "train", "val", "test"] * 10, "ip": ["192.168.102.230", "192.168.102.231"] * 20}
+    if kind == pa.string_view():
+        pytest.importorskip("pyarrow", minversion="21", reason="an older pyarrow may not write it")
+    (root := tmp_path / "tables").mkdir()
+    written(root, edges=EDGES.to_csv(index=False))
+    columns = NODES.to_dict("list") | {name: pa.array(cells, kind) for name, cells in texts.items()}
+    parquet.write_table(pa.table(columns), root / "nodes.parquet")
+    assert_same(found := read(root), load(NODES.assign(**texts)))
+    assert found.schema["features"] == ["age", "ip"]
+
+
+def test_pythons_none_beside_true_and_false_is_no_label(load):
+    found = load(NODES.assign(label=["True", "False", "None", "True"] * 10))
+    assert found.classes == ["False", "True"] and (found.y == -1).sum() == 10
 
 
 def test_parts_of_numbers_and_of_text_make_a_column_of_text(load, tmp_path):
