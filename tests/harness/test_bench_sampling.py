@@ -20,7 +20,8 @@ from thanos_gnn.harness.benchmarks.streams import Turn, take_turn
 from thanos_gnn.harness.benchmarks.workloads import EPOCHS, MODES, draw_and_update, seed_batches, seeded_sampler
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.results import read_csv
-from thanos_gnn.sampler import Graph, LearningSampler, Sampler
+from thanos_gnn.sampler import Graph, Sampler
+from thanos_gnn.sampler.policy import Policy
 
 CPU = torch.device("cpu")
 FACTORIES = """
@@ -191,8 +192,8 @@ def test_a_table_of_the_first_release_is_still_drawn(tmp_path):
     shutil.copy(Path(__file__).parent / "format_1" / "sampling.csv", tmp_path)
     report(tmp_path)
     targets = read_csv(tmp_path / "targets.csv")
-    new = targets.name.str.contains("loader|sample_many")
-    assert new.sum() == 18 and (new == (targets.holds == "not measured")).all()
+    new = targets.name.str.contains("loader|sample_many|compiling")
+    assert new.sum() == 20 and (new == (targets.holds == "not measured")).all()
     assert "3,776 edges a batch to our 3,020" in (tmp_path / "targets.md").read_text()
     assert "extrapolated" not in (tmp_path / "sampling.md").read_text()
     assert (tmp_path / "sampling.png").is_file()
@@ -239,9 +240,10 @@ def test_the_sage_epoch_has_three_layers_and_large_batches(tmp_path, monkeypatch
 @pytest.mark.parametrize("factory", ["sampling_many", "loading", "training"])
 def test_a_turn_draws_and_updates_just_the_batches_that_it_counts(factory, tmp_path_factory, monkeypatch):
     given = {"scale": 0.01, "data_root": str(tmp_path_factory.getbasetemp()), "device": "cpu", "backend": "numba"}
-    groups, updates, sample_many, update = [], [], Sampler.sample_many, LearningSampler.update_rewards
+    groups, updates, sample_many = [], [], Sampler.sample_many
     monkeypatch.setattr(Sampler, "sample_many", lambda s, seeds: groups.append(len(seeds)) or sample_many(s, seeds))
-    monkeypatch.setattr(LearningSampler, "update_rewards", lambda *a: updates.append(update(*a)))
+    for update in (Policy.learn, Policy.learn_from):
+        monkeypatch.setattr(Policy, update.__name__, lambda *a, own=update, **k: updates.append(own(*a, **k)))
     monkeypatch.setattr("thanos_gnn.harness.training.trainer._LEAST_DRAWS", 1)  # so that a short epoch draws ahead
     options = {} if factory == "training" else {"workload": "paper"}
     stream = getattr(contenders, factory)(torch.arange(20 * 256).view(20, -1), given, policy="learned", **options)

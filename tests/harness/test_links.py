@@ -99,8 +99,8 @@ def test_from_edges_alone_to_new_links_scored_pairs_and_vectors(edges, command, 
     top, trainer = pd.read_parquet(run / "predictions.parquet"), load_run(run)
     ids, logits = trainer.dataset.ids, trainer.logits()
     everything = (trainer.task.partner(logits) @ logits.T).double().sigmoid().fill_diagonal_(0)
-    for pair in edges[["from", "to"]].map(ids.index).to_numpy():
-        everything[pair, pair[::-1].copy()] = 0
+    for pair in edges[["from", "to"]].map(ids.index).to_numpy().tolist():
+        everything[pair, pair[::-1]] = 0
     best = everything.topk(2)
     listed = everything[top.source.map(ids.index).tolist(), top.target.map(ids.index).tolist()]
     assert (
