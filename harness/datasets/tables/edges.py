@@ -23,6 +23,7 @@ from thanos_gnn.harness.datasets.tables.table import (
     matching,
     plain_names,
 )
+from thanos_gnn.harness.datasets.tables.text import counts_from
 from thanos_gnn.harness.errors import UserError
 
 _ROWS_AT_ONCE = 2**22
@@ -37,18 +38,25 @@ _OTHER_ENDS = (
 USUAL_ENDS = [ENDS, *(tuple(pair.split(",")) for pair in _OTHER_ENDS.split())]
 _NUMBER = r"[-\d.]+(?:[eE]\+\d+)?"
 _TWO_KINDS = ("user_id", "item_id")
-_NO_NODE = rf"{GAP}|{UNKNOWN}|(?i:none)|NAN|-|-?[Ii]nf|#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)"
+_NO_NODE = rf"{GAP}|{UNKNOWN}|(?i:none|undefined)|nil|NIL|NAN|-|-?[Ii]nf|#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)"
 """Gaps, and what a failed calculation leaves."""
+_MINUS_ONE = r"-1(?:\.0+(?:[eE]\+00)?)?"
 _MOST_STRAYS = 0.05
 
 
 def read_edges(
-    path: Path, columns: str, ids: list[str] | None, owner: str, insist: bool = True, first_rules: bool = False
+    path: Path,
+    columns: str,
+    ids: list[str] | None,
+    owner: str,
+    insist: bool = True,
+    first_rules: bool = False,
+    ids_from_edges: bool = False,
 ) -> tuple[Table, np.ndarray, list[str]]:
     """The table, its [2, E] sources and targets as places in `ids`, and `ids`, which come from `owner`.
 
     Without `ids`, the nodes are those that the edges name. Unless the caller `insist`s on `columns`, a file that
-    lacks them may have the usual ones.
+    lacks them may have the usual ones. With `ids_from_edges`, other edges named the `ids`, and these are read alike.
     """
     asked = tuple(plain_names(columns))
     if columns and len(set(asked)) != 2:
@@ -62,6 +70,8 @@ def read_edges(
         table = read_table(path, headers, first_rules)
     require_memory(0, path, spills=len(table) * BYTES_PER_EDGE)
     keys = None if ids is None else beyond_ascii(pa.array(ids, pa.string()), canonical)
+    if not (table.has_header or first_rules):
+        _drop_sizes(table, keys)
     names = next((pair for pair in headers if table.columns.keys() >= set(pair)), None)
     if names is None:
         names = _first_two(table, keys, asked if insist else ())
@@ -73,6 +83,8 @@ def read_edges(
         table.use(name, role, "id")
     if ids is None:
         return table, *_own_nodes(table, names)
+    if ids_from_edges and not first_rules:
+        return table, _as_own_nodes(table, names, keys, owner), ids
     step = max(_ROWS_AT_ONCE, len(ids)) if spill_folder() else max(len(table), 1)
     ends = zeros(np.int32, 2, len(table))
     for first in range(0, len(table), step):
@@ -108,22 +120,38 @@ def _own_nodes(table: Table, names: tuple[str, ...]) -> tuple[np.ndarray, list[s
         sides = _one_spelling(table, _without_gaps(table, names, sides))
         if set(names) == set(_TWO_KINDS) and pc.any(pc.is_in(sides[0][0], sides[1][0])).as_py():
             table.note("users and items share ids, so their nodes are called 'user 7', 'item 7' and so on")
-            sides = [
-                (pc.utf8_replace_slice(texts, 0, 0, f"{name.removesuffix('_id')} "), codes)
-                for name, (texts, codes) in zip(names, sides, strict=True)
-            ]
+            sides = [(_of_kind(name, texts), codes) for name, (texts, codes) in zip(names, sides, strict=True)]
         keys = pa.concat_arrays([texts for texts, _ in sides])
     keys, ends = _in_order(keys.unique()), zeros(np.int32, 2, len(table))
     _look_up(table, sides, keys, "", ends)
     return ends, keys.to_pylist()
 
 
-def _without_gaps(table: Table, names: tuple[str, ...], sides: list[Side]) -> list[Side]:
-    """A word for a missing value would else be one node, which all such rows join."""
-    gaps = np.logical_or(*(matching(texts, _NO_NODE)[codes] for texts, codes in sides))
+def _of_kind(name: str, texts: pa.Array) -> pa.Array:
+    """Such as "user 7", for a 7 in the column user_id."""
+    return pc.utf8_replace_slice(texts, 0, 0, f"{name.removesuffix('_id')} ")
+
+
+def _as_own_nodes(table: Table, names: tuple[str, ...], keys: pa.Array, owner: str) -> np.ndarray:
+    """The ends among `keys` that `_own_nodes` made of other edges."""
+    sides = _without_gaps(table, names, _read_ends(table, names), keys)
+    if set(names) == set(_TWO_KINDS) and matching(keys, "(?s:user .*|item .*)").all():
+        for end, (name, (texts, codes)) in enumerate(zip(names, sides, strict=True)):
+            spellings = (pc.index_in(_of_kind(name, spelled), keys) for spelled in (texts, whole(texts)))
+            sides[end] = pc.coalesce(keys.take(pc.coalesce(*spellings)), texts), codes
+    _look_up(table, sides, keys, owner, ends := zeros(np.int32, 2, len(table)))
+    return ends
+
+
+def _without_gaps(table: Table, names: tuple[str, ...], sides: list[Side], keys: pa.Array | None = None) -> list[Side]:
+    """A word for a missing value would else be one node, which all such rows join. So would a lone negative -1."""
+    ids = pa.concat_arrays([texts for texts, _ in sides] if keys is None else [keys])
+    signed = (matching(ids, r"(?:user |item )?-\d.*") & ~matching(ids, _MINUS_ONE)).any()
+    no_node = _NO_NODE if signed else f"{_NO_NODE}|{_MINUS_ONE}"
+    gaps = np.logical_or(*(matching(texts, no_node)[codes] for texts, codes in sides))
     if not gaps.any():
         return sides
-    words = sorted({word for texts, _ in sides for word in texts.filter(matching(texts, _NO_NODE)).to_pylist()})
+    words = sorted({word for texts, _ in sides for word in texts.filter(matching(texts, no_node)).to_pylist()})
     message = f"left out {gaps.sum():,} rows with {listing(words)} at an end; a table of nodes can make that an id"
     table.note(message, int(gaps.argmax()))
     table.drop_rows(gaps)
@@ -164,6 +192,33 @@ def _in_order(ids: pa.Array) -> pa.Array:
     return ids.take(order)
 
 
+def _drop_sizes(table: Table, keys: pa.Array | None) -> None:
+    """A first line of NODES EDGES: that many rows follow, and their ids number, or do not exceed, that many nodes."""
+    names = tuple(table.columns)
+    top = [table.cell(0, name) for name in names] if len(table) > 1 else []
+    if top[1:] != [str(edges := len(table) - 1)] or not top[0].isdecimal():
+        return
+    ids = pa.concat_arrays([texts for texts, _ in _read_ends(table, names, slice(1, None))]).unique()
+    nodes, largest = int(top[0]), pc.max(ids.filter(matching(ids, r"\d+")).cast(pa.float64())).as_py() or 0
+    if largest > nodes and nodes != len(ids if keys is None else keys):
+        return
+    may_be_an_edge = edges <= max(nodes, largest) if keys is None else (places_in(pa.array(top), keys) >= 0).all()
+    if may_be_an_edge:
+        cure = "delete this line, or move it down if it is an edge"
+        raise table.error(0, f"{listing(top)} may be the numbers of nodes and edges; {cure}")
+    table.note(f"{listing(top)} is read as the numbers of nodes and edges", 0)
+    table.drop_first_row()
+
+
+def _may_number_rows(table: Table, keys: pa.Array | None) -> bool:
+    """The first column counts the rows, and the third may hold ids. One value throughout, or fractions, are weights."""
+    if len(table.columns) < 3 or not any(counts_from(start, next(iter(table.columns.values()))) for start in (0, 1)):
+        return False
+    texts, _ = table.distinct(list(table.columns)[2])
+    are_ids = ~matching(texts, r"-?\d*[.,]0*[1-9].*") if keys is None else places_in(texts, keys) >= 0
+    return len(texts) > 1 and 2 * are_ids.sum() > len(texts)
+
+
 def _first_two(table: Table, keys: pa.Array | None, asked: tuple[str, ...]) -> tuple[str, ...]:
     """The ends in a table that has none of the usual names. Its first line may be an edge, or a header after all."""
     names = tuple(table.columns)
@@ -173,6 +228,9 @@ def _first_two(table: Table, keys: pa.Array | None, asked: tuple[str, ...]) -> t
         if table.has_header and len(named) == 2:
             return named
         if not table.has_header and _begins_with_an_edge(table, keys):
+            if not table.first_rules and _may_number_rows(table, keys):
+                cure = "give --edge-columns 'column 2,column 3', or 'column 1,column 2' if they are the sources"
+                raise table.error(0, f"the first column may hold row numbers; {cure}")
             if top == list(map(str, range(len(top)))):
                 table.note(f"{listing(top)} is read as an edge; if it is a header, give --edge-columns 0,1", 0)
             return names[:2]

@@ -13,6 +13,8 @@ from thanos_gnn.harness.datasets.tables.table import Table, canonical, first_row
 WORDS_FOR_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "-1"}
 """A class with such a name gets a note."""
 
+_NO_LABEL = rf"{NO_VALUE}|(?i:unk|nil|undefined|(?:not|no)[ _-]?(?:label|labell?ed|known))"
+"""Beside numbers or booleans."""
 _ONE_HOT = r"(?:0|1|true|false)(?:\|(?:0|1|true|false)){2,}"
 _NUMBER, _WITH_POINT = re.compile(r"[+-]?\d+(?:[.,]\d+)?"), re.compile(r"(-?\d+)\.0+")
 
@@ -60,9 +62,15 @@ def read_classes(table: Table, name: str, literal: bool, trained: list[str] | No
         for row, group in zip(hot, groups, strict=True):
             row[[numbers[own] for own in group] or slice(None)] = 1 if group else -1
         y = hot[codes]
+
+    def first_with(label: str) -> int:
+        return first_row(np.array([label in group for group in groups]), codes)
+
+    if trained is None and not literal and (word := _lone_word(classes)):
+        cure = "leave such cells empty, or give --literal-labels if it is a class"
+        raise table.error(first_with(word), f"{word!r:.60} is the only word in {name!r}, and may mean no label; {cure}")
     if doubt := _doubt(classes):
-        first = first_row(np.array([doubt[0] in group for group in groups]), codes)
-        table.note(f"{doubt[0]!r:.60} is read as a class; {doubt[1]}", first)
+        table.note(f"{doubt[0]!r:.60} is read as a class; {doubt[1]}", first_with(doubt[0]))
     table.use(name, "label", "classes" if y.ndim == 1 else "several classes")
     return y, classes
 
@@ -75,7 +83,7 @@ def _same_numbers(found: set[str], known: set[str]) -> dict[str, str]:
 
 def _words_for_no_label(labels: set[str]) -> set[str]:
     """None is a class beside Mild, but not beside numbers or booleans. Nor is -1, unless it may end a scale."""
-    others = {label for label in labels if not re.fullmatch(NO_VALUE, label)}
+    others = {label for label in labels if not re.fullmatch(_NO_LABEL, label)}
     if {label.lower() for label in others} == {"true", "false"}:
         return labels - others
     if not all(map(_NUMBER.fullmatch, others)):
@@ -85,6 +93,13 @@ def _words_for_no_label(labels: set[str]) -> set[str]:
     if {values[label] for label in negative} == {-1} and max(values.values()) > 1:
         others -= negative
     return labels - others
+
+
+def _lone_word(classes: list[str]) -> str | None:
+    """The one class with no digit, beside two or more that are all numbers."""
+    numbers = set(filter(_NUMBER.fullmatch, classes))
+    words = [label for label in classes if label not in numbers and not re.fullmatch(_NO_LABEL, label)]
+    return words[0] if len(numbers) > 1 and len(words) == 1 and not re.search(r"\d", words[0]) else None
 
 
 def _doubt(classes: list[str]) -> tuple[str, str] | None:

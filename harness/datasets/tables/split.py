@@ -1,6 +1,7 @@
 """The columns of a nodes table that say which nodes are for training, validation and testing."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 
@@ -12,8 +13,12 @@ SPLITS = {"": -1, "train": 0, "training": 0, "val": 1, "valid": 1, "validation":
 MASKS = {f"{word}_mask": part for word, part in SPLITS.items() if word}
 
 _PART = "|".join(filter(None, SPLITS))
+_HELD_OUT = ("holdout", "dev")
+"""Words for testing or, if another word has that, for validation. They have other meanings too."""
 _NO_PART = rf"{NO_VALUE}|(?i:unused)"
-_LIKE_A_MASK = re.compile(rf"(?:(?:is|in|mask)[_ .]?)?({_PART})(?:[_ .]?(?:mask|set))?")
+_LIKE_A_MASK = re.compile(rf"(?:(?:is|in|mask)[_ .]?)?({_PART}|{'|'.join(_HELD_OUT)})(?:[_ .]?(?:mask|set))?")
+_MAY_BE_FACTS = ("train", "training", "in_training", "in training")
+"""Alone, such a column may say how someone travels, or that they are a trainee."""
 _YES_OR_NO = {"": -1} | dict.fromkeys(("0", "0.0", "false", "no"), -1) | dict.fromkeys(("1", "1.0", "true", "yes"), 0)
 
 
@@ -33,35 +38,63 @@ def _names_parts(table: Table, name: str) -> bool:
     words = beyond_ascii(texts.filter(~matching(texts, _NO_PART)), canonical).unique()
     known = [word.lower() for word in words.filter(matching(words, f"(?i:{_PART})")).to_pylist()]
     parts = set(map(SPLITS.get, known))
+    if 0 in parts and len(known) < len(words) == len(known) + matching(words, f"(?i:{'|'.join(_HELD_OUT)})").sum():
+        return True
     return len(parts) > 1 and 2 * len(known) > len(words) and (0 in parts or "valid" not in known)
 
 
+def _parts(words: Collection[str]) -> dict[str, int]:
+    """`SPLITS`, and the part that is left for each of `_HELD_OUT` among the `words`."""
+    left = [part for part in (2, 1) if part not in map(SPLITS.get, words)]
+    return SPLITS | dict(zip((word for word in _HELD_OUT if word in words), left, strict=False))
+
+
 def _unusual_masks(table: Table, names: list[str]) -> list[str]:
-    """Such as is_train and is_test: columns of yes and no, for training and another part, that mark no node twice."""
+    """Such as is_train and is_test: columns of yes and no, one of them for training, that mark no node twice."""
     masks = {name: _looked_up(table, name, _YES_OR_NO) for name in names if _LIKE_A_MASK.fullmatch(name)}
     masks = {name: values == 0 for name, values in masks.items() if (values >= -1).all()}
-    parts = set(map(_part_of, masks))
-    return list(masks) if 0 in parts and len(parts) > 1 and np.sum(list(masks.values()), axis=0).max() == 1 else []
+    for tried in (masks, [name for name in masks if _word_of(name) in SPLITS]):  # is_dev may mark developers
+        parts = _parts_of_masks(tried)
+        plain = len(set(parts.values())) > 1 or any(
+            name not in _MAY_BE_FACTS and not masks[name].all() for name in parts
+        )
+        if 0 in parts.values() and plain and np.sum([masks[name] for name in parts], axis=0).max() == 1:
+            return list(parts)
+    return []
 
 
-def _part_of(mask: str) -> int:
-    return SPLITS[_LIKE_A_MASK.sub(r"\1", mask)] if _LIKE_A_MASK.fullmatch(mask) else -1
+def _word_of(mask: str) -> str:
+    return found[1] if (found := _LIKE_A_MASK.fullmatch(mask)) else ""
+
+
+def _parts_of_masks(masks: Collection[str]) -> dict[str, int]:
+    parts = _parts(list(map(_word_of, masks)))
+    return {name: parts[_word_of(name)] for name in masks if _word_of(name) in parts}
 
 
 def read_splits(table: Table, names: list[str]) -> list[Split]:
     """One for each column of words among `names`, or else one from the masks. A part that is not given is None."""
-    masks = [name for name in names if name in MASKS or (_part_of(name) >= 0 and not _names_parts(table, name))]
-    columns = [_checked(table, name, SPLITS) for name in names if name not in masks]
+    masks = [
+        name for name in names if name in MASKS or (_LIKE_A_MASK.fullmatch(name) and not _names_parts(table, name))
+    ]
+    columns = [_checked(table, name, _words_in(table, name)) for name in names if name not in masks]
     if columns:
         table.leave_out(masks, "another column gives the split")
         return [_split(parts, set(np.unique(parts))) for parts in columns if (parts >= 0).any()]
-    parts = np.full(len(table), -1)
-    for name in masks:
+    parts, part_of = np.full(len(table), -1), _parts_of_masks(masks)
+    for name, part in part_of.items():
         marked = _checked(table, name, _YES_OR_NO) == 0
         if (twice := marked & (parts >= 0)).any():
             raise table.error(int(twice.argmax()), f"the node is in {name} and in another mask; clear one of them")
-        parts[marked] = _part_of(name)
-    return [_split(parts, set(map(_part_of, masks)))] if (parts >= 0).any() else []
+        parts[marked] = part
+    return [_split(parts, set(part_of.values()))] if (parts >= 0).any() else []
+
+
+def _words_in(table: Table, name: str) -> dict[str, int]:
+    parts = _parts({text.lower() for text in table.distinct(name)[0].to_pylist()})
+    for word in filter(parts.__contains__, _HELD_OUT):
+        table.note(f"{word!r} in {name!r} is read as {'val' if parts[word] == 1 else 'test'}")
+    return parts
 
 
 def _split(parts: np.ndarray, given: set[int]) -> Split:
@@ -76,7 +109,7 @@ def _looked_up(table: Table, name: str, words: dict[str, int]) -> np.ndarray:
 
 
 def _checked(table: Table, name: str, words: dict[str, int]) -> np.ndarray:
-    kind, cure = ("text", "train, val or test, or nothing") if words is SPLITS else ("yes or no", "true or false")
+    kind, cure = ("yes or no", "true or false") if words is _YES_OR_NO else ("text", "train, val or test, or nothing")
     values = _looked_up(table, name, words)
     if (values == -2).any():
         cell = table.cell(row := int(values.argmin()), name)

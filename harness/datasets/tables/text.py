@@ -97,9 +97,11 @@ def _begin_with_quotes(head: list[Line], top: Line) -> bool:
 
 def _are_row_names(column: pa.ChunkedArray, quoted: bool) -> bool:
     """Each differs from all others. Without R's quotes, only its numbers from 1 tell them from cells that shifted."""
-    if quoted:
-        return pc.count_distinct(column).as_py() == len(column)
-    firsts = accumulate(map(len, column.chunks), initial=1)
+    return pc.count_distinct(column).as_py() == len(column) if quoted else counts_from(1, column)
+
+
+def counts_from(start: int, column: pa.ChunkedArray) -> bool:
+    firsts = accumulate(map(len, column.chunks), initial=start)
     return all(
         run.equals(pa.array(np.arange(first, first + len(run))).cast(run.type))
         for first, run in zip(firsts, column.chunks, strict=False)

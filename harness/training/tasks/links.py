@@ -132,7 +132,16 @@ class Links(Task):
     def _read_pairs(self, path: Path) -> Tensor:
         from thanos_gnn.harness.datasets.tables.edges import read_edges
 
-        table, ends, _ = read_edges(path, self.edge_columns, [*map(str, self.ids)], "the graph", insist=False)
+        roles = {column.role for column in self.dataset.columns}
+        table, ends, _ = read_edges(
+            path,
+            self.edge_columns,
+            [*map(str, self.ids)],
+            "the graph",
+            insist=False,
+            first_rules=self.dataset.schema["rules"] == 1,
+            ids_from_edges=self.dataset.ids is not None and "id" not in roles,
+        )
         for note in table.notes:
             say(note)
         return torch.tensor(ends, dtype=torch.long)

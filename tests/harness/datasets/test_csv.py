@@ -111,7 +111,7 @@ BAD_NODES = [
     ("Zoë", '"Zoë', "line 4: cannot split this row"),
     ("1.25\nZoë,retired,val,60,-2.5", '"1.25\nZoë,retired,val,60,"-2.5', "line 3: cannot split this row"),
     ("retired,train,50,1.25\nZoë,retired,val", '"a\nb",train,50,1.25\n,\n,,,,\nZoë,retired,x', "line 7: the split is"),
-    ("retired,val", '"two\nlines",dev', "line 4: the split is 'dev'"),
+    ("retired,val", '"two\nlines",tune', "line 4: the split is 'tune'"),
     ("retired,val", ",val", "no labelled node in its val split"),
     ("retired", "café owner", "the same label"),
     ("café owner", "", "has 2 labelled nodes"),

@@ -3,6 +3,7 @@
 import gzip
 import io
 import resource
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,8 @@ from scipy.io import mmwrite
 from tests.harness.datasets.helpers import assert_same, pairs, refusal, written
 from tests.harness.datasets.tables import COUNT, EDGES, MIXED, NODES, notes, read
 from thanos_gnn.harness.datasets import Layout, load_dataset
+from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.training import build_trainer, dataset_of, resolve
 from thanos_gnn.harness.training.convert import convert
 
 
@@ -229,6 +232,26 @@ def test_jodies_last_name_stands_for_many_cells(folder, load, width):
     shared = load(None, jodie(EDGES, width), task="links")
     assert shared.ids == [f"{kind} {number}" for kind in ("item", "user") for number in NODES.id]
     assert shared.links.shape == (2, COUNT) and "'user 7', 'item 7'" in notes(shared)
+
+
+def test_pairs_are_read_as_the_edges_were(folder, tmp_path):
+    path = folder(None, jodie(EDGES, 2) + "100,NA,0,0,1,1\n-1,100,0,0,1,1\n100.0,137,0,0,1,1\n")
+    settings = resolve(dataset=path, task="links", hidden=8, device="cpu")
+    trainer = build_trainer(dataset_of(settings), settings)
+    logits = trainer.logits()
+
+    def scored(file):
+        found = trainer.task.predictions(logits, pairs=file)
+        return list(zip(found["source"], found["target"], strict=True))
+
+    expected = [(f"user {user}", f"item {item}") for user, item in EDGES.to_numpy()]
+    assert scored(Path(path, "edges.csv")) == [*expected, expected[0]]
+    for header in ("source,target", "user_id,item_id"):
+        (asked := tmp_path / "pairs.csv").write_text(f"{header}\nuser 100,item 137\n")
+        assert scored(asked) == expected[:1]
+    asked.write_text("user_id,item_id\n100,7\n")
+    with pytest.raises(UserError, match="line 2: the target '7' is not an id"):
+        scored(asked)
 
 
 def test_a_list_in_the_last_cells_gives_features_and_decimal_commas_do_not(folder, load):

@@ -107,6 +107,8 @@ def test_masks_are_the_split_and_no_features(load):
     masks = {"train_mask": rows < 20, "val_mask": (rows >= 20) & (rows < 25), "test_mask": (rows >= 30) * 1}
     dataset = load(NODES.assign(**masks))
     assert (dataset.schema["features"], sizes(dataset), dataset.val[0]) == (["age"], (20, 5, 10), 20)
+    for word in ("valid", "validation", "dev"):
+        assert torch.equal(load(NODES.assign(**masks).rename(columns={"val_mask": f"{word}_mask"})).val, dataset.val)
     alone = load(NODES.assign(train_mask=rows < 20))
     assert (alone.train.tolist(), sizes(alone)) == (list(range(20)), (20, 10, 10))
     both = load(NODES.assign(train_mask=rows < 30, test_mask=rows >= 30))
@@ -355,7 +357,7 @@ def test_splits_in_other_words_and_forms(folder, load):
         assert (sizes(found := load(nodes)), found.test[0], found.x.shape[1]) == ((24, 6, 10), 30, 1)
     two = folder(NODES.assign(first=PARTS, second=PARTS[::-1]))
     assert [load_dataset(two, "unused", split=number).test[0] for number in (0, 1)] == [3, 0]
-    assert "line 3: the c is 'dev'" in refusal(folder(with_column(["train", "dev", "test"])))
+    assert "line 3: the c is 'dev'" in refusal(folder(with_column(["train", "dev", "val", "test"])))
     assert "give --ignore 'c'" in refusal(folder(with_column(["train", "test"]).assign(label=["a", "", "b", ""] * 10)))
     assert "line 2: the c is 'fit'" in refusal(folder(with_column(["fit", "val", "test"])))
     kept = with_column(["train", "bus", "test", "car"]).assign(state=["valid", "test"] * 20, is_test=rows % 2)
@@ -364,7 +366,8 @@ def test_splits_in_other_words_and_forms(folder, load):
 
 @pytest.mark.parametrize(
     ("word", "classes"),
-    [(word, "12") for word in ("unknown", "UNKNOWN", "Unlabeled", "None", "-", "-1")] + [("unknown", "ab")],
+    [(word, "12") for word in ("unknown", "UNKNOWN", "Unlabeled", "None", "-", "-1", "UNK", "not labelled")]
+    + [("unknown", "ab")],
 )
 def test_people_have_their_own_words_for_no_label(load, word, classes):
     dataset = load(nodes := with_column([*classes, word, classes[0]], "label"))
@@ -374,13 +377,85 @@ def test_people_have_their_own_words_for_no_label(load, word, classes):
     assert word in kept.classes and torch.equal(load(nodes, schema=kept.schema).y, kept.y)
 
 
+def test_any_other_lone_word_among_numbers_is_refused(folder, load):
+    nodes = with_column(["1", "2", "pending", "NA"], "label")
+    assert "line 4: 'pending' is the only word in 'label'" in refusal(folder(nodes))
+    kept = load(nodes, literal_labels=True)
+    assert "pending" in kept.classes and torch.equal(load(nodes, schema=kept.schema).y, kept.y)
+    for classes in (["1", "2", "3+"], ["1", "2", "X", "Y"], ["1", "other"]):
+        assert load(with_column(classes, "label")).classes == classes
+
+
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [
+        ("dev dev", "test test"),
+        ("Holdout Holdout", "test test"),
+        ("dev test", "val test"),
+        ("dev holdout", "val test"),
+        ("val holdout", "val test"),
+        ("holdout test", "val test"),
+    ],
+)
+def test_dev_and_holdout_take_the_parts_that_are_left(load, words, meant):
+    column, expected = (with_column(["train", "train", *own.split()]) for own in (words, meant))
+    assert_same(found := load(column), load(expected))
+    masks = load(NODES.assign(**{f"is_{word}": column.c == word for word in column.c.unique()}))
+    assert torch.equal(masks.x, found.x) and torch.equal(masks.test, found.test) and found.x.shape[1] == 1
+
+
+def test_a_lone_is_train_is_the_split_and_its_lookalikes_are_features(load):
+    rows = np.arange(COUNT)
+    found = load(NODES.assign(is_train=rows < 20, is_dev=rows % 3 == 0))
+    assert (found.train.tolist(), sizes(found)) == (list(range(20)), (20, 10, 10))
+    assert found.schema["features"] == ["age", "is_dev"]
+    assert sizes(load(NODES.assign(is_train=rows < 20))) == (20, 10, 10)
+    for cells in (["dev", "test"], ["dev", "test", "prod"], ["training", "dev", "sales"]):
+        assert load(with_column(cells).assign(train=rows % 2)).schema["features"] == ["age", "c", "train"]
+
+
+def test_minus_one_is_a_node_beside_other_negative_ids(load):
+    assert load(None, "1,-1\n-2,3\n3,1\n", task="links").ids == ["1", "3", "-1", "-2"]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("nodes", [None, pd.DataFrame({"id": range(140)})], ids=["alone", "with nodes"])
+def test_row_numbers_without_a_header_are_not_taken_for_sources(folder, load, first, nodes):
+    options, rows = {"task": "links", "directed": True}, EDGES.set_axis(EDGES.index + first)
+    edges = rows.to_csv(sep=" ", header=False)
+    assert "row numbers; give --edge-columns 'column 2,column 3'" in refusal(folder(nodes, edges), **options)
+    assert_same(load(nodes, edges, edge_columns="column 2,column 3", **options), load(nodes, **options))
+    tree = load(nodes, EDGES.assign(source=rows.index, target=EDGES.source), **options)
+    assert_same(load(nodes, edges, edge_columns="column 1,column 2", **options), tree)
+    for weight in (1, rows.index + 0.5):
+        assert_same(load(nodes, rows.assign(target=weight).to_csv(header=False), **options), tree)
+
+
+@pytest.mark.parametrize("first", [0, 1, "n"])
+@pytest.mark.parametrize("with_nodes", [False, True])
+def test_a_line_of_sizes_is_no_edge(load, first, with_nodes):
+    ids = [f"n{i}" if first == "n" else i + first for i in range(COUNT)]
+    nodes = NODES.assign(id=ids) if with_nodes else None
+    edges = "".join(f"{ids[i]} {ids[i - step]}\n" for i in range(COUNT) for step in (1, 2, 3))
+    found = load(nodes, "40 120\n" + edges, task="links")
+    assert_same(found, load(nodes, "source target\n" + edges, task="links"))
+    assert "line 1: '40', '120' is read as the numbers of nodes and edges" in notes(found)
+
+
+def test_sizes_that_may_be_an_edge_are_refused(folder, load):
+    path = "".join(f"{i} {i + 1}\n" for i in range(1, COUNT))
+    assert "line 1: '40', '39' may be the numbers of" in refusal(folder(None, "40 39\n" + path), task="links")
+    for edges in (path + "40 39\n", "7 39\n" + path):
+        assert load(None, edges, task="links", directed=True).links.shape[1] == COUNT
+
+
 def test_signed_grades_are_classes_and_a_float_is_its_whole_number(load):
     for classes in (["-1", "0", "1"], ["-1", "-2", "2"]):
         assert load(with_column(classes, "label")).classes == classes
     assert_same(load(with_column(["1", "2", "1.0", "2.0"], "label")), load(with_column(["1", "2"], "label")))
 
 
-@pytest.mark.parametrize("word", ["NA", "nan", "None", "null", "\\N", "unknown", ""])
+@pytest.mark.parametrize("word", ["NA", "nan", "None", "null", "\\N", "unknown", "", "nil", "undefined", "-1", "-1.0"])
 @pytest.mark.parametrize("header", ["source,target,t\n", ""])
 def test_a_gap_at_an_edges_end_is_no_node(folder, load, word, header):
     rows = EDGES.assign(t=EDGES.index).to_csv(index=False, header=False).splitlines(keepends=True)
