@@ -17,6 +17,7 @@ from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.workloads import WORKLOADS
 from thanos_gnn.harness.datasets import load_dataset
 from thanos_gnn.harness.reporting.environment import environment
+from thanos_gnn.harness.reporting.files import claiming
 from thanos_gnn.harness.reporting.results import write_csv, write_json
 from thanos_gnn.harness.reporting.tables import Row, count, show_table, write_tables
 from thanos_gnn.sampler import Batch, Graph, Sampler, StepSizeWarning, ThanosSampler, UniformSampler
@@ -139,11 +140,7 @@ def main(
         calls = list(count_calls(lines))
         hardware, gpu = environment(CUDA), torch.cuda.get_device_name()
 
-    out.mkdir(parents=True, exist_ok=True)
-    write_csv([{"dataset": dataset.label, "device": gpu} | row for row in launches], out / "kernels.csv")
-    write_csv([{"device": gpu} | row for row in calls], out / "calls.csv")
     command = shlex.join(["python", "-m", "tests.simulator.measure", *sys.argv[1:]])
-    write_json(hardware | {"command": command}, out / "environment.json")
     tables = {
         f"Simulated microseconds in Triton's kernels for a batch of {dataset.label}, on a {gpu}. "
         "The learned and sharp draws include their update.": kernel_table(launches),
@@ -151,7 +148,11 @@ def main(
             {name.capitalize(): value for name, value in row.items()} for row in calls
         ],
     }
-    write_tables(out / "simulated.md", tables)
+    with claiming(out):
+        write_csv([{"dataset": dataset.label, "device": gpu} | row for row in launches], out / "kernels.csv")
+        write_csv([{"device": gpu} | row for row in calls], out / "calls.csv")
+        write_json(hardware | {"command": command}, out / "environment.json")
+        write_tables(out / "simulated.md", tables)
     for caption, rows in tables.items():
         show_table(caption, rows)
 
