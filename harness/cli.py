@@ -7,7 +7,6 @@ from pkgutil import resolve_name
 import typer
 
 from thanos_gnn.harness.commands import COMMANDS
-from thanos_gnn.harness.commands.options import Out as Out  # a released name
 from thanos_gnn.harness.errors import exiting_in_one_line
 from thanos_gnn.harness.reporting.files import one_command
 

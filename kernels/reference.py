@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from thanos_gnn.kernels.backend import CERTAIN, PAIRING_TILE
 from thanos_gnn.kernels.rng import hop_key, row_key, ticket_number, uniform
+from thanos_gnn.kernels.types import CERTAIN, PAIRING_TILE
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -185,7 +185,7 @@ def expand(
     routes: Sequence[Any] = (),
     shared: bool = False,
 ) -> dict[str, list[Any]]:
-    """One batch, as lists named after the fields of `backend.Expansion`. `routes` is `backend.Routes.table`.
+    """One batch, as lists named after the fields of `types.Expansion`. `routes` is `types.Routes.table`.
 
     `choose(row, eligible, k, key)` is `draw`, or if `shared` then `draw_shared`, on a row's eligible arms. Those are
     the ones that are not `excluded`, whose `times` are not after the `until` of the node's seed, and of those the last
@@ -250,7 +250,7 @@ def kind(starts: Sequence[int], number: int) -> int:
 
 
 def split_types(ids: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> dict[str, list[Any]]:
-    """One batch, as lists named after the fields of `backend.Split`."""
+    """One batch, as lists named after the fields of `types.Split`."""
     kinds = [kind(starts, number) for number in ids]
     order = sorted(range(len(ids)), key=kinds.__getitem__)
     hops = [kinds[first:last] for first, last in pairwise([0, *accumulate(sizes)])]
@@ -265,7 +265,7 @@ def split_types(ids: Sequence[int], starts: Sequence[int], sizes: Sequence[int])
 def split_edges(
     edges: Sequence[Sequence[int]], order: Sequence[int], ranks: Sequence[int], first_source: int
 ) -> tuple[list[list[int]], dict[int, int]]:
-    """One part, from its batch's [2, E] `edges`: its own, and its entries of `backend.SplitEdges.sources`."""
+    """One part, from its batch's [2, E] `edges`: its own, and its entries of `types.SplitEdges.sources`."""
     edge_index = [[ranks[ends[edge]] for edge in order] for ends in edges]
     return edge_index, {edge: first_source + rank for edge, rank in zip(order, edge_index[0], strict=True)}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Request, Workspace
+from thanos_gnn.kernels.types import UNSEEN, Adjacency, Request, Workspace
 
 Result = TypeVar("Result")
 

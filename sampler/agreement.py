@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Expansion
+from thanos_gnn.kernels.types import Expansion
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Attention, Batch
 from thanos_gnn.sampler.exchange import gather_rows

@@ -10,10 +10,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import MAX_BATCHES, Adjacency, Drawn, Expansion, Hop, Request, Transient, get_backend
+from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.kernels.room import AFFORDABLE, most_edges
 from thanos_gnn.kernels.torch_ops.expand import expand_together, expand_with
+from thanos_gnn.kernels.types import MAX_BATCHES, Adjacency, Drawn, Expansion, Hop, Request, Transient
 from thanos_gnn.sampler.batch import Attention, Batch
 from thanos_gnn.sampler.fanouts import Fanouts, Plan, as_fanouts, at_least_once, draws_of, largest, plan
 from thanos_gnn.sampler.formats import current_format, upgraded

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Expansion
+from thanos_gnn.kernels.types import Expansion
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.fixed import FullSampler
 from thanos_gnn.sampler.graph import Graph

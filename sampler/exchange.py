@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Feedback
+from thanos_gnn.kernels.types import Feedback
 
 
 def gather_feedback(own: Feedback, group: dist.ProcessGroup) -> list[Feedback]:

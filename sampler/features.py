@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Transient, get_backend
+from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.kernels.types import Transient
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.free_memory import available_bytes
 from thanos_gnn.sampler.graph import Graph

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Feedback, Messages, Request, get_backend
+from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.kernels.types import Feedback, Messages, Request
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.exchange import gather_feedback

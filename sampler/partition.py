@@ -7,8 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Drawn, Feedback, Hop
 from thanos_gnn.kernels.torch_ops.rows import arange, offsets
+from thanos_gnn.kernels.types import Drawn, Feedback, Hop
 from thanos_gnn.sampler.exchange import paired, unpaired, wire_of
 
 

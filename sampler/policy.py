@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Backend, Clock, Drawn, Feedback, Hop, Messages, Weights
+from thanos_gnn.kernels.backend import Backend
 from thanos_gnn.kernels.torch_ops.draw import by_fanout
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, eligible
 from thanos_gnn.kernels.torch_ops.update import tick
+from thanos_gnn.kernels.types import BLOCK, MAX_LOG_WEIGHT, Clock, Drawn, Feedback, Hop, Messages, Weights
 from thanos_gnn.sampler.graph import Graph, spans
 from thanos_gnn.sampler.memory import table, unshare
 

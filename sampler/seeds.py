@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.sampler.fanouts import as_fanouts as as_fanouts  # a released name
 from thanos_gnn.sampler.graph import Graph
 
 

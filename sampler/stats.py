@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from thanos_gnn.kernels.backend import Feedback
+from thanos_gnn.kernels.types import Feedback
 from thanos_gnn.sampler.partition import Partition
 from thanos_gnn.sampler.policy import Policy
 from thanos_gnn.sampler.sharding import from_all

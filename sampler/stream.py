@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
-from thanos_gnn.kernels.backend import Counters, Transient
 from thanos_gnn.kernels.rng import fold, stream_start
+from thanos_gnn.kernels.types import Counters, Transient
 from thanos_gnn.sampler.memory import outside_inference_mode, unshare
 
 

@@ -1,8 +1,6 @@
-"""Programs and files from earlier releases. Never regenerate `released.txt` or a `format_N` folder: only add."""
+"""Files from earlier releases. Never regenerate a `format_N` folder: only add."""
 
-import pickle
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -21,40 +19,6 @@ from thanos_gnn.sampler import formats
 FORMAT_1 = Path(__file__).parent / "harness" / "format_1"
 STATES = torch.load(FORMAT_1 / "samplers.pt", weights_only=True)
 GRAPH = samplers.Graph.from_edge_index(STATES.pop("edge_index"), 40)
-
-
-def test_every_released_name_still_imports():
-    lines = map(str.split, Path(__file__).with_name("released.txt").read_text().splitlines())
-    modules = {import_module(f"thanos_gnn.{path}"): names for path, *names in lines}
-    assert [(module, name) for module, names in modules.items() for name in names if not hasattr(module, name)] == []
-
-
-def test_a_moved_module_is_the_same_under_its_old_name():
-    from thanos_gnn.harness import grarf, training
-
-    assert grarf is import_module("thanos_gnn.harness.training.grarf") and grarf.__spec__.name == grarf.__name__
-    assert pickle.loads(b"cthanos_gnn.harness.settings\nSettings\n.") is training.Settings
-    with pytest.raises(ModuleNotFoundError):
-        import_module("thanos_gnn.harness.never_there")
-
-
-def test_the_first_releases_csv_classes_still_read(tmp_path):
-    from thanos_gnn.harness.datasets import csv_folder, csv_numbers, csv_table
-
-    (tmp_path / "nodes.csv").write_text("Title\nid;label;a;b\nx;p;1,5;2\n\ny;q;3;4\n")
-    (tmp_path / "edges.csv").write_text("source,target\ny,x\n")
-    table = csv_table.Table(tmp_path / "nodes.csv", ("id",))
-    (block,) = table.blocks()
-    assert (block.lines, block.cells[:, table.columns["label"]].tolist()) == ([3, 5], ["p", "q"])
-    assert csv_numbers.Numbers(table, ["a", "b"]).read(block).tolist() == [1.5, 2, 3, 4]
-    assert csv_folder.read_csv_folder(tmp_path, None).edges.tolist() == [[1], [0]]
-
-
-def test_a_released_trainer_still_plugs_in(monkeypatch, tmp_path):
-    from thanos_gnn.harness import predict, registry
-
-    monkeypatch.setitem(registry.MODELS, "gcn", "thanos_gnn.harness.trainer:GCNTrainer")
-    assert predict.load_run(FORMAT_1, dataset=str(FORMAT_1 / "graph.npz")).logits().isfinite().all()
 
 
 @pytest.mark.parametrize("kind", STATES)

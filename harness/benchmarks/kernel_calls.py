@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.workloads import small_rewards
-from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Counters, Feedback, Hop, Part, Request
+from thanos_gnn.kernels.types import UNSEEN, Adjacency, Counters, Feedback, Hop, Part, Request
 from thanos_gnn.sampler import Graph, UniformSampler
 from thanos_gnn.sampler.graph import offsets_from
 from thanos_gnn.sampler.policy import Policy

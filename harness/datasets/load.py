@@ -64,6 +64,7 @@ DATASETS = {
     "ogbn-papers100M": Entry(public.papers100m, cache=False),
     "products-shaped": Entry(products_shaped, synthetic=True),
 }
+"""The named data sets, and how each is read."""
 
 
 def load_dataset(

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.sampler.free_memory import CONTAINER_LIMIT as CONTAINER_LIMIT  # a released name
-from thanos_gnn.sampler.free_memory import available_bytes as available_bytes
+from thanos_gnn.sampler.free_memory import available_bytes
 from thanos_gnn.sampler.mapped import runs_of
 from thanos_gnn.sampler.memory import on_disk
 

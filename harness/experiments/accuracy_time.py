@@ -5,7 +5,7 @@ from itertools import accumulate
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import applies, checkpoints, labelled, settings_of, timed_trainer
 from thanos_gnn.harness.reporting import plots
-from thanos_gnn.harness.training import History, dataset_of
+from thanos_gnn.harness.training import TrainingLog, dataset_of
 
 DATASETS = ["squirrel", "amazon-computers"]
 SAMPLERS = ["vanilla", "graphsage", "thanos", "history"]
@@ -15,7 +15,7 @@ def run(request: Request) -> None:
     def trial(job: Row) -> list[Row]:
         settings = settings_of(request, job)
         trainer, setup = timed_trainer(dataset_of(settings), settings)
-        records = list(checkpoints(trainer, History(), every=1))
+        records = list(checkpoints(trainer, TrainingLog(), every=1))
         totals = accumulate(record["seconds"] for record in records)
         return [
             {"epoch": record["epoch"], "seconds": setup + total, "exact": record["test_score"]}

@@ -5,7 +5,7 @@ from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import SAMPLERS, checkpoints, labelled, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.tables import write_tables
-from thanos_gnn.harness.training import History, dataset_of
+from thanos_gnn.harness.training import TrainingLog, dataset_of
 
 DATASETS = ["cora", "chameleon", "squirrel-filtered"]
 
@@ -17,7 +17,7 @@ def run(request: Request) -> None:
         settings = settings_of(request, job)
         trainer = trainer_of(dataset_of(settings), settings)
         untrained = {"epoch": 0} | approximation_error(trainer)
-        later = ({"epoch": r["epoch"]} | approximation_error(trainer) for r in checkpoints(trainer, History()))
+        later = ({"epoch": r["epoch"]} | approximation_error(trainer) for r in checkpoints(trainer, TrainingLog()))
         return [untrained, *later]
 
     jobs = grid(dataset=request.datasets or DATASETS, seed=range(request.seeds), sampler=SAMPLERS)

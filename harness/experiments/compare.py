@@ -25,7 +25,7 @@ from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.summaries import intervals
 from thanos_gnn.harness.reporting.tables import markdown_text, show_table, write_tables
-from thanos_gnn.harness.training import History, dataset_of, resolve
+from thanos_gnn.harness.training import TrainingLog, dataset_of, resolve
 from thanos_gnn.harness.training.registry import trainer_class
 from thanos_gnn.harness.training.settings import flag
 
@@ -52,7 +52,7 @@ def run(request: Request) -> None:
 
     def trial(job: Row) -> list[Row]:
         settings = settings_of(request, job, **QUICK, epochs=epochs)
-        (trainer, setup), history = timed_trainer(dataset_of(settings), settings), History()
+        (trainer, setup), history = timed_trainer(dataset_of(settings), settings), TrainingLog()
         row = scores(trainer, history)
         seconds = setup + sum(record["seconds"] for record in history.epochs)
         return [row | {"epochs": settings.epochs, "seconds": seconds, "setup_seconds": setup}]

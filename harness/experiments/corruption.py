@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from thanos_gnn.harness.experiments.damage import SHARE as SHARE  # a released name
 from thanos_gnn.harness.experiments.damage import corrupt, principal_components, unusual_signal, wrong_edges
 from thanos_gnn.harness.experiments.draws import (
     approximation_error,

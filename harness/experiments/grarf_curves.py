@@ -10,7 +10,7 @@ from thanos_gnn.harness.experiments.grarf_settings import DATASETS
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import checkpoints, refuse, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots
-from thanos_gnn.harness.training import History, dataset_of
+from thanos_gnn.harness.training import TrainingLog, dataset_of
 from thanos_gnn.models.grarf.actions import Options
 
 WINDOW = 25
@@ -28,7 +28,7 @@ def run(request: Request) -> None:
             losses = {"loss": float(loss), "q_loss": float(trainer.q_loss)}
             rows.append({"label": trainer.dataset.label, "step": trainer.steps} | losses | _entropies(trainer))
 
-        list(checkpoints(trainer, History(), settings.epochs, note))
+        list(checkpoints(trainer, TrainingLog(), settings.epochs, note))
         return rows
 
     _plot(collect(request, "curves", grid(dataset=request.datasets or DATASETS, seed=[0]), record), request)

@@ -8,7 +8,7 @@ from torch import nn
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.experiments.runner import Row
 from thanos_gnn.harness.experiments.trials import checkpoints, trainer_of
-from thanos_gnn.harness.training import History, Settings, Trainer
+from thanos_gnn.harness.training import Settings, Trainer, TrainingLog
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.grarf.features import SparseRows, compact, drop
 
@@ -59,7 +59,7 @@ def trained(dataset: Dataset, settings: Settings) -> tuple[Trainer, Row]:
     """A trainer that holds its best model, and that model's validation and test scores."""
     if settings.model != "grarf" and settings.dataset in CITATIONS:  # as the baselines' authors do
         dataset = replace(dataset, x=nn.functional.normalize(dataset.x, p=1))
-    trainer, history = trainer_of(dataset, settings), History()
+    trainer, history = trainer_of(dataset, settings), TrainingLog()
     if settings.model != "grarf":
         skip_zeros(trainer)
     list(checkpoints(trainer, history, max(settings.epochs // _SCORINGS, 1)))

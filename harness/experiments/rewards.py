@@ -7,7 +7,7 @@ from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import checkpoints, labelled, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.tables import write_tables
-from thanos_gnn.harness.training import History, Trainer, dataset_of
+from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of
 from thanos_gnn.sampler import LearningSampler
 
 SAMPLERS = ["bandit", "thanos", "normalized"]
@@ -49,7 +49,7 @@ def _rewards(trainer: Trainer) -> list[Row]:
     assert isinstance(sampler, LearningSampler)
     rows, steps = [], []
     ends = {span[-1] for span in np.array_split(np.arange(1, last + 1), min(_SPANS, last))}
-    for record in checkpoints(trainer, History(), 1, lambda _: steps.append(sampler.reward_stats())):
+    for record in checkpoints(trainer, TrainingLog(), 1, lambda _: steps.append(sampler.reward_stats())):
         if record["epoch"] in ends:
             rows.append(
                 {

@@ -18,7 +18,6 @@ from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.environment import code_checksum, environment
 from thanos_gnn.harness.reporting.files import claiming, continue_file
 from thanos_gnn.harness.reporting.results import read_csv, write_csv, write_json
-from thanos_gnn.harness.reporting.summaries import intervals as intervals  # a released name
 from thanos_gnn.harness.training import dataset_of, resolve
 
 Row = dict[str, Any]

@@ -13,7 +13,7 @@ from thanos_gnn.harness.datasets import DATASETS, Dataset
 from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row
-from thanos_gnn.harness.training import History, Settings, Trainer, build_trainer, resolve, run_epochs
+from thanos_gnn.harness.training import Settings, Trainer, TrainingLog, build_trainer, resolve, run_epochs
 from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.harness.training.tasks.task import ERRORS
 from thanos_gnn.sampler import StepSizeWarning
@@ -111,16 +111,16 @@ def timed_trainer(dataset: Dataset, settings: Settings) -> tuple[Trainer, float]
 
 
 def checkpoints(
-    trainer: Trainer, history: History, every: int = 0, after_step: Callable[[Tensor], None] = lambda loss: None
+    trainer: Trainer, history: TrainingLog, every: int = 0, after_step: Callable[[Tensor], None] = lambda loss: None
 ) -> Iterator[Row]:
     """Train, and pause with the record of every so many epochs, by default a fifth of them, and of the last."""
     every = every or math.ceil(trainer.settings.epochs / _SCORINGS)
     return (record for record in run_epochs(trainer, history, every, after_step) if "val_score" in record)
 
 
-def scores(trainer: Trainer, history: History | None = None) -> Row:
+def scores(trainer: Trainer, history: TrainingLog | None = None) -> Row:
     """Train. Each way of inference, `exact` and `sampled`, is tested at its own best validation epoch."""
-    task, history = trainer.task, history or History()
+    task, history = trainer.task, history or TrainingLog()
 
     def sampled(examples: Tensor, seed: int) -> float:
         return task.score(trainer.sampled_logits(task.seeds(examples), seed), examples)

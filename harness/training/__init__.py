@@ -1,7 +1,7 @@
 """Settings, tasks, trainers, the one loop and checkpoints."""
 
 from thanos_gnn.harness.training.checkpoint import Checkpoint
-from thanos_gnn.harness.training.loop import History, fit, run_epochs
+from thanos_gnn.harness.training.loop import TrainingLog, fit, run_epochs
 from thanos_gnn.harness.training.predict import load_run
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.harness.training.registry import build_trainer
@@ -12,10 +12,10 @@ from thanos_gnn.harness.training.trainer import Trainer
 
 __all__ = [
     "Checkpoint",
-    "History",
     "Settings",
     "Task",
     "Trainer",
+    "TrainingLog",
     "build_trainer",
     "dataset_of",
     "fit",

@@ -13,7 +13,7 @@ import torch
 from thanos_gnn.harness.datasets.schema import check_version
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.files import StrPath, replacing
-from thanos_gnn.harness.training.loop import History
+from thanos_gnn.harness.training.loop import TrainingLog
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.sampler.formats import current_format, upgraded
 
@@ -30,9 +30,11 @@ _DAMAGE = (
 
 @dataclass
 class Checkpoint:
+    """All that a run stores in order to resume and to predict."""
+
     settings: Settings
     schema: dict[str, Any]
-    history: History
+    history: TrainingLog
     trainer: dict[str, Any]
     checksums: dict[str, str] = field(default_factory=dict)
     """Those of the data set, as far as they are known."""
@@ -71,7 +73,7 @@ class Checkpoint:
         return cls(
             Settings(**stored["settings"]),
             check_version(stored["schema"]),
-            History(**stored["history"]),
+            TrainingLog(**stored["history"]),
             stored["trainer"],
             stored["checksums"],
         )

@@ -17,7 +17,7 @@ from thanos_gnn.sampler.sharding import from_all
 
 
 @dataclass
-class History:
+class TrainingLog:
     """A run so far."""
 
     epochs: list[dict[str, Any]] = field(default_factory=list)
@@ -31,7 +31,10 @@ class History:
 
 
 def run_epochs(
-    trainer: Trainer, history: History, score_every: int = 1, after_step: Callable[[Tensor], None] = lambda loss: None
+    trainer: Trainer,
+    history: TrainingLog,
+    score_every: int = 1,
+    after_step: Callable[[Tensor], None] = lambda loss: None,
 ) -> Iterator[dict[str, Any]]:
     """Train on from the end of `history`, adding each epoch's record to it and then yielding that record.
 
@@ -85,7 +88,7 @@ def _merit(task: Task, record: dict[str, Any]) -> float:
     return -value if (task.criterion or task.metric) in ERRORS else value
 
 
-def _out_of_patience(trainer: Trainer, history: History) -> bool:
+def _out_of_patience(trainer: Trainer, history: TrainingLog) -> bool:
     if not (trainer.settings.patience and history.best):
         return False
     scored = max(record["epoch"] for record in history.epochs if "val_score" in record)
@@ -94,9 +97,9 @@ def _out_of_patience(trainer: Trainer, history: History) -> bool:
     return stop if trainer.group is None else from_all(stop, trainer.group)[0]
 
 
-def fit(trainer: Trainer, score_every: int = 1) -> History:
+def fit(trainer: Trainer, score_every: int = 1) -> TrainingLog:
     """Run every epoch."""
-    history = History()
+    history = TrainingLog()
     for _ in run_epochs(trainer, history, score_every):
         pass
     return history

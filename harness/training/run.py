@@ -14,7 +14,7 @@ from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.files import StrPath, claiming, continue_file, set_aside
 from thanos_gnn.harness.reporting.results import write_json
 from thanos_gnn.harness.training.checkpoint import NAME, Checkpoint
-from thanos_gnn.harness.training.loop import History, held_out_logits, run_epochs
+from thanos_gnn.harness.training.loop import TrainingLog, held_out_logits, run_epochs
 from thanos_gnn.harness.training.pieces import folder_of, load_pieces, remove_pieces, save_pieces
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.harness.training.ranks import failing_together, is_first_rank, joined, process_group, require_same
@@ -49,7 +49,7 @@ def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str
                 stack.enter_context(claiming(out))
             saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or not names_data(given)) else None
             settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
-        history = History() if saved is None else saved.history
+        history = TrainingLog() if saved is None else saved.history
         require_same(repr(history.epochs), f"checkpoint in {out}")
         with failing_together():
             dataset = dataset_of(settings, saved.schema if saved else None, refit=True)
@@ -84,7 +84,7 @@ def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str
     return metrics
 
 
-def _saved_epochs(trainer: Trainer, history: History, out: Path, pieces: Path | None) -> Iterator[dict[str, Any]]:
+def _saved_epochs(trainer: Trainer, history: TrainingLog, out: Path, pieces: Path | None) -> Iterator[dict[str, Any]]:
     """`pieces` is the folder of the policy that the checkpoint names so far."""
     for record in run_epochs(trainer, history):
         with failing_together():
@@ -94,7 +94,7 @@ def _saved_epochs(trainer: Trainer, history: History, out: Path, pieces: Path | 
         yield record
 
 
-def _save(trainer: Trainer, history: History, out: Path, earlier: Path | None) -> Path | None:
+def _save(trainer: Trainer, history: TrainingLog, out: Path, earlier: Path | None) -> Path | None:
     """Beside a mapped graph the policy goes into a new folder, which counts once the checkpoint names it."""
     dataset, state = trainer.dataset, trainer.state_dict()
     if trainer.graph.folder is not None and "log_weights" in (sampler := state["sampler"]).get("policy", {}):
@@ -140,7 +140,7 @@ def _check_same_data(saved: Checkpoint, dataset: Dataset, out: Path) -> None:
         )
 
 
-def _metrics(trainer: Trainer, history: History) -> dict[str, Any]:
+def _metrics(trainer: Trainer, history: TrainingLog) -> dict[str, Any]:
     """Leaves the best epoch's weights in the model."""
     task = trainer.task
     trainer.load_for_inference(history.best_model, history.best_sampler)

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from thanos_gnn.kernels import reference
-from thanos_gnn.kernels.backend import UNSEEN, Part
 from thanos_gnn.kernels.check.compare import TINY, array, relative_error, require_equal
 from thanos_gnn.kernels.check.inputs import Inputs, Rows
+from thanos_gnn.kernels.types import UNSEEN, Part
 
 
 class BatchChecks(Inputs):

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from thanos_gnn.kernels import reference, rng
-from thanos_gnn.kernels.backend import CERTAIN, Adjacency, Counters, Drawn, Expansion, Request, Routes, Workspace
 from thanos_gnn.kernels.check.compare import (
     CAP_BOUNDARY,
     SHIFTS,
@@ -21,6 +20,7 @@ from thanos_gnn.kernels.check.compare import (
     shifted,
 )
 from thanos_gnn.kernels.check.inputs import Inputs, Policy
+from thanos_gnn.kernels.types import CERTAIN, Adjacency, Counters, Drawn, Expansion, Request, Routes, Workspace
 
 
 class DrawChecks(Inputs):

@@ -10,8 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, Backend, Hop, Weights
+from thanos_gnn.kernels.backend import Backend
 from thanos_gnn.kernels.check.compare import Array, array
+from thanos_gnn.kernels.types import BLOCK, Hop, Weights
 
 Rows = Sequence[ArrayLike]
 

@@ -25,6 +25,8 @@ class Checker(WeightChecks, DrawChecks, BatchChecks):
 
 
 class Comparison(NamedTuple):
+    """How one operation of one back end agrees with the reference."""
+
     backend: str
     operation: str
     error: float

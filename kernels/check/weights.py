@@ -8,7 +8,6 @@ import torch
 from numpy.typing import ArrayLike
 
 from thanos_gnn.kernels import reference, rng
-from thanos_gnn.kernels.backend import MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
 from thanos_gnn.kernels.check.compare import (
     SHIFTS,
     TINY,
@@ -22,6 +21,7 @@ from thanos_gnn.kernels.check.compare import (
 from thanos_gnn.kernels.check.inputs import Inputs, Policy, Rows, join, split, summaries_of
 from thanos_gnn.kernels.torch_ops.draw import draw
 from thanos_gnn.kernels.torch_ops.reward import thanos_reward
+from thanos_gnn.kernels.types import MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
 
 
 class WeightChecks(Inputs):

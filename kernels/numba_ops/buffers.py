@@ -6,8 +6,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from thanos_gnn.kernels.backend import Workspace
 from thanos_gnn.kernels.numba_ops.launch import Array
+from thanos_gnn.kernels.types import Workspace
 
 LARGE = 2**18
 """Bytes from which the system's allocator may hand out fresh pages."""

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import PAIRING_TILE
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share
+from thanos_gnn.kernels.types import PAIRING_TILE
 
 
 @inner

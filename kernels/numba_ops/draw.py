@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Drawn, Hop, Weights
 from thanos_gnn.kernels.numba_ops.draw_learned import Policy, draw_learned
 from thanos_gnn.kernels.numba_ops.draw_shared import draw_shared
 from thanos_gnn.kernels.numba_ops.draw_uniform import draw_uniform
 from thanos_gnn.kernels.numba_ops.hop import NO_IDS, Rows, Slots
 from thanos_gnn.kernels.numba_ops.launch import Array, Kernel, launch
+from thanos_gnn.kernels.types import Drawn, Hop, Weights
 
 
 class Method(NamedTuple):

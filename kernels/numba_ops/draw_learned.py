@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thanos_gnn.kernels.backend import BLOCK
 from thanos_gnn.kernels.numba_ops.draw_uniform import pick_uniformly
 from thanos_gnn.kernels.numba_ops.hop import Rows, Slots, fetch_sources, open_slots
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
@@ -12,6 +11,7 @@ from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, share
 from thanos_gnn.kernels.numba_ops.rng import fold, hop_key
 from thanos_gnn.kernels.numba_ops.strata import PICK, ROW, Blocks, aim, lay_out, padded_blocks, search, settle
 from thanos_gnn.kernels.numba_ops.summaries import first_summary
+from thanos_gnn.kernels.types import BLOCK
 
 _ROWS, _PICKS = 64, 512
 """The most rows in hand at once, and the picks that limit them at large fan-outs. Their scratch fits the cache."""

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from thanos_gnn.kernels.backend import BLOCK
 from thanos_gnn.kernels.numba_ops.hop import (
     Rows,
     Slots,
@@ -32,6 +31,7 @@ from thanos_gnn.kernels.numba_ops.lanes import (
 )
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, share
 from thanos_gnn.kernels.numba_ops.rng import hop_key, ticket_number
+from thanos_gnn.kernels.types import BLOCK
 
 _ROWS = 128
 """Rows whose cache lines are listed at once."""

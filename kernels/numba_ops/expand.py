@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request, Weights, Workspace
 from thanos_gnn.kernels.numba_ops.buffers import recycled
 from thanos_gnn.kernels.numba_ops.calls import in_parts
 from thanos_gnn.kernels.numba_ops.draw import method_for, new_slots, optional
@@ -17,6 +16,7 @@ from thanos_gnn.kernels.numba_ops.hop import NO_IDS, Rows, Slots
 from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, parts_for, run, team_for, threaded
 from thanos_gnn.kernels.numba_ops.numbering import enter, number, table_for, table_size
 from thanos_gnn.kernels.room import effective, most_nodes, most_rows, with_room
+from thanos_gnn.kernels.types import Adjacency, Counters, Expansion, Request, Weights, Workspace
 
 _NO_ROUTES = np.empty((0, 0, 0, 3), np.int64)
 _ANY_HOP = 0, Rows(NO_IDS, NO_IDS, NO_IDS, NO_IDS, NO_IDS, 0, 0, 0), new_slots(0)

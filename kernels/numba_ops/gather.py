@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Workspace
 from thanos_gnn.kernels.numba_ops.buffers import LARGE, recycled
 from thanos_gnn.kernels.numba_ops.lanes import prefetch, stream
 from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
+from thanos_gnn.kernels.types import Workspace
 
 _AHEAD = 32
 """Single values between starting a load and using it."""

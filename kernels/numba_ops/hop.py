@@ -14,7 +14,7 @@ NO_IDS = np.empty(0, np.int64)
 
 
 class Rows(NamedTuple):
-    """`backend.Hop`. Without ranges, `starts` and `stops` are empty."""
+    """`types.Hop`. Without ranges, `starts` and `stops` are empty."""
 
     rows: Array
     rowptr: Array
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """`backend.Drawn`."""
+    """`types.Drawn`."""
 
     arms: Array
     sources: Array

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from thanos_gnn.kernels.backend import BLOCK
+from thanos_gnn.kernels.types import BLOCK
 
 ALL_LANES = 2**BLOCK - 1
 

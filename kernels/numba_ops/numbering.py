@@ -7,10 +7,10 @@ It is a hash table with linear probing. If it is `direct`, it has an entry for e
 import numba
 import numpy as np
 
-from thanos_gnn.kernels.backend import UNSEEN
 from thanos_gnn.kernels.numba_ops.lanes import lowest_bit, prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner
 from thanos_gnn.kernels.rng import GOLDEN
+from thanos_gnn.kernels.types import UNSEEN
 
 _AHEAD = 32
 _GOLDEN = np.uint64(GOLDEN)

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK
 from thanos_gnn.kernels.numba_ops.lanes import (
     count_bits,
     exp,
@@ -19,6 +18,7 @@ from thanos_gnn.kernels.numba_ops.lanes import (
 )
 from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.summaries import NO_WEIGHT
+from thanos_gnn.kernels.types import BLOCK
 
 
 @inner

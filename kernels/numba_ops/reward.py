@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK
 from thanos_gnn.kernels.numba_ops.lanes import ALL_LANES, first_lanes, load, prefetch, store, total
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, launch, share
+from thanos_gnn.kernels.types import BLOCK
 
 _LINES = 64
 """Cache lines between starting a load and using it."""

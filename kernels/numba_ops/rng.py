@@ -9,10 +9,10 @@ from numba import types
 from numba.extending import intrinsic
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK
 from thanos_gnn.kernels.numba_ops.lanes import Lanes, spread, typed
 from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
 from thanos_gnn.kernels.rng import GOLDEN, MULTIPLIERS, TICKET_MULTIPLIERS
+from thanos_gnn.kernels.types import BLOCK
 
 _GOLDEN, _FIRST, _SECOND = map(np.uint64, (GOLDEN, *MULTIPLIERS))
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Part, Split, SplitEdges
 from thanos_gnn.kernels.numba_ops.eligible import passing
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, launch, share, threaded
+from thanos_gnn.kernels.types import Part, Split, SplitEdges
 
 _TILE = 512
 _FEW_TYPES = 24

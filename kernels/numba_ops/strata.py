@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thanos_gnn.kernels.backend import BLOCK, CERTAIN
 from thanos_gnn.kernels.numba_ops.lanes import (
     ALL_LANES,
     exp,
@@ -30,6 +29,7 @@ from thanos_gnn.kernels.numba_ops.lanes import (
 from thanos_gnn.kernels.numba_ops.launch import Array, inner
 from thanos_gnn.kernels.numba_ops.rng import uniform
 from thanos_gnn.kernels.numba_ops.summaries import NO_WEIGHT, block_summary
+from thanos_gnn.kernels.types import BLOCK, CERTAIN
 
 _JUST_BELOW = 1 - 2.0**-45
 _LANE_STARTS = np.arange(0, BLOCK * BLOCK, BLOCK, dtype=np.float32)

@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, Weights
 from thanos_gnn.kernels.numba_ops.lanes import exp, first_lanes, largest, load, total
 from thanos_gnn.kernels.numba_ops.launch import Array, inner, launch, share, threaded
+from thanos_gnn.kernels.types import BLOCK, Weights
 
 NO_WEIGHT = np.float32(-3e38)
 """Stands in for -inf, whose difference from itself is NaN."""

@@ -3,11 +3,11 @@
 import numpy as np
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
 from thanos_gnn.kernels.numba_ops.lanes import exp, first_lanes, largest, load, prefetch, total
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, fill, inner, launch, share, threaded
 from thanos_gnn.kernels.numba_ops.reward import write_rewards
 from thanos_gnn.kernels.numba_ops.summaries import first_summary
+from thanos_gnn.kernels.types import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
 
 _ROWS = 128
 """Rows whose moves are listed at once."""

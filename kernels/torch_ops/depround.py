@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import PAIRING_TILE
 from thanos_gnn.kernels.torch_ops.rows import arange, expand, where
+from thanos_gnn.kernels.types import PAIRING_TILE
 
 ONE = 2**52
 

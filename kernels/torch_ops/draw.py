@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import CERTAIN, Drawn, Hop, Weights
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, eligible
 from thanos_gnn.kernels.torch_ops.probabilities import cap
 from thanos_gnn.kernels.torch_ops.rng import hop_key, row_key, ticket_number, uniform
 from thanos_gnn.kernels.torch_ops.rows import arange, expand, offsets, where
+from thanos_gnn.kernels.types import CERTAIN, Drawn, Hop, Weights
 
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:

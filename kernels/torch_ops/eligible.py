@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Hop
 from thanos_gnn.kernels.torch_ops.rows import arange
+from thanos_gnn.kernels.types import Hop
 
 
 def rank_of(arms: Tensor, excluded: Tensor | None) -> Tensor:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Adjacency, Counters, Drawn, Expansion, Hop, Request, Weights, Workspace
 from thanos_gnn.kernels.room import effective
 from thanos_gnn.kernels.torch_ops.draw import draw
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, rank_of, whole
 from thanos_gnn.kernels.torch_ops.rows import arange, offsets
+from thanos_gnn.kernels.types import Adjacency, Counters, Drawn, Expansion, Hop, Request, Weights, Workspace
 
 DrawMany = Callable[[list[Hop], Tensor], list[Drawn]]
 _Walk = Generator[Any, Drawn, None]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Workspace
+from thanos_gnn.kernels.types import Workspace
 
 
 def gather(values: Tensor, ids: Tensor, workspace: Workspace) -> Tensor:

@@ -6,8 +6,8 @@ from itertools import accumulate, chain
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Part, Split, SplitEdges
 from thanos_gnn.kernels.torch_ops.rows import arange
+from thanos_gnn.kernels.types import Part, Split, SplitEdges
 
 
 def split_types(ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> Split:

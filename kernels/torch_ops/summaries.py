@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, Weights
 from thanos_gnn.kernels.torch_ops.rows import chunks, expand
+from thanos_gnn.kernels.types import BLOCK, Weights
 
 
 def summarize(indptr: Tensor, weights: Weights) -> None:

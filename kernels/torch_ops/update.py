@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
 from thanos_gnn.kernels.torch_ops.reward import thanos_reward
 from thanos_gnn.kernels.torch_ops.rows import expand, where
 from thanos_gnn.kernels.torch_ops.summaries import all_blocks, refresh
+from thanos_gnn.kernels.types import BLOCK, MAX_LOG_WEIGHT, Clock, Feedback, Messages, Weights
 
 
 def update_weights(

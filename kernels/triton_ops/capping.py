@@ -8,14 +8,14 @@ One that has a hole, or may have a capped arm, is *surveyed*: the whole warp rea
 import triton
 import triton.language as tl
 
-from thanos_gnn.kernels import backend
+from thanos_gnn.kernels import types
 from thanos_gnn.kernels.triton_ops.blocks import read_arms, read_blocks, read_summaries, row_held_by, summary_of
 from thanos_gnn.kernels.triton_ops.eligible import holes_held_by
 from thanos_gnn.kernels.triton_ops.rows import INF, fast_exp
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, NO_WEIGHT
 from thanos_gnn.kernels.triton_ops.warp import WARP, held_by, next_leader
 
-CERTAIN = tl.constexpr(backend.CERTAIN)
+CERTAIN = tl.constexpr(types.CERTAIN)
 
 NO_ARM = tl.constexpr(2**31 - 1)
 

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import PAIRING_TILE
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import extent, own_items
+from thanos_gnn.kernels.types import PAIRING_TILE
 
 TILE = tl.constexpr(PAIRING_TILE)
 ROUNDS = tl.constexpr(PAIRING_TILE.bit_length() - 1)

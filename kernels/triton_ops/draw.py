@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Drawn, Hop, Weights
 from thanos_gnn.kernels.triton_ops.collisions import collides, floyd, note_many
 from thanos_gnn.kernels.triton_ops.eligible import holes_in, past_holes
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch, registers
@@ -16,6 +15,7 @@ from thanos_gnn.kernels.triton_ops.shared import note_shared
 from thanos_gnn.kernels.triton_ops.strata import note_learned
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, first_block
 from thanos_gnn.kernels.triton_ops.warp import WARP
+from thanos_gnn.kernels.types import Drawn, Hop, Weights
 
 ALL = 2**31 - 1
 """A fan-out that no row exceeds."""

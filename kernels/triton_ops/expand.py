@@ -13,7 +13,6 @@ import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Adjacency, Counters, Expansion, Request, Weights, Workspace
 from thanos_gnn.kernels.room import most_edges, with_room
 from thanos_gnn.kernels.triton_ops.deliver import deliver
 from thanos_gnn.kernels.triton_ops.draw import (
@@ -40,6 +39,7 @@ from thanos_gnn.kernels.triton_ops.scratch import (
     table_of,
     values_of,
 )
+from thanos_gnn.kernels.types import Adjacency, Counters, Expansion, Request, Weights, Workspace
 
 KEPT_SHAPES = 4
 """An epoch has two shapes: its full groups of batches, and its last."""

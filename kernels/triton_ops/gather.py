@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Workspace
 from thanos_gnn.kernels.torch_ops.gather import gather
+from thanos_gnn.kernels.types import Workspace
 
 __all__ = ["copies", "gather", "pieces"]
 

@@ -11,9 +11,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Adjacency, Request
 from thanos_gnn.kernels.room import most_nodes, most_rows
 from thanos_gnn.kernels.triton_ops.numbering import EMPTY
+from thanos_gnn.kernels.types import Adjacency, Request
 
 MOST_TALLIES = tl.constexpr(1024)
 """The most programs that share the numbering of one hop of one batch."""

@@ -12,9 +12,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Part, Split, SplitEdges
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import own_items
+from thanos_gnn.kernels.types import Part, Split, SplitEdges
 
 
 @triton.jit

@@ -4,13 +4,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels import backend
-from thanos_gnn.kernels.backend import Weights
+from thanos_gnn.kernels import types
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, fast_exp, load_flat, own_items, store_flat
 from thanos_gnn.kernels.triton_ops.warp import WARP
+from thanos_gnn.kernels.types import Weights
 
-BLOCK = tl.constexpr(backend.BLOCK)
+BLOCK = tl.constexpr(types.BLOCK)
 
 NO_WEIGHT = tl.constexpr(-3e38)
 """Stands in for -inf, whose difference from itself is NaN."""

@@ -6,14 +6,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels import backend
-from thanos_gnn.kernels.backend import Clock, Feedback, Messages, Weights
+from thanos_gnn.kernels import types
 from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch, registers
 from thanos_gnn.kernels.triton_ops.reward import write_rewards
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, accumulate, first_block, refresh
+from thanos_gnn.kernels.types import Clock, Feedback, Messages, Weights
 
-MAX_LOG_WEIGHT = tl.constexpr(backend.MAX_LOG_WEIGHT)
+MAX_LOG_WEIGHT = tl.constexpr(types.MAX_LOG_WEIGHT)
 
 MOST_PROGRAMS = 8192
 """Enough to fill any GPU. Each program checks in at one address, so more would only queue there."""

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from thanos_gnn.kernels.aggregate import aggregate
-from thanos_gnn.kernels.backend import UNSEEN, Backend
+from thanos_gnn.kernels.backend import Backend
+from thanos_gnn.kernels.types import UNSEEN
 from thanos_gnn.models.grarf.actions import Options
 from thanos_gnn.models.grarf.inputs import Encoder, Inputs, distinct
 

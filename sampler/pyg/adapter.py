@@ -8,7 +8,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import BaseSampler, EdgeSamplerInput, NegativeSampling, NodeSamplerInput
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Transient, Workspace
+from thanos_gnn.kernels.types import Transient, Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.pyg.added_edges import check_subgraph_type

@@ -13,7 +13,8 @@ from torch.utils._pytree import register_pytree_node
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader.utils import filter_custom_hetero_store, filter_custom_store, index_select
 
-from thanos_gnn.kernels.backend import Backend, Workspace
+from thanos_gnn.kernels.backend import Backend
+from thanos_gnn.kernels.types import Workspace
 from thanos_gnn.sampler.features import Features
 from thanos_gnn.sampler.memory import alone, joined, parts_of
 from thanos_gnn.sampler.pyg.origin import Origin, set_origin

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from torch_geometric.sampler import EdgeSamplerInput
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Workspace
+from thanos_gnn.kernels.types import Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.edges import as_edge_index
 from thanos_gnn.sampler.graph import Graph

@@ -14,7 +14,8 @@ from torch.utils.data import BatchSampler, DataLoader
 from torch_geometric.data import Data, HeteroData
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import MAX_BATCHES, Transient, get_backend
+from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.kernels.types import MAX_BATCHES, Transient
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.overrides import is_stock

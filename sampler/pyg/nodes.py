@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.sampler import NodeSamplerInput
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.backend import Workspace
+from thanos_gnn.kernels.types import Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph

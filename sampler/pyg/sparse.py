@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Workspace
+from thanos_gnn.kernels.types import Workspace
 from thanos_gnn.sampler.edges import stored_edges
 from thanos_gnn.sampler.graph import offsets_from, spans
 from thanos_gnn.sampler.pyg.stores import has_merged_edges

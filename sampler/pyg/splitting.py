@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.backend import Backend, Part, Workspace, get_backend
+from thanos_gnn.kernels.backend import Backend, get_backend
+from thanos_gnn.kernels.types import Part, Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.fanouts import largest

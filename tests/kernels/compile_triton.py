@@ -17,19 +17,8 @@ from triton.runtime.jit import JITFunction
 
 from tests.simulator.driver import resources
 from thanos_gnn.kernels import triton_ops as ops
-from thanos_gnn.kernels.backend import (
-    Adjacency,
-    Clock,
-    Counters,
-    Feedback,
-    Hop,
-    Messages,
-    Part,
-    Request,
-    Routes,
-    Weights,
-)
 from thanos_gnn.kernels.triton_ops.launch import registers
+from thanos_gnn.kernels.types import Adjacency, Clock, Counters, Feedback, Hop, Messages, Part, Request, Routes, Weights
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),

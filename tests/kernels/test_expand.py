@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from tests.kernels import laws
 from tests.kernels.examples import DEGREES, gammas, varied_rows
 from thanos_gnn.kernels import reference, room
-from thanos_gnn.kernels.backend import Adjacency, Counters, Request, Routes
 from thanos_gnn.kernels.check import TOLERANCE, Checker
 from thanos_gnn.kernels.torch_ops.expand import expand_with
+from thanos_gnn.kernels.types import Adjacency, Counters, Request, Routes
 
 MODES = {"plain": {}, "static": {"static": True}, "disjoint": {"disjoint": True}}
 MODES |= {"timed": {"disjoint": True, "timed": True}, "all three": {"static": True, "disjoint": True, "timed": True}}

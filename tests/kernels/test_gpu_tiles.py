@@ -6,8 +6,9 @@ import torch
 
 from tests import simulator
 from tests.kernels.examples import SHAPES, varied_rows
-from thanos_gnn.kernels.backend import Adjacency, Counters, Request, get_backend
+from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.check import TOLERANCE, Checker
+from thanos_gnn.kernels.types import Adjacency, Counters, Request
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda", 0)

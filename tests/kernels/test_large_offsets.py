@@ -5,7 +5,7 @@ import torch
 
 from tests.kernels.examples import varied_rows
 from tests.simulator import is_simulated, mark_on_gpu
-from thanos_gnn.kernels.backend import BLOCK, Feedback, Weights
+from thanos_gnn.kernels.types import BLOCK, Feedback, Weights
 
 FAR = 2**31 + 10 * BLOCK
 

@@ -12,9 +12,10 @@ import torch
 
 from tests.kernels.examples import varied_rows
 from thanos_gnn import kernels
-from thanos_gnn.kernels.backend import UNSEEN, Adjacency, Counters, Feedback, Request, get_backend
+from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.check import Checker, check_kernels
 from thanos_gnn.kernels.numba_ops.launch import Kernel, launch
+from thanos_gnn.kernels.types import UNSEEN, Adjacency, Counters, Feedback, Request
 
 CPU = torch.device("cpu")
 

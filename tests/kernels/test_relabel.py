@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from thanos_gnn.kernels.backend import UNSEEN
+from thanos_gnn.kernels.types import UNSEEN
 
 
 def test_nodes_are_numbered_in_order_of_first_appearance(check, ops):

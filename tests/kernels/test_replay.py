@@ -11,8 +11,9 @@ import torch
 
 from tests.graphs import random_edges
 from tests.sampler.kinds import build, same
-from thanos_gnn.kernels.backend import Adjacency, Counters, Request, get_backend
+from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.check import Checker, check_kernels
+from thanos_gnn.kernels.types import Adjacency, Counters, Request
 from thanos_gnn.sampler import Graph
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")]

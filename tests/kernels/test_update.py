@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from tests.kernels.examples import DEGREES, HUB, varied_rows
-from thanos_gnn.kernels.backend import MAX_LOG_WEIGHT
 from thanos_gnn.kernels.check import TOLERANCE
+from thanos_gnn.kernels.types import MAX_LOG_WEIGHT
 
 
 @pytest.mark.parametrize("size", [0, 1, 3000])

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 
 from tests.graphs import RATES, random_edges, shop
 from tests.sampler.kinds import KINDS, build, same
-from thanos_gnn.kernels.backend import MAX_BATCHES
+from thanos_gnn.kernels.types import MAX_BATCHES
 from thanos_gnn.sampler import ClusterSampler, Graph, ThanosSampler, UniformSampler
 from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
 from thanos_gnn.sampler.pyg.filtering import READ_AHEAD_ON_CPU
