@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from thanos_gnn.kernels.aggregate import aggregate
 from thanos_gnn.kernels.backend import Backend
-from thanos_gnn.kernels.types import UNSEEN
 from thanos_gnn.models.grarf.actions import Options
 from thanos_gnn.models.grarf.inputs import Encoder, Inputs, distinct
 
@@ -69,7 +68,8 @@ class Scorer:
     def __init__(self, constructor: Constructor, inputs: Inputs) -> None:
         self.constructor, self.inputs = constructor, inputs
         graph = inputs.graph
-        self._table = torch.full((graph.num_nodes + 1,), UNSEEN, dtype=torch.int32, device=graph.device)
+        self._places = torch.full((graph.num_nodes + 1,), -1, device=graph.device)
+        """Each node's row of `_h`, or -1 until it is encoded. The spare last entry is what padding looks up."""
         self._h = torch.empty(graph.num_nodes, CHANNELS, device=graph.device)
         self._count = 0
 
@@ -95,10 +95,9 @@ class Scorer:
 
     def _encode(self, nodes: Tensor) -> Tensor:
         """The rows of `_h` that hold `nodes`."""
-        if not len(nodes):
-            return nodes
-        local, new = self.inputs.ops.relabel(nodes, self._table, self._count, False)
+        new = nodes[(self._places.take(nodes) < 0) & (nodes >= 0)].unique()
         if len(new):
-            self._h[self._count : self._count + len(new)] = self.constructor.encoder(self.inputs, new)
-            self._count += len(new)
-        return local
+            first, self._count = self._count, self._count + len(new)
+            self._places[new] = torch.arange(first, self._count, device=new.device)
+            self._h[first : self._count] = self.constructor.encoder(self.inputs, new)
+        return self._places.take(nodes)
