@@ -2,12 +2,14 @@
 
 import sys
 import warnings
+from importlib.metadata import version
 from pkgutil import resolve_name
+from typing import Annotated
 
 import typer
 
 from thanos_gnn.harness.commands import COMMANDS
-from thanos_gnn.harness.errors import exiting_in_one_line
+from thanos_gnn.harness.errors import blaming_options, exiting_in_one_line
 from thanos_gnn.harness.reporting.files import one_command
 
 app = typer.Typer(
@@ -16,7 +18,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for name in COMMANDS:
-    globals()[name] = app.command(name.replace("_", "-"))(resolve_name(f"thanos_gnn.harness.commands.{name}:{name}"))
+    app.command(name.replace("_", "-"))(resolve_name(f"thanos_gnn.harness.commands.{name}:{name}"))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        with blaming_options():  # a checkout that was not installed has no version
+            print(f"thanos-gnn {version('thanos-gnn')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version)] = False,
+) -> None:
+    """Those that come before a command's name."""
 
 
 def main() -> None:

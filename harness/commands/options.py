@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from copy import copy
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, cast, get_args
@@ -31,6 +32,18 @@ _SINGLE = (
     "time_column",
 )
 """Options that name files or columns. Given twice, lists add up and these are refused; of any other, the last wins."""
+PANELS = {
+    "What to read and learn": ("dataset", "nodes", "edges", "task", "model", "sampler", "fanouts", "history", "epochs"),
+    "Your own tables": tuple(name for name in LAYOUT if name not in ("nodes", "edges")),
+    "The data set": ("directed", "split", "seed", "data_root", "scale"),
+    "Training": ("metric", "patience", "class_weights", "batch_size", "lr", "weight_decay"),
+    "The model": ("hidden", "dropout", "input_dropout", "exact_first_layer", "heads", "attention_dropout"),
+    "The sampler": ("reward", "gamma", "eta", "restart_every", "compatibility", "partitions", "parts_per_batch"),
+    "Devices and processes": ("device", "backend", "host_features", "partition", "lookahead"),
+    "GRARF": ("field", "max_field_size", "q_head", "node_vector", "constructor_lr"),
+}
+"""How `--help` groups the settings, with what people need first at the top. One that is missing goes ungrouped."""
+_PANEL_OF = {name: panel for panel, names in PANELS.items() for name in names}
 
 
 def with_settings(
@@ -40,7 +53,8 @@ def with_settings(
 
     `shown` has the defaults for `--help` where they are not those of `Settings`.
     """
-    specs = [spec for spec in fields(Settings) if spec.name not in without and (not only or spec.name in only)]
+    by_name = {spec.name: spec for spec in fields(Settings)}
+    specs = [by_name[name] for name in _PANEL_OF | by_name if name not in without and (not only or name in only)]
 
     def decorate(command: Command) -> Command:
         def run(**values: Any) -> None:
@@ -50,8 +64,8 @@ def with_settings(
                 given["fanouts"] = _fanouts(given["fanouts"])
             command(given=given, **values)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "given"]
-        parameters = own + [_parameter(spec, shown.get(spec.name, spec.default)) for spec in specs]
+        parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "given"]
+        parameters += [_parameter(spec, shown.get(spec.name, spec.default)) for spec in specs]
         parameters = [_repeatable(p) if p.name in (*_LISTS, *_SINGLE) else p for p in parameters]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {p.name: p.annotation for p in parameters}
@@ -75,23 +89,31 @@ def require_data(given: dict[str, Any]) -> None:
 
 def _parameter(spec: Any, default: Any) -> inspect.Parameter:
     kind = str if spec.name == "fanouts" else spec.type
-    shown = ",".join(map(str, default)) if isinstance(default, tuple) else "off" if default is False else str(default)
-    panel = "Settings (a named data set, a model or an experiment may bring its own defaults)"
-    if spec.name in LAYOUT:
-        panel = "Your own tables"
-    shown = shown or spec.metadata["unset"]
     name = flag(spec.name)
     if spec.name in ("host_features", "partition"):  # a run's own choice can be undone later
         name += f"/--no-{name[2:]}"
-    option = typer.Option(name, help=spec.metadata["help"], show_default=shown, rich_help_panel=panel)
+    option = typer.Option(
+        name,
+        help=spec.metadata["help"],
+        show_default=_as_typed(default) or spec.metadata["unset"],
+        rich_help_panel=_PANEL_OF.get(spec.name),
+    )
     annotation = cast(Any, Annotated)[kind | None, option]
     return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _as_typed(default: Any) -> str:
+    if isinstance(default, tuple):
+        return ",".join(map(str, default))
+    return "off" if default is False else str(default)
 
 
 def _repeatable(parameter: inspect.Parameter) -> inspect.Parameter:
     """Taken as a list, because click would keep only the last."""
     kind, option = get_args(parameter.annotation)
     kind = (get_args(kind) or (kind,))[0]
+    option = copy(option)
+    option.metavar = f"<{kind.__name__.lower()}>"  # `--help` would else call it a list
     return parameter.replace(annotation=cast(Any, Annotated)[cast(Any, list)[kind] | None, option])
 
 

@@ -19,7 +19,10 @@ def train(
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.", show_default="off")] = False,
 ) -> None:
-    """Train one model, and score it by exact inference at its best validation epoch."""
+    """Train one model, and score it by exact inference at its best validation epoch.
+
+    The data set and the model may bring defaults other than those shown. What you give always wins.
+    """
     from thanos_gnn.harness.training.run import train
 
     if not (resume and out):

@@ -1,8 +1,32 @@
-"""An option that is given twice drops no file and no column."""
+"""`--help` and `--version`; and an option that is given twice drops no file and no column."""
+
+import re
+from dataclasses import fields
 
 import pytest
 
 from tests.graphs import planted_tables
+from thanos_gnn.harness.commands.options import PANELS
+from thanos_gnn.harness.training.settings import Settings, flag
+
+
+def test_every_setting_is_in_one_panel():
+    assert sorted(name for names in PANELS.values() for name in names) == sorted(spec.name for spec in fields(Settings))
+
+
+def test_help_shows_the_panels_in_order_and_the_data_set_first(command):
+    _, text, _ = command("train", "--help")
+    shown = [title or option for title, option in re.findall(r"^╭─ (.+?) ─|^│ (--[\w-]+)", text, re.MULTILINE)]
+    grouped = [line for title, names in PANELS.items() for line in (title, *map(flag, names))]
+    assert shown == ["Options", "--out", "--resume", "--help", *grouped] and grouped[1] == "--dataset"
+    assert "list[" not in text
+
+
+def test_the_version_is_that_of_the_installed_package(command, tmp_path, monkeypatch):
+    (folder := tmp_path / "thanos_gnn-9.8.7.dist-info").mkdir()
+    (folder / "METADATA").write_text("Name: thanos-gnn\nVersion: 9.8.7\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert command("--version") == (0, "thanos-gnn 9.8.7\n", "")
 
 
 @pytest.mark.parametrize("option", ["--edges", "--nodes", "--dataset", "--label-column"])
