@@ -54,6 +54,20 @@ class Weights(NamedTuple):
     log-weight m. Each later one is the sum of exp(log-weight - m) over the row's blocks before it."""
 
 
+class Askers(NamedTuple):
+    """Where each row of a hop comes from, if one call of `draw` serves the hops of many batches. All are [R] int64.
+
+    A row then gets the picks that it would get in its own batch's hop, and the `stream` of the call is not used.
+    """
+
+    streams: Tensor
+    """The state at which its batch is drawn."""
+    positions: Tensor
+    """Its position in that batch's hop."""
+    batches: Tensor
+    """A number i >= 0 for its batch. The hop's `excluded` then holds i * E + arm, as a `Request`'s does."""
+
+
 class Hop(NamedTuple):
     """The rows that one call of `draw` expands, and where their results go."""
 
@@ -76,6 +90,7 @@ class Hop(NamedTuple):
     """Ascending, distinct arms that are not eligible. A number that is no arm is ignored."""
     tickets: Tensor | None = None
     """As in `Adjacency`."""
+    askers: Askers | None = None
 
 
 class Drawn(NamedTuple):

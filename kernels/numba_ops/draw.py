@@ -9,7 +9,7 @@ from torch import Tensor
 from thanos_gnn.kernels.numba_ops.draw_learned import Policy, draw_learned
 from thanos_gnn.kernels.numba_ops.draw_shared import draw_shared
 from thanos_gnn.kernels.numba_ops.draw_uniform import draw_uniform
-from thanos_gnn.kernels.numba_ops.hop import NO_IDS, Rows, Slots
+from thanos_gnn.kernels.numba_ops.hop import ASKER, NO_ASKERS, NO_IDS, Rows, Slots
 from thanos_gnn.kernels.numba_ops.launch import Array, Kernel, launch
 from thanos_gnn.kernels.types import Drawn, Hop, Weights
 
@@ -39,10 +39,23 @@ def new_slots(count: int) -> Slots:
     return Slots(*(np.empty(count, kind) for kind in (np.int64, np.int64, np.int64, np.float32, np.float32)))
 
 
+def _askers(hop: Hop, num_arms: int) -> tuple[Array, Array]:
+    """Each row's `ASKER`, and the excluded arms without the numbers of their batches."""
+    excluded = optional(hop.excluded)
+    if hop.askers is None:
+        return NO_ASKERS, excluded
+    askers, first_arms = np.empty(len(hop.rows), ASKER), hop.askers.batches.numpy() * num_arms
+    askers["stream"], askers["position"] = hop.askers.streams.numpy(), hop.askers.positions.numpy()
+    askers["first_excluded"] = excluded.searchsorted(first_arms)
+    askers["last_excluded"] = excluded.searchsorted(first_arms + num_arms)
+    return askers, excluded % max(num_arms, 1)
+
+
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
     kernel, law, cost = method_for(indptr.numpy(), indices.numpy(), hop.tickets, weights, gamma)
     starts, stops = map(optional, hop.ranges or (None, None))
-    arrays = hop.rows.numpy(), hop.rowptr.numpy(), starts, stops, optional(hop.excluded)
-    rows, out = Rows(*arrays, hop.fanout, hop.depth, hop.first_target), new_slots(hop.num_edges)
+    askers, excluded = _askers(hop, len(indices))
+    arrays = hop.rows.numpy(), hop.rowptr.numpy(), starts, stops, excluded
+    rows, out = Rows(*arrays, hop.fanout, hop.depth, hop.first_target, askers), new_slots(hop.num_edges)
     launch(kernel, hop.num_edges * cost, law, int(stream), rows, out)
     return Drawn(*map(torch.from_numpy, out))

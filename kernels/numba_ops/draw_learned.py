@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thanos_gnn.kernels.numba_ops.draw_uniform import pick_uniformly
-from thanos_gnn.kernels.numba_ops.hop import Rows, Slots, fetch_sources, open_slots
+from thanos_gnn.kernels.numba_ops.hop import Rows, Slots, fetch_sources, keys_of, open_slots
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, allocating, inner, share
 from thanos_gnn.kernels.numba_ops.rng import fold, hop_key
@@ -58,11 +58,12 @@ def _draw_fresh(
     found = room = 0
     for row in range(first, last):
         node, at, span = hop.rows[row], hop.rowptr[row], open_slots(policy.indptr, hop, row, out)
+        row_key = fold(*keys_of(hop, key, row))
         if span.k == span.degree or policy.stamps[node] != policy.generation:
-            pick_uniformly(span, fold(key, row), hop.excluded, out, at)
+            pick_uniformly(span, row_key, hop.excluded, out, at)
             continue
         new = learned[found]
-        new.key, new.slot, new.k, new.start, new.degree = fold(key, row), at, span.k, span.start, span.stop - span.start
+        new.key, new.slot, new.k, new.start, new.degree = row_key, at, span.k, span.start, span.stop - span.start
         new.summary, new.cut, new.first = first_summary(span.start, node), span.stop < policy.indptr[node + 1], room
         new.hole, new.holes = span.low, span.high - span.low
         found, room = found + 1, room + padded_blocks(new.degree)

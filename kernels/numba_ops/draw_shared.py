@@ -14,6 +14,7 @@ from thanos_gnn.kernels.numba_ops.hop import (
     Span,
     arm_range,
     fetch_sources,
+    keys_of,
     open_slots,
     prefetch_offsets,
     skip_holes,
@@ -167,7 +168,7 @@ def draw_shared(part: int, parts: int, law: tuple[Array, Array, Array], state: i
                 take_all(span, out.arms, at)
                 skip_holes(hop.excluded, span, out.arms, at)
             elif span.k:
-                _pick(tickets, hop.excluded, span, key, lines[line:], scratch, out.arms, at)
+                _pick(tickets, hop.excluded, span, keys_of(hop, key, row)[0], lines[line:], scratch, out.arms, at)
                 line += (span.stop - span.start + BLOCK - 1) // BLOCK
             started = line + 1
         fetch_sources(indices, out, hop.rowptr[first], hop.rowptr[last])

@@ -7,6 +7,7 @@ from thanos_gnn.kernels.numba_ops.hop import (
     Slots,
     Span,
     fetch_sources,
+    keys_of,
     open_slots,
     prefetch_offsets,
     skip_holes,
@@ -70,5 +71,6 @@ def draw_uniform(part: int, parts: int, law: tuple[Array, Array], state: int, ho
         last = min(first + _ROWS, end)
         prefetch_offsets(indptr, hop, first, last)
         for row in range(first, last):
-            pick_uniformly(open_slots(indptr, hop, row, out), fold(key, row), hop.excluded, out, hop.rowptr[row])
+            span, row_key = open_slots(indptr, hop, row, out), fold(*keys_of(hop, key, row))
+            pick_uniformly(span, row_key, hop.excluded, out, hop.rowptr[row])
         fetch_sources(indices, out, hop.rowptr[first], hop.rowptr[last])

@@ -15,12 +15,12 @@ def passing(values: Array, low: int, high: int, limit: int, slope: int) -> int:
 
 
 @inner
-def holes_in(excluded: Array, start: int, stop: int) -> tuple[int, int]:
-    """The range of `excluded` that lies among these arms."""
-    low = passing(excluded, 0, len(excluded), start - 1, 0)
-    if low == len(excluded) or excluded[low] >= stop:
+def holes_in(excluded: Array, first: int, last: int, start: int, stop: int) -> tuple[int, int]:
+    """The range of `excluded[first:last]` that lies among the arms from `start` to `stop`."""
+    low = passing(excluded, first, last, start - 1, 0)
+    if low == last or excluded[low] >= stop:
         return low, low
-    return low, passing(excluded, low, len(excluded), stop - 1, 0)
+    return low, passing(excluded, low, last, stop - 1, 0)
 
 
 @inner

@@ -12,14 +12,14 @@ from thanos_gnn.kernels.numba_ops.calls import in_parts
 from thanos_gnn.kernels.numba_ops.draw import method_for, new_slots, optional
 from thanos_gnn.kernels.numba_ops.frontier import open_rows, route
 from thanos_gnn.kernels.numba_ops.gather import look_up
-from thanos_gnn.kernels.numba_ops.hop import NO_IDS, Rows, Slots
+from thanos_gnn.kernels.numba_ops.hop import NO_ASKERS, NO_IDS, Rows, Slots
 from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, parts_for, run, team_for, threaded
 from thanos_gnn.kernels.numba_ops.numbering import enter, number, table_for, table_size
 from thanos_gnn.kernels.room import effective, most_nodes, most_rows, with_room
 from thanos_gnn.kernels.types import Adjacency, Counters, Expansion, Request, Weights, Workspace
 
 _NO_ROUTES = np.empty((0, 0, 0, 3), np.int64)
-_ANY_HOP = 0, Rows(NO_IDS, NO_IDS, NO_IDS, NO_IDS, NO_IDS, 0, 0, 0), new_slots(0)
+_ANY_HOP = 0, Rows(NO_IDS, NO_IDS, NO_IDS, NO_IDS, NO_IDS, 0, 0, 0, NO_ASKERS), new_slots(0)
 """Arguments of the types that `_expand` gives a draw after its law."""
 
 
@@ -54,6 +54,8 @@ class _Asked(NamedTuple):
     fanouts: Array
     node_starts: Array
     routes: Array
+    askers: Array = NO_ASKERS
+    """Always empty. A global array would be read-only to Numba, and so of another type."""
 
 
 class _Buffers(NamedTuple):
@@ -123,7 +125,8 @@ def _expand(
         for depth in range(hops):
             at, end = first * lanes, last * lanes
             starts, stops = out.starts[batch][at:end], out.stops[batch][at:end]
-            hop = Rows(rows[at:end], rowptr[at : end + 1], starts, stops, excluded, asked.fanouts[depth], depth, at)
+            fanout = asked.fanouts[depth]
+            hop = Rows(rows[at:end], rowptr[at : end + 1], starts, stops, excluded, fanout, depth, at, asked.askers)
             if len(routes):
                 route(asked.node_starts, routes[depth], nodes[first:last], hop)
             open_rows(asked.indptr, asked.times, asked.until[first_seed:], groups[first:], routes.shape[2], static, hop)

@@ -27,7 +27,7 @@ def open_rows(indptr: Array, times: Array, until: Array, groups: Array, lanes: i
 
     `lanes` is 0 without routes. With them, `starts` holds the windows at first, and `rowptr` the fan-outs.
     """
-    rows, rowptr, starts, stops, excluded, fanout, _, _ = hop
+    rows, rowptr, starts, stops, excluded, fanout, _, _, _ = hop
     edges = rowptr[0]
     for i in range(len(rows)):
         row = rows[i]
@@ -38,7 +38,7 @@ def open_rows(indptr: Array, times: Array, until: Array, groups: Array, lanes: i
             _prefetch_times(times, indptr[max(coming, 0)], indptr[coming + 1])
             if start < stop:
                 stop = passing(times, start, stop, until[groups[i // max(lanes, 1)]], 0)
-        low, high = holes_in(excluded, start, stop)
+        low, high = holes_in(excluded, 0, len(excluded), start, stop)
         degree = stop - start - (high - low)
         if lanes and degree > starts[i]:
             start, degree = past_holes(excluded, low, high, start + degree - starts[i]), starts[i]

@@ -8,9 +8,15 @@ from thanos_gnn.kernels.numba_ops.eligible import holes_in, past_holes
 from thanos_gnn.kernels.numba_ops.gather import take
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, inner
+from thanos_gnn.kernels.numba_ops.rng import hop_key
 
 NO_IDS = np.empty(0, np.int64)
 """Stands for an absent array, so that one compiled kernel serves with and without it."""
+
+ASKER = np.dtype([(name, np.int64) for name in ("stream", "position", "first_excluded", "last_excluded")])
+"""A row of `types.Askers`, with the range of the excluded arms that are its batch's."""
+
+NO_ASKERS = np.empty(0, ASKER)
 
 
 class Rows(NamedTuple):
@@ -24,6 +30,7 @@ class Rows(NamedTuple):
     fanout: int
     depth: int
     first_target: int
+    askers: Array
 
 
 class Slots(NamedTuple):
@@ -58,11 +65,22 @@ def arm_range(indptr: Array, hop: Rows, row: int) -> tuple[int, int]:
 
 
 @inner
+def keys_of(hop: Rows, key: np.uint64, row: int) -> tuple[np.uint64, int]:
+    """A row's `hop_key` and its position, which are `key` and `row` unless it has an asker."""
+    if len(hop.askers):
+        return hop_key(hop.askers[row].stream, hop.depth), hop.askers[row].position
+    return key, row
+
+
+@inner
 def open_slots(indptr: Array, hop: Rows, row: int, out: Slots) -> Span:
     """Fill in a row's slots as for a uniform draw, but for the arms that it draws and their sources."""
     at, end = hop.rowptr[row], hop.rowptr[row + 1]
     start, stop = arm_range(indptr, hop, row)
-    low, high = holes_in(hop.excluded, start, stop)
+    first, last = 0, len(hop.excluded)
+    if len(hop.askers):
+        first, last = hop.askers[row].first_excluded, hop.askers[row].last_excluded
+    low, high = holes_in(hop.excluded, first, last, start, stop)
     degree = stop - start - (high - low)
     k = min(degree, end - at if hop.fanout < 0 else min(end - at, hop.fanout))
     prob, ratio = k / degree, degree / k

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from thanos_gnn.kernels.torch_ops.eligible import arm_at, eligible
+from thanos_gnn.kernels.torch_ops.eligible import eligible, eligible_arms
 from thanos_gnn.kernels.torch_ops.probabilities import cap
-from thanos_gnn.kernels.torch_ops.rng import hop_key, row_key, ticket_number, uniform
+from thanos_gnn.kernels.torch_ops.rng import fold, keys_of, ticket_number, uniform
 from thanos_gnn.kernels.torch_ops.rows import arange, expand, offsets, where
 from thanos_gnn.kernels.types import CERTAIN, Drawn, Hop, Weights
 
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
     starts, degrees, counts = eligible(indptr, hop)
+    hop_keys, positions = keys_of(hop, stream)
 
     # A slot holds the arm at its own position, with probability 1, unless its row has to choose.
     row, picks = expand(hop.rowptr.diff(), hop.num_edges)
@@ -25,20 +26,20 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
         probs[slots] = (k / degrees[choosing, None].double()).float()
         if hop.tickets is not None and weights is None:
             owner, position = expand(degrees[choosing])
-            tickets = hop.tickets.index_select(0, arm_at(starts[choosing][owner] + position, hop.excluded))
-            numbers = ticket_number(hop_key(stream, hop.depth), tickets.long())
+            tickets = hop.tickets.index_select(0, eligible_arms(indptr, hop, starts[choosing][owner] + position))
+            numbers = ticket_number(hop_keys[choosing][owner], tickets.long())
             picks[slots] = position[_smallest(numbers, owner, degrees[choosing], k)]
             continue
-        numbers = uniform(row_key(stream, hop.depth, choosing)[:, None], lanes)
+        numbers = uniform(fold(hop_keys[choosing], positions[choosing])[:, None], lanes)
         picks[slots] = _floyd(degrees[choosing], numbers[:, :k])
         if weights is not None and len(at := where(weights.stamps[hop.rows[choosing]] == weights.generation)):
             learned = choosing[at]
             owner, position = expand(degrees[learned])
-            log_w = weights.log_weights.index_select(0, arm_at(starts[learned][owner] + position, hop.excluded))
+            log_w = weights.log_weights.index_select(0, eligible_arms(indptr, hop, starts[learned][owner] + position))
             chosen, probs[slots[at]] = _weighted(log_w, owner, degrees[learned], k, gamma, numbers[at])
             picks[slots[at]] = position[chosen]
 
-    arms = torch.where(real, arm_at(starts[row] + picks, hop.excluded), -1)
+    arms = torch.where(real, eligible_arms(indptr, hop, starts[row] + picks), -1)
     return Drawn(
         arms=arms,
         sources=torch.where(real, indices[arms].long(), -1) if len(indices) else arms.clone(),

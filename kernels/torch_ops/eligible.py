@@ -23,7 +23,16 @@ def whole(indptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def eligible(indptr: Tensor, hop: Hop) -> tuple[Tensor, Tensor, Tensor]:
     """The rank of each row's first eligible arm, their number, and how many of them the row draws."""
-    starts, stops = (rank_of(ends, hop.excluded) for ends in hop.ranges or whole(indptr, hop.rows))
+    starts, stops = hop.ranges or whole(indptr, hop.rows)
+    if hop.askers is not None:  # as if each batch had a copy of the arms, and those lay end to end
+        starts, stops = (ends + hop.askers.batches * indptr[-1] for ends in (starts, stops))
+    starts, stops = rank_of(starts, hop.excluded), rank_of(stops, hop.excluded)
     degrees = torch.where(hop.rows >= 0, stops - starts, 0)
     counts = degrees.minimum(hop.rowptr.diff())
     return starts, degrees, counts if hop.fanout == -1 else counts.clamp_(max=hop.fanout)
+
+
+def eligible_arms(indptr: Tensor, hop: Hop, ranks: Tensor) -> Tensor:
+    """The arms that have these ranks, counted as `eligible` counts them."""
+    arms = arm_at(ranks, hop.excluded)
+    return arms if hop.askers is None else arms % indptr[-1].clamp(min=1)

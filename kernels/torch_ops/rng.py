@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels.rng import GOLDEN, MULTIPLIERS, TICKET_MULTIPLIERS
-from thanos_gnn.kernels.torch_ops.rows import chunks
+from thanos_gnn.kernels.torch_ops.rows import arange, chunks
+from thanos_gnn.kernels.types import Hop
 
 
 def _signed(value: int) -> int:
@@ -28,6 +29,13 @@ def hop_key(stream: Tensor, depth: int) -> Tensor:
 
 def row_key(stream: Tensor, depth: int, row: Tensor | int) -> Tensor:
     return fold(hop_key(stream, depth), row)
+
+
+def keys_of(hop: Hop, stream: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's `hop_key`, and the position that is folded into that for its `row_key`."""
+    if hop.askers is None:
+        return hop_key(stream, hop.depth).expand(len(hop.rows)), arange(hop.rows)
+    return hop_key(hop.askers.streams, hop.depth), hop.askers.positions
 
 
 def uniform(key: Tensor, slot: Tensor) -> Tensor:

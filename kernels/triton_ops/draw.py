@@ -73,6 +73,12 @@ def _range(indptr: tl.tensor, ranges: tl.tuple, position: tl.tensor, row: tl.ten
 
 
 @triton.jit
+def _batch_of(askers: tl.tuple, position: tl.tensor, live: tl.tensor) -> tl.tensor:
+    """The number under which each row's excluded arms are listed."""
+    return tl.program_id(1) if askers is None else tl.load(askers[2] + position, live, 0)
+
+
+@triton.jit
 def draw_rows(
     graph: tl.tuple,
     policy: tl.tuple,
@@ -80,6 +86,7 @@ def draw_rows(
     frontier: tl.tuple,
     ranges: tl.tuple,
     exclusion: tl.tuple,
+    askers: tl.tuple,
     drawn: tl.tuple,
     claims: tl.tuple,
     key: tl.tensor,
@@ -100,7 +107,11 @@ def draw_rows(
     node = tl.load(rows + position, present, -1)
     first_slot, slots = extent(rowptr, position, present)
     start, span, has_more = _range(indptr, ranges, position, node)
-    holes = None if exclusion is None else holes_in(exclusion, start, span)
+    holes = None if exclusion is None else holes_in(exclusion, _batch_of(askers, position, present), start, span)
+    asked_at = position
+    if askers is not None:
+        key = hop_key(tl.load(askers[0] + position, present, 0), askers[3])
+        asked_at = tl.load(askers[1] + position, present, 0)
     degree, k = span if holes is None else span - holes[2], tl.minimum(fanout, slots)
     contested = (degree > k) & (k > 0)
 
@@ -112,14 +123,14 @@ def draw_rows(
         if anywhere(learned):
             row = start, first_block(start, node), span, tl.where(has_more, span // BLOCK, -1)
             outputs, wanted = (arms, probs, first_slot), tl.where(learned, k, 0)
-            note_learned(outputs, policy, row, holes, fold(key, position), wanted, leader, width, ranges is not None)
+            note_learned(outputs, policy, row, holes, fold(key, asked_at), wanted, leader, width, ranges is not None)
     if tickets is not None:
         noted, wanted = contested, tl.where(contested, k, 0)
         note_shared((arms, sources, first_slot), (tickets, start, degree), holes, key, wanted, leader, width)
     else:
         noted = learned | (contested & (k > WARP))
         if fanout > WARP and anywhere(noted & ~learned):
-            note_many((arms + first_slot, sources + first_slot, targets + first_slot), fold(key, position), degree, k)
+            note_many((arms + first_slot, sources + first_slot, targets + first_slot), fold(key, asked_at), degree, k)
     tl.debug_barrier()  # other threads noted the picks
 
     size, slot = tl.maximum(degree, k).to(tl.float64), thread - leader
@@ -128,7 +139,7 @@ def draw_rows(
         pick = tl.load(arms + first_slot + slot, noted & (slot < k), slot).to(tl.int32)
         prob = tl.load(probs + first_slot + slot, learned & (slot < k), even_prob)
         if anywhere(contested & ~noted):
-            first, second = floyd(fold(key, position), degree, k, slot)
+            first, second = floyd(fold(key, asked_at), degree, k, slot)
             collided = collides(thread < 0, first, second, leader, width)
             pick = tl.where(contested & ~noted, tl.where(collided, second, first), pick)
         if holes is not None:
@@ -145,6 +156,7 @@ def take_all(
     frontier: tl.tuple,
     ranges: tl.tuple,
     exclusion: tl.tuple,
+    askers: tl.tuple,
     drawn: tl.tuple,
     claims: tl.tuple,
 ) -> None:
@@ -158,7 +170,7 @@ def take_all(
         start, span, _ = _range(indptr, ranges, position, tl.load(rows + position))
         offset = slot - tl.load(rowptr + position)
         if exclusion is not None:
-            offset = past_holes(holes_in(exclusion, start, span), offset)
+            offset = past_holes(holes_in(exclusion, _batch_of(askers, position, live), start, span), offset)
         arm = tl.where(offset < span, start + offset, -1)
         _emit(drawn, indices, claims, slot, live, arm, first_target + position, 1.0, 1.0)
 
@@ -197,6 +209,9 @@ def draw_kernel(
     generation: tl.tensor,
     running_sums: tl.tensor,
     tickets: tl.tensor,
+    streams: tl.tensor,
+    positions: tl.tensor,
+    batches: tl.tensor,
     num_rows: tl.int64,
     first_target: tl.int64,
     depth: tl.int32,
@@ -210,12 +225,13 @@ def draw_kernel(
     drawn = arms, sources, targets, probs, scales
     ranges = None if stops is None else (starts, stops)
     exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
+    askers = None if streams is None else (streams, positions, batches, depth)
     if TAKES_ALL:
-        take_all(graph, frontier, ranges, exclusion, drawn, None)
+        take_all(graph, frontier, ranges, exclusion, askers, drawn, None)
     else:
         policy = None if log_weights is None else (log_weights, summaries, stamps, generation, running_sums, gamma)
         key = hop_key(tl.load(stream), depth)
-        draw_rows(graph, policy, tickets, frontier, ranges, exclusion, drawn, None, key, k, rows_each)
+        draw_rows(graph, policy, tickets, frontier, ranges, exclusion, askers, drawn, None, key, k, rows_each)
 
 
 def exclusion_arguments(excluded: Tensor | None, indices: Tensor) -> tuple[Tensor | None, int, int]:
@@ -237,7 +253,7 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
         k = ALL if hop.fanout == -1 else min(hop.fanout, ALL)
         programs, rows_each, options = programs_for(k, len(hop.rows), hop.num_edges, 1, hop.excluded)
         eligible = *(hop.ranges or (None, None)), *exclusion_arguments(hop.excluded, indices)
-        choice = choice_arguments(weights, hop.tickets, k)
+        choice = *choice_arguments(weights, hop.tickets, k), *(hop.askers or (None, None, None))
         args = indptr, indices, hop.rows, *eligible, hop.rowptr, stream, *drawn, *choice, len(hop.rows)
         launch(draw_kernel, (programs,), *args, hop.first_target, hop.depth, k, rows_each, float(gamma), **options)
     return drawn

@@ -25,10 +25,10 @@ def count_to(values: tl.tensor, count: tl.tensor, limit: tl.tensor, SLOPE: tl.co
 
 
 @triton.jit
-def holes_in(exclusion: tl.tuple, start: tl.tensor, span: tl.tensor) -> tl.tuple:
+def holes_in(exclusion: tl.tuple, batch: tl.tensor, start: tl.tensor, span: tl.tensor) -> tl.tuple:
     """`exclusion` is `Request.excluded`, its length, and the number of arms in the graph."""
     excluded, count, num_arms = exclusion
-    origin, count = tl.program_id(1) * num_arms + start, tl.where(span > 0, count, 0)
+    origin, count = batch * num_arms + start, tl.where(span > 0, count, 0)
     first = count_to(excluded, count, origin - 1, 0)
     return excluded, first, count_to(excluded + first, tl.minimum(count - first, span), origin + span - 1, 0), origin
 

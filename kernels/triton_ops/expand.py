@@ -98,10 +98,10 @@ def hop_kernel(
         exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
         claims = table_of(entries, table_size, shift, direct), groups, group_keys, width, lanes
         if TAKES_ALL:
-            take_all(graph, frontier, ranges, exclusion, drawn, claims)
+            take_all(graph, frontier, ranges, exclusion, None, drawn, claims)
         else:
             policy = None if log_weights is None else (log_weights, summaries, stamps, generation, running_sums, gamma)
-            draw_rows(graph, policy, tickets, frontier, ranges, exclusion, drawn, claims, key, k, rows_each)
+            draw_rows(graph, policy, tickets, frontier, ranges, exclusion, None, drawn, claims, key, k, rows_each)
 
 
 @dataclass

@@ -31,7 +31,7 @@ def _open(
         degree = count_to(timing[0] + start, degree, tl.load(timing[1] + seed, real, 0), 0)
     stop = start + degree
     if exclusion is not None:
-        holes = holes_in(exclusion, start, degree)
+        holes = holes_in(exclusion, tl.program_id(1), start, degree)
         degree -= holes[2]
     if routing is not None:
         late = tl.maximum(degree - tl.load(route + 2, real, 0), 0).to(tl.int32)

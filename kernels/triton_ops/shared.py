@@ -56,11 +56,12 @@ def note_shared(
         row = tickets + scalar_of(turn, start), scalar_of(turn, degree)
         if holes is not None:
             its_holes = holes[0], scalar_of(turn, holes[1]), scalar_of(turn, holes[2]), scalar_of(turn, holes[3])
+        its_key = key if key.numel == 1 else scalar_of(turn, key)
         wanted, lowest = scalar_of(turn, k), tl.full([], 0, tl.uint32)
         found = 0
         while found < wanted:
             count = tl.minimum(wanted - found, WARP)
-            arms, largest = _smallest(row, None if holes is None else its_holes, key, lowest, count)
+            arms, largest = _smallest(row, None if holes is None else its_holes, its_key, lowest, count)
             tl.store(unordered + held_by(turn, first_slot) + found + thread, arms, thread < count)
             found, lowest = found + WARP, largest + 1
         turn = next_leader(leader, (k > 0) & (leader > turn))

@@ -18,7 +18,19 @@ from triton.runtime.jit import JITFunction
 from tests.simulator.driver import resources
 from thanos_gnn.kernels import triton_ops as ops
 from thanos_gnn.kernels.triton_ops.launch import registers
-from thanos_gnn.kernels.types import Adjacency, Clock, Counters, Feedback, Hop, Messages, Part, Request, Routes, Weights
+from thanos_gnn.kernels.types import (
+    Adjacency,
+    Askers,
+    Clock,
+    Counters,
+    Feedback,
+    Hop,
+    Messages,
+    Part,
+    Request,
+    Routes,
+    Weights,
+)
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -55,7 +67,8 @@ def call_every_launcher(size, offset):
         (weights, min(size, 3), ids, (ids, ids)),
         (None, size, ids),
         (None, -1, narrow_ids, (ids, ids), ids),
-        (None, size, ids, (ids, ids), ids, ids),
+        (None, size, ids, (ids, ids), ids, ids, Askers(ids, ids, ids)),
+        (weights, size, narrow_ids, None, None, None, Askers(ids, ids, ids)),
     ):
         ops.draw(indptr, indices, policy, 0.4, Hop(ids, indptr, size, fanout, size, size, *eligible), scalar)
     routes = Routes(ids, torch.zeros(2, size % 5 + 1, size % 3 + 1, 3, dtype=torch.int64), (4, 4))

@@ -10,6 +10,7 @@ from tests.kernels.examples import DEGREES, HUB, SHAPES, WORKED, fanouts, gammas
 from thanos_gnn.kernels import reference
 from thanos_gnn.kernels.check import TOLERANCE
 from thanos_gnn.kernels.rng import stream_start
+from thanos_gnn.kernels.types import Askers, Hop
 
 STATE = stream_start(0)
 TRIALS = 20_000
@@ -75,6 +76,46 @@ def test_padding_and_repeated_rows(check, dtype, fresh):
 @pytest.mark.parametrize(("rows", "nodes"), [([[0, 1]], []), ([[], [0, 1]], [0, -1]), ([[], []], [1, -1, 0])])
 def test_nothing_to_draw(check, rows, nodes, padded):
     assert check.draw_error(check.policy(rows), nodes, 3, 0.4, padded) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "k", "narrowed"),
+    [("learned", 3, False), ("learned", 40, True), ("uniform", 3, True), ("shared", 3, True), ("uniform", -1, True)],
+)
+def test_one_call_gives_the_rows_of_many_askers_the_picks_of_their_own_hops(check, ops, kind, k, narrowed):
+    """If `narrowed`, the rows have ranges and fan-outs of their own, and each batch its own excluded arms."""
+    random, policy = np.random.default_rng(0), check.policy(varied_rows(DEGREES), fresh=[9, 15])
+    indptr, num_arms, size = policy.indptr.cpu().numpy(), len(policy.indices), 30
+    weights, tickets = (
+        policy.weights if kind == "learned" else None,
+        check.tickets(policy) if kind == "shared" else None,
+    )
+
+    def ids(values):
+        return check.tensor(values, torch.int64)
+
+    def picks(rows, slots, stops, excluded, state, askers=None):
+        """For each row, the arm, source, probability and scale in each of its slots."""
+        limits = ((ids(indptr[rows]), ids(stops)), ids(excluded)) if narrowed else (None, None)
+        hop = Hop(ids(rows), ids([0, *slots.cumsum()]), int(slots.sum()), k, 2, 0, *limits, tickets, askers)
+        drawn = ops.draw(policy.indptr, policy.indices, weights, 0.2, hop, ids([state]))
+        fields = torch.stack([values.double() for values in (drawn.arms, drawn.sources, drawn.probs, drawn.scale)], 1)
+        return [row.tolist() for row in fields.cpu().split(slots.tolist())]
+
+    states, numbers = np.array([STATE, STATE + 1, stream_start(0, 1)]), np.array([0, 1, 5])
+    rows = random.integers(0, len(DEGREES), (len(states), size))
+    stops = random.integers(indptr[rows], indptr[rows + 1] + 1)
+    slots = np.full_like(rows, max(DEGREES) if k == -1 else k)
+    if narrowed and k > 0:
+        slots = random.integers(0, slots + 1)
+    excluded = [np.flatnonzero(random.random(num_arms) < share) for share in (0.3, 0, 0.1)]
+    expected = list(map(picks, rows, slots, stops, excluded, states))
+
+    asked = batch, position = np.divmod(random.permutation(rows.size)[:70], size)
+    askers = Askers(ids(states[batch]), ids(position), ids(numbers[batch]))
+    all_excluded = np.concatenate([number * num_arms + arms for number, arms in zip(numbers, excluded, strict=True)])
+    found = picks(rows[asked], slots[asked], stops[asked], all_excluded, 7, askers)
+    assert found == [expected[i][j] for i, j in zip(batch, position, strict=True)]
 
 
 @pytest.mark.parametrize(("log_weights", "k", "gamma", "expected"), WORKED)
