@@ -36,7 +36,7 @@ class _Record:
     """What one command has done to files."""
 
     drafts: dict[Path, tuple[int, ...]] = field(default_factory=dict)
-    """The `_stamp` of each file that it may write again."""
+    """The `_identity` of each file that it may write again."""
     previous: dict[Path, Path] = field(default_factory=dict)
     """Its `previous-N` in each folder."""
 
@@ -62,7 +62,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        if not (path.is_file() and record.drafts.get(path) == _stamp(path)):
+        if not (path.is_file() and record.drafts.get(path) == _identity(path)):
             if path.is_file() and _are_equal(path, scratch):
                 return
             set_aside([path])
@@ -73,10 +73,10 @@ def replacing(path: StrPath) -> Iterator[Path]:
 def continue_file(path: Path) -> None:
     """Let this command replace `path` as it is now, because what it writes there will carry on from that."""
     with one_command() as record:
-        record.drafts[path] = _stamp(path)
+        record.drafts[path] = _identity(path)
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
+def _identity(path: Path) -> tuple[int, ...]:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 

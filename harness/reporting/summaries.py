@@ -43,9 +43,9 @@ GAIN = difference(number("+.1f", 100))
 
 def baseline(table: pd.DataFrame, keys: list[str], column: str, sampler: str = UNIFORM) -> pd.Series:
     """For each row, the `column` of `sampler`'s run with the same `keys` and seed. Its own rows get NaN."""
-    keys, own = [*keys, "seed"], table["sampler"] == sampler
-    paired = table[keys].merge(table.loc[own, [*keys, column]], on=keys, how="left", validate="many_to_one")
-    return paired[column].set_axis(table.index).mask(own)
+    keys, is_baseline = [*keys, "seed"], table["sampler"] == sampler
+    paired = table[keys].merge(table.loc[is_baseline, [*keys, column]], on=keys, how="left", validate="many_to_one")
+    return paired[column].set_axis(table.index).mask(is_baseline)
 
 
 def score_columns(table: pd.DataFrame, keys: list[str], sampler: str = UNIFORM) -> dict[str, tuple[pd.Series, Cell]]:

@@ -2,13 +2,11 @@
 
 import math
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from tabulate import tabulate
 
 from thanos_gnn.harness.reporting.results import write_text
 
@@ -28,22 +26,24 @@ def write_tables(path: Path, tables: dict[str, list[Row]]) -> None:
     write_text("\n".join(f"{caption}\n\n{markdown_table(rows)}" for caption, rows in tables.items()), path)
 
 
+def table_text(rows: list[Row], style: str = "simple") -> str:
+    """Every table is laid out here, in one of tabulate's styles."""
+    return tabulate([[str(row[name]) for name in rows[0]] for row in rows], list(rows[0]), style, disable_numparse=True)
+
+
 def show_table(title: str, rows: list[Row], width: int = 500) -> None:
     """A row is never wrapped or cut. Columns that do not fit in `width` go on below, beside the first one again."""
+
+    def text(names: list[str]) -> str:
+        return table_text([{name: row[name] for name in names} for row in rows])
+
     first, *others = rows[0]
-    room = {name: 3 + max(len(str(cell)) for cell in (name, *(row[name] for row in rows))) for name in rows[0]}
     groups = [[first]]
     for name in others:
-        if len(groups[-1]) > 1 and sum(room[shown] for shown in (*groups[-1], name)) >= width:
+        if len(groups[-1]) > 1 and max(map(len, text([*groups[-1], name]).splitlines())) > width:
             groups.append([first])
         groups[-1].append(name)
-    console = Console(width=width)
-    console.print(Text(title))
-    for names in groups:
-        table = Table(*(Column(Text(name)) for name in names), box=box.SIMPLE_HEAD)
-        for row in rows:
-            table.add_row(*(Text(str(row[name])) for name in names))
-        console.print(table)
+    print(textwrap.fill(title, width, break_on_hyphens=False), *map(text, groups), sep="\n\n", end="\n\n")
 
 
 def markdown_text(value: Any) -> str:
@@ -51,10 +51,8 @@ def markdown_text(value: Any) -> str:
 
 
 def markdown_table(rows: list[Row]) -> str:
-    import pandas as pd
-
-    table = pd.DataFrame(rows, dtype=object).map(markdown_text).rename(columns=markdown_text)
-    return table.to_markdown(index=False, disable_numparse=True) + "\n"
+    cells = [{markdown_text(name): markdown_text(cell) for name, cell in row.items()} for row in rows]
+    return table_text(cells, "pipe") + "\n"
 
 
 def number(value: float) -> str:
