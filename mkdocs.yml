@@ -6,23 +6,37 @@ theme: readthedocs
 
 nav:
   - README.md
-  - docs/install.md
-  - docs/choosing.md
-  - docs/performance.md
-  - docs/pyg.md
-  - docs/samplers.md
-  - docs/history.md
-  - docs/tuning.md
-  - docs/commands.md
-  - docs/data.md
-  - docs/tasks.md
-  - docs/scaling.md
-  - docs/grarf.md
-  - docs/api.md
-  - docs/kernels.md
-  - docs/triton.md
-  - docs/simulator.md
-  - docs/development.md
+  - Start:
+      - docs/install.md
+      - docs/data.md
+      - docs/pyg.md
+      - docs/choosing.md
+  - The command line:
+      - docs/commands.md
+      - docs/tasks.md
+      - docs/tables.md
+      - docs/datasets.md
+  - Your own loop:
+      - docs/samplers.md
+      - docs/models.md
+      - docs/history.md
+      - docs/tuning.md
+      - docs/grarf.md
+  - Large graphs:
+      - docs/scaling.md
+      - docs/disk.md
+      - docs/gpu.md
+      - docs/ranks.md
+  - Look up:
+      - docs/support.md
+      - docs/api.md
+      - docs/performance.md
+  - Contribute:
+      - docs/development.md
+      - docs/kernels.md
+      - docs/triton.md
+      - docs/simulator.md
+  - results/README.md
   - CHANGELOG.md
 not_in_nav: /results/
 

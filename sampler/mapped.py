@@ -1,4 +1,4 @@
-"""A folder of `.npy` files that is mapped into memory. docs/scaling.md gives the format."""
+"""A folder of `.npy` files that is mapped into memory. docs/disk.md gives the format."""
 
 import errno
 import json

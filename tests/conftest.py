@@ -40,7 +40,7 @@ def device(target):
 
 @pytest.fixture(scope="session")
 def data_root():
-    """A folder of real graphs in the layout of docs/data.md."""
+    """A folder of real graphs in the layout of docs/datasets.md."""
     if "THANOS_TEST_DATA" not in os.environ:
         pytest.skip("set THANOS_TEST_DATA to a data root to test on real graphs")
     return Path(os.environ["THANOS_TEST_DATA"])

@@ -1,4 +1,4 @@
-"""What a reader of the README and the manual has at hand."""
+"""What a reader of the README and the manual has at hand. Run as a program, it writes the manual's generated table."""
 
 import io
 import re
@@ -12,8 +12,10 @@ import pytest
 
 from tests.graphs import planted
 from thanos_gnn.harness.cli import main
+from thanos_gnn.sampler import support
 
 ROOT = Path(__file__).parents[1]
+SUPPORT = ROOT / "docs" / "support.md"
 
 
 def blocks(page, heading, language):
@@ -40,3 +42,12 @@ def payments_export():
     pd.concat([accounts, more]).to_csv("accounts.csv", index=False)
     pd.concat([payments, sent]).to_csv("payments.csv", index=False)
     return pd.Series(fraud, ids)[unchecked]
+
+
+def support_page():
+    """Its text as it stands, above the table that the code gives."""
+    return SUPPORT.read_text().partition("\n|")[0] + "\n" + support.matrix([])
+
+
+if __name__ == "__main__":
+    SUPPORT.write_text(support_page())

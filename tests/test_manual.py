@@ -1,4 +1,4 @@
-"""Every command line in the README and the manual runs, in its page's order, on small synthetic data."""
+"""Every command line in the README, the manual and the reports runs, in its page's order, on small synthetic data."""
 
 import json
 import os
@@ -15,13 +15,13 @@ import torch
 
 from tests.graphs import planted, planted_tables
 from tests.launch import torchrun
-from tests.manual import ROOT, payments_export, thanos_gnn
+from tests.manual import ROOT, SUPPORT, payments_export, support_page, thanos_gnn
 from thanos_gnn.harness.datasets.cache import cached
 from thanos_gnn.harness.datasets.dataset import Nodes
 from thanos_gnn.harness.datasets.splits import random_split
 from thanos_gnn.sampler import Graph
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/**/README.md"))]
 PLACEHOLDERS = {"COMMAND": "train", "DIR": "runs/earlier", "NAME": "cache"}
 SHORTER = {
     "bench": "--models gcn --epochs 1 --budget 0.1",
@@ -34,6 +34,7 @@ SHORTER = {
 RUN_ELSEWHERE = {
     "pip install .": "test_packaging.py",
     "TRITON_INTERPRET=1 thanos-gnn check": "harness/test_commands.py",
+    "python -m tests.manual": "test_manual.py",
     "python -m tests.kernels.compile_triton sm_90": "kernels/test_triton_compile.py",
 }
 
@@ -87,7 +88,7 @@ def write_named_data_sets(root):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if command_lines(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(command_lines, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_named_data_sets(Path("data"))
@@ -107,3 +108,7 @@ def test_no_command_line_is_missed():
     assert all((ROOT / "tests" / name).is_file() for name in RUN_ELSEWHERE.values())
     languages = {name for page in PAGES for name in re.findall(r"^ *```(\w*)\n.*?```", page.read_text(), re.S | re.M)}
     assert languages == {"sh", "python", "csv", "text"}
+
+
+def test_the_table_of_what_goes_with_what_is_the_codes():
+    assert SUPPORT.read_text() == support_page(), "run `python -m tests.manual` to write the table again"

@@ -59,7 +59,7 @@ def _fetch_missing(folder: Path, urls: Mapping[str, str | None]) -> None:
     for url in dict.fromkeys(missing.values()):
         try:
             if url is None:
-                raise FileNotFoundError("no address is known; docs/data.md gives the source")
+                raise FileNotFoundError("no address is known; docs/datasets.md gives the source")
             with naming_disk_errors(folder, FULL_DISK):
                 _fetch(url, folder, [name for name in missing if missing[name] == url])
         except UserError:

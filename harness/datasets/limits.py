@@ -1,4 +1,4 @@
-"""What a user's own files may hold. docs/data.md states the same."""
+"""What a user's own files may hold. docs/tables.md states the same."""
 
 MOST_COLUMNS = 50_000
 MOST_CATEGORIES = 1_000

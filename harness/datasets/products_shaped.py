@@ -1,4 +1,4 @@
-"""A synthetic graph with the size and degree spread of ogbn-products. docs/data.md gives the recipe."""
+"""A synthetic graph with the size and degree spread of ogbn-products."""
 
 import sys
 
