@@ -1,20 +1,26 @@
 """A whole `Dataset` as a folder that is mapped into memory: `thanos-gnn convert` writes it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from thanos_gnn.harness.datasets.dataset import Column, Dataset, checksum
+from thanos_gnn.harness.datasets.edges import simple_graph
 from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.datasets.schema import check_version
+from thanos_gnn.harness.datasets.structure import structural_features
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler import Graph
 from thanos_gnn.sampler.mapped import MANIFEST, Folder, runs_of, write_folder
 
-_TENSORS = ("x", "y", "train", "val", "test")
+_PARTS = ("train", "val", "test")
+_TENSORS = ("x", "y", *_PARTS)
+_ALL_LINKS = "all_links"
 _FACTS = ("classes", "synthetic", "schema", "directed", "notes")
 _READ_ALIKE = ("task", "num_features", "features", "kinds", "mean", "std", "classes", "multilabel")
 
@@ -56,18 +62,41 @@ def is_mapped(name: str) -> bool:
 
 
 def write_mapped(dataset: Dataset, path: Path, half: bool) -> None:
+    """Where links are held out, a sub-folder has what differs when all of them carry messages."""
+    arrays = {name: getattr(dataset, name).numpy() for name in _TENSORS}
+    if dataset.links is not None:
+        arrays["links"] = dataset.links.numpy()
+    if dataset.ids is not None:
+        lengths = np.fromiter((len(node.encode()) for node in dataset.ids), np.int64, len(dataset.ids))
+        arrays["ids"] = np.frombuffer("".join(dataset.ids).encode(), np.uint8)
+        arrays["id_offsets"] = np.concatenate([[0], lengths.cumsum()])
+    _write(dataset, arrays, path, half)
+    if dataset.links is not None and len(dataset.test):
+        whole = _with_all_links(dataset)
+        changed = [name for name in _TENSORS if getattr(whole, name) is not getattr(dataset, name)]
+        _write(whole, {name: getattr(whole, name).numpy() for name in changed}, path / _ALL_LINKS, half)
+
+
+def _with_all_links(dataset: Dataset) -> Dataset:
+    """As its files are read for a trained model."""
+    assert dataset.links is not None
+    graph = simple_graph(dataset.links.numpy(), len(dataset.x), not dataset.directed)
+    x = dataset.x if dataset.schema["num_features"] else torch.from_numpy(structural_features(graph, dataset.ids))
+    train, empty = torch.arange(dataset.links.shape[1]), torch.arange(0)
+    return replace(dataset, graph=graph, x=x, train=train, val=empty, test=empty)
+
+
+def _write(dataset: Dataset, values: dict[str, np.ndarray], path: Path, half: bool) -> None:
     graph, x, checksums = dataset.graph, dataset.x.numpy(), dict(dataset.checksums)
     tensors = {"indptr": graph.offsets, "indices": graph.indices, "degrees": graph.padded_degrees}
-    tensors |= {name: getattr(dataset, name) for name in _TENSORS}
-    arrays: dict[str, Any] = {name: (values.numpy(), values.numpy().dtype) for name, values in tensors.items()}
+    values = values | {name: tensor.numpy() for name, tensor in tensors.items()}
+    arrays: dict[str, Any] = {name: (array, array.dtype) for name, array in values.items()}
     if half:
+        checksums["features"] += " in 16 bits"
+    if half and "x" in arrays:
         if (largest := max(np.abs(x[rows]).max() for rows in runs_of(x))) > np.finfo(np.float16).max:
             raise UserError(f"a feature is as large as {largest:g}, and 16 bits end at 65504; leave out --half")
-        arrays["x"], checksums["features"] = (x, np.float16), checksums["features"] + " in 16 bits"
-    if dataset.ids is not None:
-        lengths = np.fromiter((len(own.encode()) for own in dataset.ids), np.int64, len(dataset.ids))
-        arrays["ids"] = np.frombuffer("".join(dataset.ids).encode(), np.uint8), np.uint8
-        arrays["id_offsets"] = np.concatenate([[0], lengths.cumsum()]), np.int64
+        arrays["x"] = x, np.float16
     facts = {name: getattr(dataset, name) for name in _FACTS} | {"columns": dataset.columns, "checksums": checksums}
     manifest = {"max_degree": graph.max_degree, "fingerprint": graph.fingerprint, "dataset": facts}
     size = sum(values.size * np.dtype(dtype).itemsize for values, dtype in arrays.values())
@@ -79,11 +108,36 @@ def write_mapped(dataset: Dataset, path: Path, half: bool) -> None:
 def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | None) -> Dataset:
     """`trained` is the schema of a model that is to read it. Its features are already in their final units."""
     with blaming_options():
-        folder, graph = Folder(name), Graph.open(name)
+        folder = Folder(name)
+    if "dataset" not in folder.manifest:
+        raise UserError(f"{name} holds a graph and no features or labels; give a folder from `thanos-gnn convert`")
     facts = folder.manifest["dataset"]
     schema = check_version(facts["schema"])
+    _check_reading(name, facts, schema, task, directed, trained)
+    if trained is None and not all(len(folder[part]) for part in _PARTS):
+        raise UserError(f"{name} was converted for predicting, and has no split; convert it again without --like")
+    with blaming_options():
+        current = _all_links(folder) if trained and task == "links" and len(folder["test"]) else folder
+        graph = Graph.open(current.path)
+    stored: dict[str, Any] = {key: facts[key] for key in _FACTS} | {"schema": trained or schema}
+    stored |= {key: current[key] if key in current else folder[key] for key in _TENSORS}
+    dataset = Dataset(
+        name=name,
+        graph=graph,
+        ids=Ids(folder["ids"].numpy(), folder["id_offsets"].numpy()) if "ids" in folder else None,
+        links=folder["links"] if task == "links" else None,
+        columns=[Column(*column) for column in facts["columns"]],
+        **stored,
+    )
+    vars(dataset)["checksums"] = current.manifest["dataset"]["checksums"]
+    return dataset
+
+
+def _check_reading(
+    name: str, facts: dict[str, Any], schema: dict[str, Any], task: str, directed: bool, trained: dict[str, Any] | None
+) -> None:
     if task != schema["task"]:
-        cure = "links are learned from tables or an .npz" if task == "links" else f"give --task {schema['task']}"
+        cure = f"give --task {schema['task']}, or convert it again"
         raise UserError(f"{name} was converted for --task {schema['task']}, not {task}; {cure}")
     if directed and not facts["directed"]:
         raise UserError(f"the edges of {name} were mirrored; convert it again with --directed, or leave that out")
@@ -92,17 +146,11 @@ def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | 
             f"{name} differs from the model's graph in its {differing[0].replace('_', ' ')}; "
             "convert it with --like and the run's folder, or give the files that it was converted from"
         )
-    if trained is None and not all(len(folder[part]) for part in _TENSORS[2:]):
-        raise UserError(f"{name} was converted for predicting, and lacks labels; convert it again without --like")
-    stored: dict[str, Any] = (
-        {key: facts[key] for key in _FACTS} | {key: folder[key] for key in _TENSORS} | {"schema": trained or schema}
-    )
-    dataset = Dataset(
-        name=name,
-        graph=graph,
-        ids=Ids(folder["ids"].numpy(), folder["id_offsets"].numpy()) if "ids" in folder else None,
-        columns=[Column(*own) for own in facts["columns"]],
-        **stored,
-    )
-    vars(dataset)["checksums"] = facts["checksums"]
-    return dataset
+
+
+def _all_links(folder: Folder) -> Folder:
+    inner = Folder(folder.path / _ALL_LINKS)
+    links, expected = (each.manifest.get("dataset", {}).get("checksums", {}).get("edges") for each in (inner, folder))
+    if links != expected:
+        raise folder.damaged(f"{_ALL_LINKS} belongs to another graph")
+    return inner

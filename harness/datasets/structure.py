@@ -1,5 +1,6 @@
 """Features for nodes that have none, made from the graph."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
 
 import numpy as np
@@ -10,7 +11,7 @@ from thanos_gnn.sampler import Graph
 WIDTH, STEPS = 128, 4
 
 
-def structural_features(graph: Graph, ids: list[str] | None) -> np.ndarray:
+def structural_features(graph: Graph, ids: Sequence[str] | None) -> np.ndarray:
     """[N, WIDTH + 1]: random signs that have spread along the edges, so that near nodes are alike, and log degree.
 
     A node's signs follow from its id, so a later state of the graph gives similar features.

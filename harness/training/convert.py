@@ -16,8 +16,6 @@ def convert(given: dict[str, Any], out: StrPath, half: bool = False, like: StrPa
     """Write the new folder `out`, whole or not at all, and open it. `like` is a run whose model is to read it."""
     saved = None if like is None else Checkpoint.load(like)
     settings, schema = (resolve(**given), None) if saved is None else (saved.settings.moved(given), saved.schema)
-    if settings.task == "links":
-        raise UserError("--task links holds out edges in memory, and so cannot be converted; train on the files")
     out = Path(out).expanduser().resolve()
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder; choose another --out, or remove it")

@@ -78,6 +78,35 @@ def test_arrays_convert_to_what_they_load_as(command, tmp_path, form, directed):
     assert same(tmp_path / "mapped", source, directed=directed)
 
 
+@pytest.mark.parametrize(("directed", "features"), [(False, True), (True, False), (False, False)])
+def test_links_are_held_out_of_a_folder_until_a_model_is_trained(command, tmp_path, directed, features):
+    source, folder = planted_tables(tmp_path / "tables"), tmp_path / "mapped"
+    if not features:
+        (source / "nodes.csv").unlink()
+    options = ("--task", "links", "--seed", 3, *["--directed"] * directed)
+    assert command("convert", "--dataset", source, *options, "--out", folder)[0] == 0
+    found = load_dataset(folder, folder, task="links")
+    edges = {*map(tuple, found.graph.edge_index().T.tolist())}
+    held_out = found.links[:, torch.cat([found.val, found.test])].T.tolist()
+    assert held_out and not any((one, other) in edges or (other, one) in edges for one, other in held_out)
+    for schema in (None, found.schema):
+        found = load_dataset(folder, folder, task="links", schema=schema)
+        expected = load_dataset(source, folder, task="links", schema=schema, seed=3, directed=directed)
+        assert (found.checksums, found.graph.fingerprint) == (expected.checksums, expected.graph.fingerprint)
+        for name in ("x", "links", "train", "val", "test"):
+            assert torch.equal(getattr(found, name), getattr(expected, name))
+
+
+def test_the_links_of_another_folder_are_refused(command, tmp_path):
+    for name, size in (("one", 60), ("other", 90)):
+        source = planted_tables(tmp_path / f"{name} tables", size)
+        command("convert", "--dataset", source, "--task", "links", "--out", tmp_path / name)
+    shutil.copytree(tmp_path / "other" / "all_links", tmp_path / "one" / "all_links", dirs_exist_ok=True)
+    schema = load_dataset(tmp_path / "one", tmp_path, task="links").schema
+    with pytest.raises(UserError, match="all_links belongs to another graph"):
+        load_dataset(tmp_path / "one", tmp_path, schema=schema)
+
+
 def test_a_named_data_set_converts(command, tmp_path):
     options = ("--dataset", "products-shaped", "--scale", 0.0005, "--data-root", tmp_path)
     assert "(synthetic)" in command("convert", *options, "--out", tmp_path / "mapped")[1]
@@ -168,7 +197,7 @@ def test_refusals_name_their_cause(command, tmp_path, small_graph):
     np.savez(tmp_path / "wide.npz", **planted() | {"x": planted()["x"] * 1e5})
     for arguments, cause in [
         (("convert", "--dataset", small_graph, "--out", folder), "not an empty folder"),
-        (("convert", "--dataset", small_graph, "--task", "links", *run), "cannot be converted"),
+        (("train", "--dataset", folder, "--task", "links", *run), "converted for --task classes"),
         (("convert", "--dataset", tmp_path / "wide.npz", "--half", *run), "65504"),
         (("train", "--dataset", folder, "--task", "regression", *run), "converted for --task classes"),
         (("train", "--dataset", folder, "--directed", *run), "mirrored"),
