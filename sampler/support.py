@@ -98,6 +98,7 @@ TASKS = {
     "regression": Part("--task regression", denies=Need.CLASSES),
     "links": Part("--task links", denies=Need.CLASSES | EXCLUDED.denies),
 }
+OTHER_TASK = Part("a task of your own", denies=Need.CLASSES)
 
 
 def refusal(*parts: Part | None) -> str | None:

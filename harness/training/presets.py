@@ -6,7 +6,6 @@ from typing import Any
 
 from thanos_gnn.harness.datasets import DATASETS, Dataset, load_dataset
 from thanos_gnn.harness.training.registry import trainer_class
-from thanos_gnn.harness.training.samplers import sampler_builder
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import task_class
 
@@ -49,7 +48,7 @@ def resolve(**given: Any) -> Settings:
             stem: str(Path(given[stem]).expanduser().absolute()) for stem in ("nodes", "edges") if given.get(stem)
         }
     asked = Settings(**given)
-    sampler_builder(asked.sampler), task_class(asked.task)  # a wrong name is refused before any data loads
+    task_class(asked.task)  # a wrong name is refused before any data loads
     name = _LIKE.get(asked.dataset, asked.dataset)
     preset = dict(_TRAINING.get(name, {}))
     if asked.task == "links":

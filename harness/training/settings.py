@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from thanos_gnn.harness.datasets import Layout
-from thanos_gnn.harness.errors import UserError, look_up
+from thanos_gnn.harness.errors import UserError, blaming_options, look_up
+from thanos_gnn.sampler import support
 
 LAYOUT = tuple(Layout.__dataclass_fields__)
 
@@ -39,9 +40,7 @@ class Settings:
     node_vector: str = _option("sage", "What GRARF's evaluator reads of a node: sage, an encoding, or raw features.")
     constructor_lr: float = _option(0.001, "Adam's learning rate for GRARF's constructor.", least=0)
 
-    sampler: str = _option(
-        "thanos", "vanilla, graphsage, shared, bandit, thanos, thanos-depround, agreement or cluster."
-    )
+    sampler: str = _option("thanos", f"One of {', '.join(support.SAMPLERS)}.")
     fanouts: tuple[int, ...] = _option((3, 3), "Neighbours a node at each hop, such as 3,3; one hop a layer.", bits=63)
     gamma: float = _option(0.4, "The share of uniform exploration.")
     eta: float = _option(0.01, "The policy's step size.")
@@ -93,27 +92,31 @@ class Settings:
                 raise UserError(f"{flag(name)} must be at least {least}; got {value}")
             if bits and (most := max(value, default=0) if isinstance(value, tuple) else value) >= 2**bits:
                 raise UserError(f"{flag(name)} must be below 2^{bits}; got {most}")
+        with blaming_options():
+            support.check(*self.parts)
         option = flag("history" if self.history else "exact_first_layer")
         if self.precomputes and (self.model not in ("gcn", "sage") or len(self.fanouts) < 2):
             raise UserError(f"{option} needs --model gcn or sage, and at least two --fanouts")
-        if self.precomputes and self.task == "links":
-            raise UserError(f"{option} would sum the very links that are predicted; leave it out")
-        if self.history and self.sampler == "cluster":
-            raise UserError("--history sums over the edges that --sampler cluster hides; choose another sampler")
-        if self.sampler == "agreement" and (self.task != "classes" or self.model == "grarf"):
-            raise UserError("--sampler agreement needs --task classes, and a model other than grarf")
-        whole = {
-            "--history": self.history,
-            "--task links": self.task == "links",
-            "--model grarf": self.model == "grarf",
-        }
-        whole[f"--sampler {self.sampler}"] = self.sampler in ("agreement", "cluster", "thanos-depround")
-        for mode in filter(whole.get, whole) if self.partition else ():
-            raise UserError(f"{mode} needs the whole graph on each rank, so it cannot go with --partition")
+        if self.sampler == "agreement" and self.model == "grarf":
+            raise UserError("--sampler agreement needs a model other than grarf")
         look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
         if self.class_weights != "none" and self.task != "classes":
             raise UserError(f"--class-weights does not apply to --task {self.task}; leave it out")
         object.__setattr__(self, "metric", self.metric.lower().replace("-", "_"))
+
+    @property
+    def parts(self) -> list[support.Part]:
+        """What these settings ask for beside a model, each under the name of its option."""
+        modes = {
+            "history": support.HISTORY,
+            "exact_first_layer": support.EXACT_FIRST_LAYER,
+            "partition": support.PARTITIONED,
+        }
+        return [
+            look_up("sampler", self.sampler, support.SAMPLERS).part.called(f"--sampler {self.sampler}"),
+            support.TASKS.get(self.task, support.OTHER_TASK).called(f"--task {self.task}"),
+            *(part.called(flag(name)) for name, part in modes.items() if getattr(self, name)),
+        ]
 
     @property
     def precomputes(self) -> bool:

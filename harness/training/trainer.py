@@ -15,7 +15,7 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device, free_bytes, keep_freed_memory, place_features, place_model
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.training.capture import CapturedStep
-from thanos_gnn.harness.training.samplers import sampler_builder
+from thanos_gnn.harness.training.samplers import build_sampler
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import task_class
 from thanos_gnn.kernels.backend import get_backend
@@ -142,7 +142,7 @@ class Trainer:
         s = self.settings
         if s.precomputes:
             s = replace(s, fanouts=s.fanouts[:-1], exact_first_layer=False, history=False)
-        return sampler_builder(s.sampler)(self.graph, s, backend=s.backend, seed=s.seed, process_group=self.group)
+        return build_sampler(self.graph, s, backend=s.backend, seed=s.seed, process_group=self.group)
 
     def build_inputs(self) -> Tensor:
         """The features that steps gather from. With history they are stored messages too, and so have 16 bits."""

@@ -53,8 +53,8 @@ def test_a_run_learns_resumes_exactly_and_predicts_what_it_scored(way, command, 
         (["--history", "--model", "gat"], "--history needs --model gcn or sage"),
         (["--history", "--fanouts", "3"], "at least two --fanouts"),
         (["--history", "--sampler", "cluster"], "--sampler cluster"),
-        (["--history", "--task", "links"], "--history would sum the very links"),
-        (["--sampler", "agreement", "--task", "regression"], "needs --task classes"),
+        (["--history", "--task", "links"], "--history needs the same edges in every batch"),
+        (["--sampler", "agreement", "--task", "regression"], "needs classes, so it cannot go with --task regression"),
     ],
 )
 def test_they_are_refused_by_name_where_they_cannot_apply(options, message, command, small_graph, tmp_path):

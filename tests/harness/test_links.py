@@ -10,7 +10,7 @@ import torch
 from thanos_gnn.harness.datasets.structure import structural_features
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training import build_trainer, dataset_of, load_run, resolve
-from thanos_gnn.harness.training.samplers import SAMPLERS
+from thanos_gnn.sampler.support import SAMPLERS
 from thanos_gnn.harness.training.tasks import links
 
 
