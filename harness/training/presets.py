@@ -37,7 +37,7 @@ _TRAINING: dict[str, dict[str, Any]] = {
 _LINKS: dict[str, Any] = {"hidden": 128, "epochs": 30}
 
 # Nothing is known of a user's feature scale, which the paper's reward depends on.
-_OWN_GRAPH = {"reward": "normalized", "eta": 0.1}
+_USERS_GRAPH = {"reward": "normalized", "eta": 0.1}
 
 
 def resolve(**given: Any) -> Settings:
@@ -62,7 +62,7 @@ def resolve(**given: Any) -> Settings:
             zip(("gamma", "eta", "restart_every"), gat if asked.model == "gat" else gcn, strict=True)
         )
     else:
-        policy = {} if name in DATASETS else dict(_OWN_GRAPH)
+        policy = {} if name in DATASETS else dict(_USERS_GRAPH)
     if asked.sampler == "agreement":
         preset["gamma"] = 0.1
     elif asked.sampler != "bandit":  # the paper runs BanditSampler at the plain defaults everywhere

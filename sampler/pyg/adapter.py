@@ -10,11 +10,10 @@ from torch_geometric.sampler import BaseSampler, EdgeSamplerInput, NegativeSampl
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.types import Transient, Workspace
 from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.links import Negatives, check_exclude
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.pyg.added_edges import check_subgraph_type
-from thanos_gnn.sampler.pyg.exclusion import Exclusion, check_exclude
-from thanos_gnn.sampler.pyg.links import LinkInputs, SomeLinks
-from thanos_gnn.sampler.pyg.negatives import Negatives
+from thanos_gnn.sampler.pyg.links import LinkInputs, SomeLinks, exclusion_for
 from thanos_gnn.sampler.pyg.nodes import NodeInputs
 from thanos_gnn.sampler.pyg.origin import Count, Origin, origin_of
 from thanos_gnn.sampler.pyg.ranks import Ranks
@@ -33,6 +32,12 @@ class PygSampler(BaseSampler):
 
     Further keywords are as for `ThanosLoader` and `ThanosLinkLoader`. `sampler` is the sampler of this package that
     draws. A shallow copy, such as a data module makes for evaluation, has a frozen view of it.
+
+    A batch finds its draw through `num_sampled_nodes`, so leave that attribute in place. Under "bidirectional" and
+    "induced", a sampler that learns keeps it as a single count. That count is a subclass of `int`, so a saved batch
+    needs `torch.load(..., weights_only=False)`, as any `Data` does.
+
+    Each of a loader's workers draws from a random stream of its own, and from the policy as it was when it started.
     """
 
     num_neighbors, process_group, subgraph_type = map(_of_sampler, ("num_neighbors", "process_group", "subgraph_type"))
@@ -66,8 +71,9 @@ class PygSampler(BaseSampler):
         if unknown := [name for name in options if name not in OPTIONS]:
             raise TypeError(f"PygSampler has no argument {unknown[0]!r}")
         modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
-        given = time_attr, weight_attr, policy, neighbor_sampler, process_group, options
-        self.sampler = sampler_for(data, num_neighbors, modes, *given)
+        self.sampler = sampler_for(
+            data, num_neighbors, modes, time_attr, weight_attr, policy, neighbor_sampler, process_group, options
+        )
         self._workspace, self._ranks = Transient(), Ranks()
         self.exclude, self.reverse_edge_type = exclude, reverse_edge_type and canonical(data, reverse_edge_type)
         check_exclude(exclude)
@@ -79,8 +85,8 @@ class PygSampler(BaseSampler):
         return _from_nodes(self.sampler, index, self._workspace).as_output()
 
     def sample_from_edges(self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None) -> Output:
-        hiding = self.exclude, self.reverse_edge_type
-        return _from_edges(self.sampler, index, neg_sampling, hiding, self._workspace).as_output()
+        sub = _from_edges(self.sampler, index, neg_sampling, self._workspace, self.exclude, self.reverse_edge_type)
+        return sub.as_output()
 
     def update(self, batch: Data | HeteroData, h: Any = None, edge_weight: Any = None) -> None:
         """As `ThanosLoader.update`, for a batch of any loader that draws with this sampler."""
@@ -115,7 +121,7 @@ def _sample_from_nodes(sampler: Sampler, index: NodeSamplerInput) -> Output:
 
 @PygNames.sample_from_edges.register(EdgeSamplerInput)
 def _sample_from_edges(sampler: Sampler, index: EdgeSamplerInput, neg_sampling: Any = None) -> Output:
-    return _from_edges(sampler, index, neg_sampling, ("auto", None), {}).as_linked_output()
+    return _from_edges(sampler, index, neg_sampling, {}).as_linked_output()
 
 
 def _from_nodes(sampler: Sampler, index: NodeSamplerInput, workspace: Workspace) -> Subgraph:
@@ -124,9 +130,13 @@ def _from_nodes(sampler: Sampler, index: NodeSamplerInput, workspace: Workspace)
 
 
 def _from_edges(
-    sampler: Sampler, index: EdgeSamplerInput, neg_sampling: Any, hiding: tuple[Any, Any], workspace: Workspace
+    sampler: Sampler,
+    index: EdgeSamplerInput,
+    neg_sampling: Any,
+    workspace: Workspace,
+    exclude: str | None = "auto",
+    reverse_type: Any = None,
 ) -> Subgraph:
-    """`hiding` is `exclude` and `reverse_edge_type`."""
     graph, link_type = sampler.graph, index.input_type
     links = torch.stack([index.row, index.col])
     inputs = LinkInputs.of(graph, link_type, links, index.input_id, index.label, index.time)
@@ -135,10 +145,10 @@ def _from_edges(
         if kept is None or kept.sampling is not neg_sampling:
             kept = workspace["negatives", link_type] = Negatives(graph, link_type, neg_sampling)
         inputs.negatives = kept
-    key = "exclusion", link_type, *hiding
+    key = "exclusion", link_type, exclude, reverse_type
     exclusion = index.exclusion if isinstance(index, SomeLinks) else workspace.get(key)
     if exclusion is None:
-        exclusion = workspace[key] = Exclusion.of(sampler, link_type, *hiding)
+        exclusion = workspace[key] = exclusion_for(sampler, link_type, exclude, reverse_type)
     inputs.exclude(graph, exclusion)
     return _draw(sampler, inputs, workspace)
 

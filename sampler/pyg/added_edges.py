@@ -27,9 +27,10 @@ def add_edges(sub: Subgraph, sampler: Sampler, excluded: Tensor | None = None) -
     check_subgraph_type(sampler)
     edges = _induced(sub, sampler.graph, excluded) if sampler.subgraph_type == "induced" else _bidirectional(sub)
     if sampler.subgraph_type == "bidirectional" and sampler.keep_orig_edges:
-        kept = {key: edges[key]._replace(counts=own.counts, original=own.edge_index) for key, own in sub.edges.items()}
-        return replace(sub, edges=kept)
-    return replace(sub, nodes={key: own._replace(counts=None) for key, own in sub.nodes.items()}, edges=edges)
+        for key, drawn in sub.edges.items():
+            edges[key] = edges[key]._replace(counts=drawn.counts, original=drawn.edge_index)
+        return replace(sub, edges=edges)
+    return replace(sub, nodes={key: part._replace(counts=None) for key, part in sub.nodes.items()}, edges=edges)
 
 
 def _induced(sub: Subgraph, graph: Graph, excluded: Tensor | None) -> dict[object, Edges]:
@@ -59,7 +60,7 @@ def _bidirectional(sub: Subgraph) -> dict[object, Edges]:
         if new.probs is not None:  # a type that has no reverse
             edges[key] = drawn._replace(counts=None)
             continue
-        at = _find(*(own.edge_index[1] * size + own.edge_index[0] for own in (new, drawn)))
+        at = _find(*(part.edge_index[1] * size + part.edge_index[0] for part in (new, drawn)))
         ids = None if new.ids is None or drawn.ids is None else torch.where(at >= 0, drawn.ids[at], new.ids)
         edges[key] = _around(drawn, new.edge_index, ids, at)
     return {key: edges[key] for key in sub.edges}

@@ -9,11 +9,11 @@ from torch_geometric.loader import LinkNeighborLoader
 from torch_geometric.sampler import NegativeSampling
 
 from thanos_gnn.sampler.base import Sampler
-from thanos_gnn.sampler.pyg.exclusion import Exclusion
-from thanos_gnn.sampler.pyg.links import LinkInputs
-from thanos_gnn.sampler.pyg.loading import Loading, Source, sampler_options
-from thanos_gnn.sampler.pyg.negatives import Negatives
+from thanos_gnn.sampler.links import Negatives
+from thanos_gnn.sampler.pyg.links import LinkInputs, exclusion_for
+from thanos_gnn.sampler.pyg.loading import Loading
 from thanos_gnn.sampler.pyg.samplers import Modes, blaming, sampler_for
+from thanos_gnn.sampler.pyg.source import Source
 from thanos_gnn.sampler.pyg.stores import canonical, edges_of
 from thanos_gnn.sampler.types import EdgeType
 
@@ -26,7 +26,12 @@ class ThanosLinkLoader(Loading, LinkNeighborLoader):
     only those from the source to the target, and None gives PyG's batches. They are out before the draw, so a node
     still gets its full fan-out from its other neighbours.
 
-    On a typed graph the edges back are of `reverse_edge_type`, by default the one that PyG's "rev_" or its edges show.
+    The loader finds those edges once, when it is built, and keeps about 32 bytes a link and 8 for each such edge on the
+    host. It keeps nothing if the links were held out of `data`.
+
+    On a typed graph the edges back are of `reverse_edge_type`. By default that is the type with PyG's "rev_" name, or
+    the one that mirrors the links' type: nine in ten of either's edges are the other's reverses. An error asks for it
+    if several could be meant, or if between a quarter and nine in ten are mirrored.
     """
 
     link_sampler = Loading._drawing
@@ -63,14 +68,14 @@ class ThanosLinkLoader(Loading, LinkNeighborLoader):
     ) -> None:
         def build() -> Source:
             modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
-            given = time_attr, weight_attr, policy, neighbor_sampler, process_group, sampler_options(options)
-            sampler = sampler_for(data, num_neighbors, modes, *given)
-            inputs = LinkInputs.of(
-                sampler.graph, *_typed(data, edge_label_index), input_id, edge_label, edge_label_time
+            sampler = sampler_for(
+                data, num_neighbors, modes, time_attr, weight_attr, policy, neighbor_sampler, process_group, options
             )
+            link_type, links = _typed(data, edge_label_index)
+            inputs = LinkInputs.of(sampler.graph, link_type, links, input_id, edge_label, edge_label_time)
             _add_negatives(inputs, sampler, ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling)
             reverse_type = reverse_edge_type and canonical(data, reverse_edge_type)
-            inputs.exclude(sampler.graph, Exclusion.of(sampler, inputs.input_type, exclude, reverse_type))
+            inputs.exclude(sampler.graph, exclusion_for(sampler, link_type, exclude, reverse_type))
             return Source(sampler, inputs, process_group, policy, weight_attr)
 
         self.data, self.edge_label_index = data, edge_label_index

@@ -1,7 +1,8 @@
 """Batches that start from links: both ends of the given ones and of their negatives."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, repeat
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import torch
@@ -14,25 +15,30 @@ from thanos_gnn.kernels.types import Workspace
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.edges import as_edge_index
 from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.links import Answers, Exclusion, Negatives
 from thanos_gnn.sampler.pyg.added_edges import add_edges
-from thanos_gnn.sampler.pyg.exclusion import Answers, Exclusion
-from thanos_gnn.sampler.pyg.filtering import Fields
-from thanos_gnn.sampler.pyg.negatives import Negatives
 from thanos_gnn.sampler.pyg.nodes import as_index
 from thanos_gnn.sampler.pyg.splitting import shift, subgraphs
-from thanos_gnn.sampler.pyg.subgraph import Subgraph
+from thanos_gnn.sampler.pyg.subgraph import Fields, Subgraph
 from thanos_gnn.sampler.seeds import on_device
 from thanos_gnn.sampler.types import EdgeType, ends
 
 
-class Ends(NamedTuple):
-    """Of links, with a row for each batch and the given ones first. A triplet's negatives have no source."""
+class Stack(NamedTuple):
+    """Batches of one size, with a row for each in every tensor. Given links come before their negatives."""
 
-    ids: Tensor
-    """The sources and then the targets, numbered among the nodes of all types."""
+    positions: Tensor
+    """Of the given links among the inputs."""
+    seeds: Sequence[Tensor]
+    local: Tensor
+    """Where the sources and then the targets are among the seeds. A triplet's negatives have no source."""
     num_sources: int
     times: Tensor | None
     """One a target. A source has that of the target at its position."""
+
+    def until(self) -> Sequence[Tensor]:
+        assert self.times is not None
+        return torch.cat([self.times[:, : self.num_sources], self.times], dim=1).unbind()
 
 
 class SomeLinks(EdgeSamplerInput):
@@ -67,10 +73,10 @@ class LinkInputs:
         count = links.shape[1]
         if input_id is not None:
             input_id = checks.vector("input_id", input_id, count, graph.device, torch.int64)
-        if label is not None and (label := checks.as_tensor("edge_label", label).to(graph.device)).shape[:1] != (
-            count,
-        ):
-            raise ValueError(f"edge_label must have a row for each of {count} links; got shape {list(label.shape)}")
+        if label is not None:
+            label = checks.as_tensor("edge_label", label).to(graph.device)
+            if label.shape[:1] != (count,):
+                raise ValueError(f"edge_label must have a row for each of {count} links; got shape {list(label.shape)}")
         if (time is None) != (graph.times is None):
             absent = "edge_label_time" if time is None else "time_attr"
             raise ValueError(f"edge_label_time and time_attr must be given together, and {absent!r} is not set")
@@ -83,7 +89,7 @@ class LinkInputs:
 
     def __getitem__(self, index: Any) -> SomeLinks:
         index = as_index(index, self.row.device)
-        parts = (own if own is None else own[index] for own in (self.row, self.col, self.label, self.time))
+        parts = (part if part is None else part[index] for part in (self.row, self.col, self.label, self.time))
         some = SomeLinks(index if self.input_id is None else self.input_id[index], *parts, self.input_type)
         some.exclusion = self.exclusion
         return some
@@ -97,27 +103,54 @@ class LinkInputs:
         return 2 * batch_size + (0 if self.negatives is None else self.negatives.numbers_for(batch_size))
 
     def draw(self, sampler: Sampler, index: Tensor, sizes: list[int], workspace: Workspace) -> list[Subgraph]:
-        """The batches whose links are at the positions `index`, which `sizes` cuts."""
-        shapes = [(len(list(run)), size) for size, run in groupby(sizes)]
-        runs = zip(index.split([count * size for count, size in shapes]), shapes, strict=True)
+        """The batches whose links are at the positions `index`, which `sizes` cuts.
+
+        They make one call of the sampler whatever their sizes, as ranks that draw together need.
+        """
+        runs = list(_of_equal_size(index, sizes))
+        excluded = None
+        if self.answers is not None:
+            excluded = [edges for run in runs for edges in self.answers.of_batches(run.cpu())]
         with sampler.turn():
-            return [sub for run, shape in runs for sub in self._draw_equal(sampler, run.view(shape), workspace)]
+            numbers: Sequence[Tensor | None] = [None] * len(runs)
+            if self.negatives is not None:
+                numbers = sampler.uniforms(len(sizes), self.negatives.numbers_for(max(sizes))).split([*map(len, runs)])
+            stacks = [self._stack(sampler, run, uniforms) for run, uniforms in zip(runs, numbers, strict=True)]
+            until = None if self.time is None else [times for stack in stacks for times in stack.until()]
+            seeds = [ids for stack in stacks for ids in stack.seeds]
+            batches = sampler.sample_many(seeds, until=until, excluded=excluded)
+        subs = subgraphs(sampler, batches, workspace)
+        unlabelled = iter(subs)
+        for stack in stacks:
+            self._label(list(islice(unlabelled, len(stack.seeds))), stack, sampler.is_disjoint)
+        return [add_edges(sub, sampler, edges) for sub, edges in zip(subs, excluded or [None] * len(subs), strict=True)]
 
-    def _draw_equal(self, sampler: Sampler, index: Tensor, workspace: Workspace) -> list[Subgraph]:
-        """Batches of one size. `index` has a row for each, as have all the tensors that are made for them here."""
-        graph, disjoint, (count, size) = sampler.graph, sampler.is_disjoint, index.shape
-        limits: dict[str, Any] = {} if self.answers is None else {"excluded": self.answers.of_batches(index.cpu())}
-        index = on_device(index, graph.device)
-
-        all_ends, num_sources, times = self._ends(index, sampler)
-        if times is not None:
-            limits["until"] = torch.cat([times[:, :num_sources], times], dim=1).unbind()
-        if disjoint:
-            seeds, local = list(all_ends), torch.arange(all_ends.shape[1], device=graph.device).repeat(count, 1)
+    def _stack(self, sampler: Sampler, positions: Tensor, numbers: Tensor | None) -> Stack:
+        """A negative has the time of the given link at its position, counted round and round."""
+        graph, negatives, (count, size) = sampler.graph, self.negatives, positions.shape
+        positions = on_device(positions, graph.device)
+        sources, targets = [self.row[positions]], [self.col[positions]]
+        times = None if self.time is None else self.time[positions]
+        if negatives is not None and numbers is not None:
+            if times is not None:
+                times = times.repeat(1, 2 + int(negatives.sampling.amount))[:, : size + negatives.count(size)]
+            until = None if times is None else times[:, size:]
+            more_sources, more_targets = negatives.pick(numbers[:, : negatives.numbers_for(size)], until)
+            sources, targets = [*sources, more_sources], [*targets, more_targets]
+        ids, num_sources = torch.cat([*sources, *targets], dim=1), sum(part.shape[1] for part in sources)
+        for part, node_type in zip(ids.tensor_split([num_sources], dim=1), ends(self.input_type), strict=True):
+            if first := graph.layout.nodes[node_type].start:
+                part.add_(first)
+        if sampler.is_disjoint:
+            seeds, local = list(ids), torch.arange(ids.shape[1], device=graph.device).repeat(count, 1)
         else:
-            seeds, local = _distinct(all_ends)
-        subs = subgraphs(sampler, sampler.sample_many(seeds, **limits), workspace)
+            seeds, local = _distinct(ids)
+        return Stack(positions, seeds, local, num_sources, times)
 
+    def _label(self, subs: list[Subgraph], stack: Stack, disjoint: bool) -> None:
+        """Give each of the stack's batches PyG's metadata."""
+        positions, _, local, num_sources, times = stack
+        count, size = positions.shape
         for sub in subs:
             for key, nodes in sub.nodes.items():
                 if nodes.groups is not None:  # all that belongs to one given link is one group
@@ -125,32 +158,14 @@ class LinkInputs:
         sources, targets = local.tensor_split([num_sources], dim=1)
         self._number_by_type(subs, sources, targets, disjoint)
         if self.negatives is None or self.negatives.binary:
-            fields = [local.view(count, 2, num_sources), self._labels(index, num_sources), times]
+            fields = [local.view(count, 2, num_sources), self._labels(positions, num_sources), times]
         else:
-            negative, amount = targets[:, size:], self.negatives.sampling.amount
+            negative, amount = targets[:, size:], int(self.negatives.sampling.amount)
             negative = negative.view(count, amount, size).mT if disjoint else negative.view(count, size, amount)
             fields = [sources, targets[:, :size], negative.squeeze(-1), None if times is None else times[:, :size]]
-        input_ids = index if self.input_id is None else self.input_id[index]
+        input_ids = positions if self.input_id is None else self.input_id[positions]
         for sub, *metadata in zip(subs, *(_rows(values, count) for values in (input_ids, *fields)), strict=True):
             sub.metadata = tuple(metadata)
-        return list(map(add_edges, subs, repeat(sampler), limits.get("excluded", repeat(None))))
-
-    def _ends(self, index: Tensor, sampler: Sampler) -> Ends:
-        """A negative has the time of the given link at its position, counted round and round."""
-        (count, size), negatives = index.shape, self.negatives
-        sources, targets = [self.row[index]], [self.col[index]]
-        times = None if self.time is None else self.time[index]
-        if negatives is not None:
-            if times is not None:
-                times = times.repeat(1, 2 + int(negatives.sampling.amount))[:, : size + negatives.count(size)]
-            numbers = sampler.uniforms(count, negatives.numbers_for(size))
-            more_sources, more_targets = negatives.pick(numbers, None if times is None else times[:, size:])
-            sources, targets = [*sources, more_sources], [*targets, more_targets]
-        ids, num_sources = torch.cat([*sources, *targets], dim=1), sum(part.shape[1] for part in sources)
-        for part, node_type in zip(ids.tensor_split([num_sources], dim=1), ends(self.input_type), strict=True):
-            if first := sampler.graph.layout.nodes[node_type].start:
-                part.add_(first)
-        return Ends(ids, num_sources, times)
 
     def _number_by_type(self, subs: list[Subgraph], sources: Tensor, targets: Tensor, disjoint: bool) -> None:
         """Both number their ends among the seeds of two types, of which one comes before all of the other."""
@@ -169,21 +184,31 @@ class LinkInputs:
         return pad(labels, [0, 0] * (labels.dim() - 2) + [0, num_links - index.shape[1]])
 
     def fields(self, metadata: Any) -> Fields:
-        own = {"input_id": metadata[0]}
         if self.negatives is None or self.negatives.binary:
-            names = "edge_label_index", "edge_label", "edge_label_time"
-            return {self.input_type: own | dict(zip(names, metadata[1:], strict=False))}
-        fields: Fields = {self.input_type: own | {"edge_label_index": None, "edge_label_time": None}}
+            names = "input_id", "edge_label_index", "edge_label", "edge_label_time"
+            return {self.input_type: dict(zip(names, metadata, strict=False))}
+        input_id, sources, positives, negatives, times = metadata[:5]
         source, target = ends(self.input_type)
-        for key, name, value in (
-            (source, "src_index", metadata[1]),
-            (target, "dst_pos_index", metadata[2]),
-            (target, "dst_neg_index", metadata[3]),
-            (source, "seed_time", metadata[4]),
-            (target, "seed_time", metadata[4]),
-        ):
-            fields.setdefault(key, {})[name] = value
+        fields: Fields = {self.input_type: {"input_id": input_id, "edge_label_index": None, "edge_label_time": None}}
+        fields.setdefault(source, {})["src_index"] = sources
+        fields.setdefault(target, {}).update(dst_pos_index=positives, dst_neg_index=negatives)
+        fields[source]["seed_time"] = fields[target]["seed_time"] = times
         return fields
+
+
+def exclusion_for(sampler: Sampler, link_type: EdgeType, exclude: str | None, reverse_type: EdgeType) -> Exclusion:
+    if exclude == "given" and sampler.subgraph_type == "bidirectional":
+        raise ValueError("subgraph_type='bidirectional' would put back what exclude='given' keeps out: use 'both'")
+    return Exclusion.of(sampler.graph, link_type, exclude, reverse_type)
+
+
+def _of_equal_size(index: Tensor, sizes: list[int]) -> Iterator[Tensor]:
+    """Each run of batches that have one size, as a matrix."""
+    start = 0
+    for size, run in groupby(sizes):
+        count = len(list(run))
+        yield index[start : start + count * size].view(count, size)
+        start += count * size
 
 
 def _distinct(ids: Tensor) -> tuple[list[Tensor], Tensor]:

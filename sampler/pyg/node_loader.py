@@ -7,9 +7,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.loader import NeighborLoader
 
-from thanos_gnn.sampler.pyg.loading import Loading, Source, sampler_options
+from thanos_gnn.sampler.pyg.loading import Loading
 from thanos_gnn.sampler.pyg.nodes import NodeInputs
 from thanos_gnn.sampler.pyg.samplers import Modes, sampler_for
+from thanos_gnn.sampler.pyg.source import Source
 
 
 class ThanosLoader(Loading, NeighborLoader):
@@ -18,6 +19,7 @@ class ThanosLoader(Loading, NeighborLoader):
     It samples in the main process, on the device of the edges of `data`. With no `policy` it draws uniformly and holds
     none until the first `update`, and from then on is "thanos". The others are "bandit", "agreement", "uniform" and
     "shared", which makes uniform draws in which rows prefer the same neighbours, so that a large batch has fewer nodes.
+    Any other `--sampler` that takes fan-outs serves too.
 
     Further keywords are `DataLoader`'s and the policy's sampler's. Thanos has the defaults `reward="normalized"` and
     `eta=0.1` here, which suit features of any scale. `neighbor_sampler` is a sampler of this package to draw with, in
@@ -25,6 +27,11 @@ class ThanosLoader(Loading, NeighborLoader):
 
     It draws `lookahead` batches of an epoch at once, so the later ones do not see the updates of the earlier.
     Each still learns with the probabilities that it was drawn with. None takes the sampler's `default_lookahead`.
+    An integer or boolean attribute is read for all of them together if that takes at most 1 MiB, or 64 MiB on a GPU.
+    A subclass's `filter_fn` or `collate_fn` gets one call for each batch, and a `collate_fn` turns lookahead off.
+
+    One `Graph` may be the `edge_index` of every edge type, and `Features` may be an attribute. So `data` can be mapped
+    from disk or partitioned. It must then give `num_nodes` for each type, and any times are those of the `Graph`.
 
     With a `process_group`, every rank must build the loader. Each then gets its share of `input_nodes`, and
     empty batches until all have taken equally many steps.
@@ -59,8 +66,9 @@ class ThanosLoader(Loading, NeighborLoader):
     ) -> None:
         def build() -> Source:
             modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
-            given = time_attr, weight_attr, policy, neighbor_sampler, process_group, sampler_options(options)
-            sampler = sampler_for(data, num_neighbors, modes, *given)
+            sampler = sampler_for(
+                data, num_neighbors, modes, time_attr, weight_attr, policy, neighbor_sampler, process_group, options
+            )
             inputs = NodeInputs.of(sampler.graph, *_typed(input_nodes), input_id, input_time)
             return Source(sampler, inputs, process_group, policy, weight_attr)
 

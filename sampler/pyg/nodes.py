@@ -14,10 +14,9 @@ from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import parts_of
 from thanos_gnn.sampler.pyg.added_edges import add_edges
-from thanos_gnn.sampler.pyg.filtering import Fields
 from thanos_gnn.sampler.pyg.samplers import blaming
 from thanos_gnn.sampler.pyg.splitting import subgraphs
-from thanos_gnn.sampler.pyg.subgraph import Subgraph
+from thanos_gnn.sampler.pyg.subgraph import Fields, Subgraph
 from thanos_gnn.sampler.seeds import as_ids, is_mask, on_device
 
 
@@ -45,27 +44,28 @@ class NodeInputs:
             raise ValueError(
                 f"input_nodes must be ids, or for a typed graph (node type, ids); {kinds}, not {input_type!r}"
             )
-        own = graph.layout.nodes[input_type]
+        of_type = graph.layout.nodes[input_type]
+        if nodes is None:
+            nodes = torch.arange(len(of_type), device=graph.device)
         with blaming("input_nodes"):
-            given = torch.arange(len(own), device=graph.device) if nodes is None else checks.as_tensor("seeds", nodes)
-            seeds = as_ids(given, graph, len(own))
+            given = checks.as_tensor("seeds", nodes)
+            node = as_ids(given, graph, len(of_type))
+        seeds = node + of_type.start if of_type.start else node
         if input_id is not None:
             input_id = checks.vector("input_id", input_id, len(seeds), graph.device, torch.int64)
-        elif is_mask(given, len(own)):
-            input_id = seeds
+        elif is_mask(given, len(of_type)):
+            input_id = node
         if time is not None:
             if graph.times is None:
                 raise ValueError("input_time has nothing to be compared with, as 'time_attr' is not set")
             time = checks.integer_vector("input_time", time, len(seeds), graph.device)
-        elif graph.times is not None and (
-            graph.node_times is None or (graph.node_times[seeds + own.start] == ALWAYS).any()
-        ):
+        elif graph.times is not None and (graph.node_times is None or (graph.node_times[seeds] == ALWAYS).any()):
             raise ValueError("input_time must give the time of each of input_nodes, as time_attr has none for them")
-        return cls(input_id, seeds, time, input_type, seeds + own.start if own.start else seeds)
+        return cls(input_id, node, time, input_type, seeds)
 
     def __getitem__(self, index: Any) -> NodeSamplerInput:
         index = as_index(index, self.node.device)
-        parts = (own if own is None else own[index] for own in (self.node, self.time))
+        parts = (values if values is None else values[index] for values in (self.node, self.time))
         return NodeSamplerInput(index if self.input_id is None else self.input_id[index], *parts, self.input_type)
 
     @property
@@ -79,11 +79,11 @@ class NodeInputs:
     def draw(self, sampler: Sampler, index: Tensor, sizes: list[int], workspace: Workspace) -> list[Subgraph]:
         """The batches whose inputs are at the positions `index`, which `sizes` cuts."""
         index = on_device(index, self.node.device)
-        times = {} if self.time is None else {"until": parts_of(self.time[index], sizes)}
-        batches = sampler.sample_many(self.seeds[index].split_with_sizes(sizes), **times)
+        until = None if self.time is None else parts_of(self.time[index], sizes)
+        batches = sampler.sample_many(self.seeds[index].split_with_sizes(sizes), until=until)
         subs = subgraphs(sampler, batches, workspace)
         input_ids = parts_of(index if self.input_id is None else self.input_id[index], sizes)
-        for sub, ids, time in zip(subs, input_ids, times.get("until", [None] * len(subs)), strict=True):
+        for sub, ids, time in zip(subs, input_ids, until or [None] * len(subs), strict=True):
             sub.metadata = ids, time
         return [add_edges(sub, sampler) for sub in subs]
 

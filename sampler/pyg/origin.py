@@ -34,14 +34,14 @@ class Origin:
             return None
         if None in sub.nodes:
             return cls(sub.batch, sub.edges[None].drawn)
-        order = {key: own.drawn for key, own in sub.edges.items()}
-        nodes = {key: own.drawn for key, own in sub.nodes.items() if own.drawn is not None}
+        order = {key: edges.drawn for key, edges in sub.edges.items()}
+        nodes = {key: part.drawn for key, part in sub.nodes.items() if part.drawn is not None}
         return cls(sub.batch, order, nodes, sub.sources)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the rest of the group."""
         return {
-            name: {key: alone(own) for key, own in value.items()} if isinstance(value, dict) else alone(value)
+            name: {key: alone(part) for key, part in value.items()} if isinstance(value, dict) else alone(value)
             for name, value in vars(self).items()
         }
 
@@ -63,11 +63,11 @@ class Origin:
         if self.nodes is None:
             x = _dense(data.x)
         else:
-            x = {key: _dense(own.x) for key, own in data.node_items() if "x" in own and key in self.nodes} or None
+            x = {key: _dense(store.x) for key, store in data.node_items() if "x" in store and key in self.nodes} or None
         if x is None:
             raise ValueError("the batch has no x to learn from: call update(batch, h)")
-        for key, own in x.items() if isinstance(x, dict) else [(None, x)]:
-            if not ((own := checks.as_tensor("x", own)).is_floating_point() or own.dtype == torch.bool):
+        for key, rows in x.items() if isinstance(x, dict) else [(None, x)]:
+            if not ((rows := checks.as_tensor("x", rows)).is_floating_point() or rows.dtype == torch.bool):
                 raise TypeError(
                     f"{'x' if key is None else f'the x of {key!r}'} holds integers, which may be ids and not features: "
                     "give h, as in update(batch, h), such as their embeddings, or x.float() if they are amounts"
@@ -81,9 +81,9 @@ class Origin:
         orders = {None: self.order} if self.nodes is None else self.order
         given = {None: values} if self.nodes is None else _by_type(name, values, orders)
         drawn = self.batch.probs.new_full((self.batch.probs.shape[0] + 1,), absent)  # added edges go to the last
-        for key, own in given.items():
+        for key, of_type in given.items():
             drawn[orders[key]] = checks.vector(
-                name if key is None else f"{name}[{key}]", own, len(orders[key]), drawn.device
+                name if key is None else f"{name}[{key}]", of_type, len(orders[key]), drawn.device
             )
         return drawn[:-1]
 
@@ -94,18 +94,18 @@ def _dense(x: Any) -> Any:
 
 def _type_after_type(h: Any, nodes: dict[str, Tensor], device: torch.device) -> Tensor:
     """A row of the graph has sources of one type, so padding the narrower types with zeros changes no reward."""
-    given = {key: checks.as_tensor(f"h[{key!r}]", own).detach() for key, own in _by_type("h", h, nodes).items()}
-    widths = {key: math.prod(own.shape[1:]) for key, own in given.items()}
-    width, device = max(widths.values(), default=1), next((own.device for own in given.values()), device)
+    given = {key: checks.as_tensor(f"h[{key!r}]", rows).detach() for key, rows in _by_type("h", h, nodes).items()}
+    widths = {key: math.prod(rows.shape[1:]) for key, rows in given.items()}
+    width, device = max(widths.values(), default=1), next((rows.device for rows in given.values()), device)
     parts = []
     for key, drawn in nodes.items():
         count = drawn.shape[0]
-        if (own := given.get(key)) is None:
+        if (rows := given.get(key)) is None:
             parts.append(torch.zeros(count, width, device=device))
-        elif own.dim() == 0 or own.shape[0] != count:
-            raise ValueError(f"h[{key!r}] must have a row for each of {count} nodes; got {list(own.shape)}")
+        elif rows.dim() == 0 or rows.shape[0] != count:
+            raise ValueError(f"h[{key!r}] must have a row for each of {count} nodes; got {list(rows.shape)}")
         else:
-            rows = own.reshape(count, widths[key]).to(device, torch.float32)
+            rows = rows.reshape(count, widths[key]).to(device, torch.float32)
             parts.append(rows if widths[key] == width else pad(rows, (0, width - widths[key])))
     huge_pages = table(device, np.float32, sum(map(len, parts)), width) if device.type == "cpu" else None
     return torch.cat(parts, out=huge_pages)
@@ -116,7 +116,7 @@ def _by_type(name: str, values: Any, known: dict[Any, Any]) -> dict[Any, Any]:
         raise TypeError(f"on a typed graph {name} must be a dict by type; got {type(values).__name__}")
     if unknown := [key for key in values if key not in known]:
         raise ValueError(f"{name} has {unknown[0]!r}, which is none of the types {list(known)}")
-    return {key: own for key, own in values.items() if own is not None}
+    return {key: of_type for key, of_type in values.items() if of_type is not None}
 
 
 class Count(int):

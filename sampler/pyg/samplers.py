@@ -1,35 +1,26 @@
 """From the arguments of PyG's samplers and loaders to a sampler of this package."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.sampler.agreement import AgreementSampler
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.fanouts import as_fanouts
-from thanos_gnn.sampler.fixed import UniformSampler, WeightedSampler
-from thanos_gnn.sampler.learning import BanditSampler, ThanosSampler
+from thanos_gnn.sampler.fixed import WeightedSampler
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.pyg.stores import check_data, graph_of, is_graph_of, weights_of
+from thanos_gnn.sampler.support import SAMPLERS
 
-POLICIES: dict[str, tuple[Callable[..., Sampler], tuple[str, ...]]] = {
-    "thanos": (
-        partial(ThanosSampler, reward="normalized", eta=0.1),
-        ("gamma", "eta", "restart_every", "reward", "fused"),
-    ),
-    "uniform": (UniformSampler, ()),
-    "shared": (partial(UniformSampler, shared=True), ()),
-    "bandit": (BanditSampler, ("gamma", "eta", "fused")),
-    "agreement": (AgreementSampler, ("gamma", "compatibility")),
-}
-"""How each is made, and the options that it takes beside `backend` and `seed`."""
+POLICIES = {name: kind for name, kind in SAMPLERS.items() if "fanouts" in kind.options}
 
-_LEARNING_OPTIONS = tuple(dict.fromkeys(name for _, names in POLICIES.values() for name in names))
-OPTIONS = (*_LEARNING_OPTIONS, "backend", "seed")
+_POLICY_OPTIONS = tuple(dict.fromkeys(name for kind in POLICIES.values() for name in kind.options if name != "fanouts"))
+OPTIONS = (*_POLICY_OPTIONS, "backend", "seed")
+
+_THANOS_DEFAULTS = {"reward": "normalized", "eta": 0.1}
+"""These suit features of any scale."""
 
 
 class Modes(NamedTuple):
@@ -58,27 +49,35 @@ def sampler_for(
     group: dist.ProcessGroup | None,
     options: dict[str, Any],
 ) -> Sampler:
-    """A new one, or the `given` one once it is shown to fit. `options` are among `OPTIONS`."""
+    """A new one, or the `given` one once it is shown to fit. Of the `options`, it reads those among `OPTIONS`."""
     check_data(data)
-    lazy, policy = policy is None, "thanos" if policy is None else checks.one_of("policy", policy, tuple(POLICIES))
-    make, allowed = POLICIES[policy]
+    name = "thanos" if policy is None else checks.one_of("policy", policy, tuple(POLICIES))
+    kind, options = POLICIES[name], {option: value for option, value in options.items() if option in OPTIONS}
     if given is not None:
-        settled = [*options, *["policy"] * (policy != "thanos"), *["weight_attr"] * (weight_attr is not None)]
+        settled = list(options)
+        if name != "thanos":
+            settled.append("policy")
+        if weight_attr is not None:
+            settled.append("weight_attr")
         return _checked(getattr(given, "sampler", given), data, num_neighbors, modes, time_attr, group, settled)
+
+    allowed, cause = kind.options, f"policy={name!r}"
     if weight_attr is not None:
         allowed, cause = (), "weight_attr fixes the probabilities, so it"
-        if policy not in ("thanos", "uniform"):
-            raise ValueError(f"{cause} cannot go with policy={policy!r}")
-    else:
-        cause = f"policy={policy!r}"
-    if unused := [name for name in _LEARNING_OPTIONS if name in options and name not in allowed]:
+        if name not in ("thanos", "uniform"):
+            raise ValueError(f"{cause} cannot go with policy={name!r}")
+    if unused := [option for option in _POLICY_OPTIONS if option in options and option not in allowed]:
         raise ValueError(f"{cause} cannot go with {', '.join(unused)}")
-    graph = graph_of(data, time_attr)
+
+    graph, keywords = graph_of(data, time_attr), {"process_group": group, **modes._asdict(), **options}
     if weight_attr is not None:
-        make = partial(WeightedSampler, weights=weights_of(data, weight_attr, graph))
-    elif lazy:
-        make = partial(make, lazy=True)
-    sampler = make(graph, [0], process_group=group, **modes._asdict(), **options)
+        sampler: Sampler = WeightedSampler(graph, [0], weights_of(data, weight_attr, graph), **keywords)
+    else:
+        if "reward" in kind.options:
+            keywords = _THANOS_DEFAULTS | keywords
+        if policy is None:
+            keywords["lazy"] = True
+        sampler = kind.build(graph, {"fanouts": [0]}, **keywords)
     with blaming("num_neighbors"):
         sampler.num_neighbors = num_neighbors
     return sampler

@@ -125,8 +125,8 @@ def _by_type(batches: list[Batch], learns: bool, ops: Backend, workspace: Worksp
     all_edges = map(Edges, edge_index, *columns, edges.counts)
     subs = []
     for batch, sources in zip(batches, split.sources.unsafe_split_with_sizes(edges.batch_sizes), strict=True):
-        own_nodes = {key: next(all_nodes) for key in layout.nodes}
-        subs.append(Subgraph(batch, own_nodes, {key: next(all_edges) for key in layout.edge_types}))
+        nodes_by_type = {key: next(all_nodes) for key in layout.nodes}
+        subs.append(Subgraph(batch, nodes_by_type, {key: next(all_edges) for key in layout.edge_types}))
         subs[-1].sources = sources if learns else None
     return subs
 

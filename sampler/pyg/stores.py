@@ -11,7 +11,7 @@ from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData, rem
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.edges import as_edge_index, sparse_shape, stored_edges
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.pyg.reverses import check_reverses_are_timed
+from thanos_gnn.sampler.reverses import check_reverses_are_timed
 from thanos_gnn.sampler.types import ends
 
 
@@ -33,53 +33,70 @@ def stores_of(data: Data | HeteroData) -> tuple[dict[Any, Any], dict[Any, Any]]:
 
 
 def graph_of(data: Any, time_attr: str | None = None) -> Graph:
-    if (held := _held_graph(data)) is not None:
+    if (graph := _held_graph(data)) is not None:
         if time_attr is not None:
-            raise ValueError("time_attr cannot go with a Graph as edge_index, whose rows are already in order")
-        return held
-    edges = edges_of(data)
-    num_nodes, times = _num_nodes(data, edges), {} if time_attr is None else _times(data, time_attr)
-    if None in edges:
-        return Graph.from_edge_index(edges[None], num_nodes[None], **{name: own[None] for name, own in times.items()})
-    graph = Graph.from_typed_edges(edges, num_nodes, **times)
-    check_reverses_are_timed(graph, time_attr)
+            raise ValueError("time_attr cannot go with a Graph as edge_index, which brings its own times; leave it out")
+    else:
+        edges = edges_of(data)
+        num_nodes, times = _num_nodes(data, edges), {} if time_attr is None else _times(data, time_attr)
+        if None in edges:
+            plain_times = {name: by_type[None] for name, by_type in times.items()}
+            return Graph.from_edge_index(edges[None], num_nodes[None], **plain_times)
+        graph = Graph.from_typed_edges(edges, num_nodes, **times)
+    check_reverses_are_timed(graph, time_attr or "time")
     return graph
 
 
 def _held_graph(data: Any) -> Graph | None:
-    """A `Graph` may stand in for the `edge_index` of a `Data`, so that the edges are never copied."""
-    graph = data._store.get("edge_index") if isinstance(data, Data) else None
-    if not isinstance(graph, Graph):
+    """One `Graph` may stand in for the `edge_index` of every type, so that the edges are never copied."""
+    if is_remote(data):
         return None
-    if graph.types is not None or data._store.get("num_nodes") != graph.num_nodes:
-        raise ValueError(f"a Graph as edge_index must be plain, and data must have num_nodes={graph.num_nodes}")
+    node_stores, edge_stores = stores_of(data)
+    held = {key: store.get("edge_index") for key, store in edge_stores.items()}
+    graph = next((edges for edges in held.values() if isinstance(edges, Graph)), None)
+    if graph is None:
+        return None
+    layout = graph.layout
+    if held.keys() != set(layout.edge_types) or any(edges is not graph for edges in held.values()):
+        if graph.types is None:
+            raise ValueError("a Graph without types can be the edge_index of a Data, and not of a HeteroData")
+        raise ValueError(f"a typed Graph must be the edge_index of each of {list(layout.edge_types)}, and of no other")
+    if {key: store.get("num_nodes") for key, store in node_stores.items()} != layout.num_nodes:
+        counts = graph.num_nodes if graph.types is None else layout.num_nodes
+        raise ValueError(f"with a Graph as edge_index, data must have num_nodes={counts}")
     return graph
 
 
 def is_graph_of(data: Any, graph: Graph) -> bool:
     """Whether both have the same edges in the same order, which edge attributes depend on."""
-    if graph.partition is not None or _held_graph(data) is not None:
-        held = graph_of(data)
-        return held.edge_order is graph.edge_order and held.fingerprint == graph.fingerprint
-    edges, nodes = edges_of(data), graph.layout.nodes
+    if (held := _held_graph(data)) is graph:
+        return True
+    if held is not None and held.edge_order is None and graph.edge_order is None:  # no edge need be read
+        return held.fingerprint == graph.fingerprint and held.edges_by_type == graph.edges_by_type
+    edges = edges_of(data)
     if edges.keys() != graph.edges_by_type.keys() or _num_nodes(data, edges) != graph.layout.num_nodes:
         return False
-    whole = graph.edge_index()
-    for edge_type, own in graph.edges_by_type.items():
-        found = whole[:, own.start : own.stop].sub_(whole.new_tensor([[nodes[end].start] for end in ends(edge_type)]))
-        if not torch.equal(found, edges[edge_type].to(found)):
-            return False
-    return True
+    return all(torch.equal(found, edges[key].to(found)) for key, found in _edges_by_type(graph).items())
 
 
 def edges_of(data: Any) -> dict[Any, Tensor]:
     """Each type's [2, E] sources and targets, in the order that `e_id` counts them in."""
+    if (graph := _held_graph(data)) is not None:
+        return _edges_by_type(graph)
     if not is_remote(data):
         return {key: _edges_in(store) for key, store in stores_of(data)[1].items()}
     sources, targets, _ = data[1].coo()
     if isinstance(sources, dict):
-        return {key: torch.stack([own, targets[key]]) for key, own in sources.items()}
+        return {key: torch.stack([sources[key], targets[key]]) for key in sources}
     return {None: torch.stack([sources, targets])}
+
+
+def _edges_by_type(graph: Graph) -> dict[Any, Tensor]:
+    whole, nodes = graph.edge_index(), graph.layout.nodes
+    return {
+        key: whole[:, edges.start : edges.stop].sub_(whole.new_tensor([[nodes[end].start] for end in ends(key)]))
+        for key, edges in graph.edges_by_type.items()
+    }
 
 
 def _edges_in(store: Any) -> Tensor:
@@ -94,9 +111,7 @@ def _edges_in(store: Any) -> Tensor:
             )
         return stored_edges(store.adj_t)
     if "edge_index" in store:
-        if isinstance(edges := store["edge_index"], Graph):
-            edges.require_whole("a list of all links")
-            return edges.edge_index()
+        edges = store["edge_index"]
         return as_edge_index("edge_index", edges.as_tensor() if isinstance(edges, EdgeIndex) else edges)
     if "adj" in store:
         raise ValueError("data.adj is not supported: give its transpose as data.adj_t, or data.edge_index")
@@ -145,8 +160,9 @@ def _times(data: Any, name: str) -> dict[str, dict[Any, Any]]:
             attr.index = None
         found = {attr.group_name: times for attr, times in zip(attrs, data[0].multi_get_tensor(attrs), strict=True)}
         # A plain graph's store cannot tell the two kinds apart, so PyG goes by the name.
-        on_nodes = {key: own for key, own in found.items() if isinstance(key, str) or (key is None and name == "time")}
-        on_edges = {key: own for key, own in found.items() if key not in on_nodes}
+        node_keys = [key for key in found if isinstance(key, str) or (key is None and name == "time")]
+        on_nodes = {key: found[key] for key in node_keys}
+        on_edges = {key: times for key, times in found.items() if key not in node_keys}
     else:
         node_stores, edge_stores = stores_of(data)
         plain = isinstance(data, Data) and name in data
@@ -166,10 +182,10 @@ def weights_of(data: Any, name: str, graph: Graph) -> Tensor:
         raise ValueError(f"weight_attr must name an attribute of data's edges; got {name!r}")
     weights = torch.ones(graph.num_edges, dtype=torch.float64, device=graph.device)
     for key, values in found.items():
-        own, what = graph.edges_by_type[key], "weight_attr" if key is None else f"weight_attr of {key}"
-        values = checks.vector(what, values, len(own), graph.device, torch.float64)
+        edges, what = graph.edges_by_type[key], "weight_attr" if key is None else f"weight_attr of {key}"
+        values = checks.vector(what, values, len(edges), graph.device, torch.float64)
         checks.check_weights(what, values)
-        weights[own.start : own.stop] = values
+        weights[edges.start : edges.stop] = values
     return weights
 
 

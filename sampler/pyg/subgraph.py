@@ -11,6 +11,9 @@ from thanos_gnn.sampler.batch import Batch
 
 Output: TypeAlias = SamplerOutput | HeteroSamplerOutput
 
+Fields = dict[Any, dict[str, Any]]
+"""For each type, a batch's attributes by name. A value of None removes one."""
+
 
 class Nodes(NamedTuple):
     ids: Tensor
@@ -48,18 +51,19 @@ class Subgraph:
         """With the same tensors."""
         nodes, edges = self.nodes.items(), self.edges.items()
         parts: dict[str, Any] = {
-            "node": {key: own.ids for key, own in nodes},
-            "row": {key: own.edge_index[0] for key, own in edges},
-            "col": {key: own.edge_index[1] for key, own in edges},
-            "edge": {key: own.ids for key, own in edges},
-            "batch": {key: own.groups for key, own in nodes if own.groups is not None} or None,
-            "num_sampled_nodes": {key: own.counts for key, own in nodes if own.counts is not None} or None,
-            "num_sampled_edges": {key: own.counts for key, own in edges if own.counts is not None} or None,
-            "orig_row": {key: own.original[0] for key, own in edges if own.original is not None} or None,
-            "orig_col": {key: own.original[1] for key, own in edges if own.original is not None} or None,
+            "node": {key: part.ids for key, part in nodes},
+            "row": {key: part.edge_index[0] for key, part in edges},
+            "col": {key: part.edge_index[1] for key, part in edges},
+            "edge": {key: part.ids for key, part in edges},
+            "batch": {key: part.groups for key, part in nodes if part.groups is not None} or None,
+            "num_sampled_nodes": {key: part.counts for key, part in nodes if part.counts is not None} or None,
+            "num_sampled_edges": {key: part.counts for key, part in edges if part.counts is not None} or None,
+            "orig_row": {key: part.original[0] for key, part in edges if part.original is not None} or None,
+            "orig_col": {key: part.original[1] for key, part in edges if part.original is not None} or None,
         }
         if None in self.nodes:
-            return SamplerOutput(**{name: part and part[None] for name, part in parts.items()}, metadata=self.metadata)
+            plain = {name: by_type and by_type[None] for name, by_type in parts.items()}
+            return SamplerOutput(**plain, metadata=self.metadata)
         return HeteroSamplerOutput(**parts, metadata=self.metadata)
 
     def as_linked_output(self) -> Output:

@@ -10,8 +10,8 @@ import torch
 from thanos_gnn.harness.datasets.structure import structural_features
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training import build_trainer, dataset_of, load_run, resolve
-from thanos_gnn.sampler.support import SAMPLERS
 from thanos_gnn.harness.training.tasks import links
+from thanos_gnn.sampler.support import SAMPLERS
 
 
 @pytest.fixture
@@ -44,9 +44,9 @@ def test_no_held_out_link_is_a_message_in_either_direction(edges, tmp_path, dire
     listed = {frozenset(map(data.ids.index, pair)) for pair in edges[["from", "to"]].to_numpy()}
     assert train | val | test == {pair for pair in listed if len(pair) == 2}
     assert np.array([len(val), len(test)]) / len(train | val | test) == pytest.approx([0.05, 0.1], abs=0.006)
-    anchors, _, strangers = trainer.task.seeds(data.test).view(3, -1).tolist()
+    anchors, _, negatives = trainer.task.seeds(data.test).view(3, -1).tolist()
     known = set(map(tuple, (data.links if directed else torch.cat([data.links, data.links.flip(0)], 1)).T.tolist()))
-    assert not any(one == other or (one, other) in known for one, other in zip(anchors, strangers, strict=True))
+    assert not any(one == other or (one, other) in known for one, other in zip(anchors, negatives, strict=True))
     assert torch.equal(
         trainer_on(tmp_path, directed=directed, time_column=time_column, seed=1).dataset.test, data.test
     ) == bool(time_column)
@@ -75,13 +75,13 @@ def test_a_batch_never_holds_the_links_that_it_predicts(edges, tmp_path, sampler
         assert loss.isfinite() and messages and not messages & couples(trainer.dataset.links[:, examples])
 
 
-def test_mrr_ranks_each_link_among_the_strangers(edges, tmp_path):
+def test_mrr_ranks_each_link_among_the_negatives(edges, tmp_path):
     task = trainer_on(tmp_path).task
     outputs = torch.randn(len(task.ids), 8, generator=torch.Generator().manual_seed(0))
     scores, known = task.partner(outputs) @ outputs.T, couples(task.links)
-    anchors, ends, strangers = task.seeds(task.test).view(3, -1).tolist()
+    anchors, ends, negatives = task.seeds(task.test).view(3, -1).tolist()
     ranks = [
-        1 + sum(scores[a, s] > scores[a, end] for s in strangers if s != a and {a, s} not in known)
+        1 + sum(scores[a, s] > scores[a, end] for s in negatives if s != a and {a, s} not in known)
         for a, end in zip(anchors, ends, strict=True)
     ]
     assert task.score(outputs[task.seeds(task.test)], task.test, "mrr") == pytest.approx(np.mean(1 / np.array(ranks)))

@@ -244,6 +244,16 @@ def test_copies_of_a_link_share_one_list_of_edges():
     assert first(loader).e_id.tolist() == [30_000]
 
 
+def test_the_answers_are_found_a_block_of_rows_at_a_time(data, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.sampler.pairs._ARMS_AT_ONCE", 20)
+    links, edges = data.edge_index[:, ::7], list(zip(*data.edge_index.tolist(), strict=True))
+    answers = ThanosLinkLoader(data, [2], links).input_data.answers.of_batches(torch.arange(links.shape[1])[:, None])
+    for found, (source, target) in zip(answers, links.T.tolist(), strict=True):
+        assert set(found.tolist()) == {
+            i for i, edge in enumerate(edges) if edge in ((source, target), (target, source))
+        }
+
+
 def test_no_hops_give_the_ends_alone():
     batch = first(ThanosLinkLoader(shop(), [], (RATES, [[3], [4]])))
     assert batch["item"].n_id.tolist() == [4] and batch["item"].num_sampled_nodes == [1]

@@ -16,7 +16,7 @@ from tests.sampler.kinds import KINDS, build, same
 from thanos_gnn.kernels.types import MAX_BATCHES
 from thanos_gnn.sampler import ClusterSampler, Graph, ThanosSampler, UniformSampler
 from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
-from thanos_gnn.sampler.pyg.filtering import READ_AHEAD_ON_CPU
+from thanos_gnn.sampler.pyg.attributes import READ_AHEAD_ON_CPU
 
 pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
 GRAPH = Graph.from_edge_index(random_edges(), 60)

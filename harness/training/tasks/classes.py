@@ -25,8 +25,8 @@ class Classes(Task):
         )
         self.positive = _positive(dataset) if dataset.num_classes == 2 and not dataset.multilabel else None
         """With two classes, the one that average precision looks for."""
-        is_own = dataset.name not in DATASETS and not dataset.synthetic
-        if is_own and self.positive is not None and len(self.y[self.val].unique()) == 2:
+        is_users = dataset.name not in DATASETS and not dataset.synthetic
+        if is_users and self.positive is not None and len(self.y[self.val].unique()) == 2:
             self.criterion = "roc_auc"  # the most accurate epoch may be one that calls every node the same
 
     def losses(self, logits: Tensor, examples: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class Classes(Task):
         columns: dict[str, Any] = {"id": self.ids, "prediction": names, "confidence": confidences.numpy()}
         if probabilities:  # in float64, so that the surest nodes do not all tie at 1
             each = logits.double().sigmoid() if self.dataset.multilabel else logits.double().softmax(1)
-            columns |= {f"probability_{name}": own.numpy() for name, own in zip(classes, each.T, strict=True)}
+            columns |= {f"probability_{name}": column.numpy() for name, column in zip(classes, each.T, strict=True)}
         return columns
 
 
@@ -97,7 +97,7 @@ def measures(logits: Tensor, y: Tensor, positive: int | None = None) -> Measures
     outputs, true = logits.detach().float().cpu(), y.cpu().numpy()
     said = (outputs.argmax(1) if true.ndim == 1 else outputs > 0).numpy()
     counts = np.bincount(true, minlength=outputs.shape[1]) if true.ndim == 1 else true.sum(0)
-    ranked = [own for own in np.flatnonzero((counts > 0) & (counts < len(true))) if positive in (None, own)]
+    ranked = [label for label in np.flatnonzero((counts > 0) & (counts < len(true))) if positive in (None, label)]
     # With a single label, scikit-learn would count its noes as a class too.
     counted = [1] if true.ndim == 2 and true.shape[1] == 1 else None
 
@@ -106,11 +106,11 @@ def measures(logits: Tensor, y: Tensor, positive: int | None = None) -> Measures
 
     def ranking(measure: Any) -> float:
         if true.ndim == 2:
-            return np.mean([measure(true[:, own], outputs[:, own].numpy()) for own in ranked])
+            return np.mean([measure(true[:, label], outputs[:, label].numpy()) for label in ranked])
         if positive is not None:
             return measure(true == positive, (outputs[:, positive] - outputs[:, 1 - positive]).numpy())
         totals = _by_runs(lambda rows: rows.double().logsumexp(1), outputs)
-        return np.mean([measure(true == own, (outputs[:, own] - totals).numpy()) for own in ranked])
+        return np.mean([measure(true == label, (outputs[:, label] - totals).numpy()) for label in ranked])
 
     found: Measures = {"accuracy": lambda: metrics.accuracy_score(true, said)} if true.ndim == 1 else {}
     found |= {"macro_f1": lambda: f1("macro"), "micro_f1": lambda: f1("micro")}

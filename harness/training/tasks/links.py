@@ -1,5 +1,6 @@
-"""Predicting links. An example is a link, with one end as its anchor, and a stranger: a node with no link to that."""
+"""Predicting links. An example is a link, with one end as its anchor, and a negative: a node with no link to that."""
 
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks.rankings import average_precision, roc_auc
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
 from thanos_gnn.kernels.rng import fold
+from thanos_gnn.sampler.links import Answers, Candidates, Exclusion
+from thanos_gnn.sampler.pairs import among
 
-RIVALS = 100
-"""The strangers that MRR ranks each link against."""
+MRR_CANDIDATES = 100
+"""The negatives that MRR ranks each link against."""
 DEFAULT_TOP = 10
-_TRIES = 32
 _SCORES_AT_ONCE = 2**24
 
 
@@ -33,46 +35,52 @@ class Links(Task):
         assert dataset.links is not None
         self.links, self.count, self.edge_columns = dataset.links, dataset.graph.num_nodes, settings.edge_columns
         self.out_channels = settings.hidden + settings.hidden % 2
-        sources, targets = self.links if dataset.directed else torch.cat([self.links, self.links.flip(0)], 1)
-        self.known = self._keys(sources, targets).sort().values
-        """All links, as `_keys`."""
-        self.messages = self._keys(*dataset.graph.edge_index().flip(0))
-        """The training graph's edges from target to source, in the order of their numbers."""
+        self.known = self._keys(*self.links).sort().values
+        """All links."""
         self.triples = torch.zeros(3, self.links.shape[1], dtype=torch.int64, device=device)
+        """Each example's anchor, other end and negative."""
         self.usable = torch.zeros(self.links.shape[1], dtype=torch.bool, device=device)
-        """False where no stranger was found, as for a node that is linked to all others."""
+        """False where no negative was found, as for a node that is linked to all others."""
         for part, examples in enumerate((dataset.val, dataset.test)):
-            self._draw(examples, fold(settings.seed, -1 - part), lambda a, b: _among(self._keys(a, b), self.known))
+            self._draw(examples, fold(settings.seed, -1 - part), self.known)
             if len(examples) and not self.usable[examples].any():
                 raise UserError(f"nearly all nodes of {dataset.label} are linked, so there is nothing to predict")
 
-    def _keys(self, first: Tensor, second: Tensor) -> Tensor:
-        return first * self.count + second
+    def _keys(self, sources: Tensor, targets: Tensor) -> Tensor:
+        """A pair in one number. Without directions the lower node is first."""
+        if not self.dataset.directed:
+            sources, targets = sources.minimum(targets), sources.maximum(targets)
+        return sources * self.count + targets
+
+    def _are_linked(self, known: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+        """A node counts as linked to itself."""
+        return (sources == targets) | among(self._keys(sources, targets), known)
 
     def start_epoch(self, key: int) -> None:
-        """Training knows only its own links, so a held-out one may be drawn as a stranger."""
-        self._draw(self.dataset.train, key, lambda a, b: _among(self._keys(b, a), self.messages))
+        """Training knows only its own links, so a held-out one may be drawn as a negative."""
+        self._draw(self.dataset.train, key, self._keys(*self.links[:, self.dataset.train]).sort().values)
 
-    def _draw(self, examples: Tensor, key: int, are_linked: Any) -> None:
+    def _draw(self, examples: Tensor, key: int, known: Tensor) -> None:
         generator, ends = torch.Generator().manual_seed(fold(key, 0)), self.links[:, examples]
         if not self.dataset.directed:
             ends = torch.where(torch.rand(len(examples), generator=generator) < 0.5, ends, ends.flip(0))
-        strangers, left = torch.empty_like(examples), torch.arange(len(examples))
-        for _ in range(_TRIES):
-            strangers[left] = drawn = torch.randint(self.count, left.shape, generator=generator)
-            left = left[(ends[0, left] == drawn) | are_linked(ends[0, left], drawn)]
-        device = self.triples.device
-        self.triples[:, examples] = torch.cat([ends, strangers[None]]).to(device)
-        self.usable[examples] = torch.ones_like(examples, dtype=torch.bool).index_fill_(0, left, False).to(device)
+        candidates, device = Candidates(self.dataset.graph), self.triples.device
+        negatives, usable = candidates.pick_unlinked(ends[0], partial(self._are_linked, known), generator)
+        self.triples[:, examples] = torch.cat([ends, negatives[None]]).to(device)
+        self.usable[examples] = usable.to(device)
 
     def seeds(self, examples: Tensor) -> Tensor:
         return self.triples[:, examples].flatten()
 
     def excluded(self, examples: Tensor) -> Tensor:
         """The links themselves, in both directions."""
-        ends = self.links[:, examples.cpu()]
-        keys = torch.cat([self._keys(*ends), self._keys(*ends.flip(0))])
-        return torch.searchsorted(self.messages, keys[_among(keys, self.messages)])
+        return examples[:0] if self._answers is None else self._answers.of_batches(examples.cpu()[None])[0]
+
+    @cached_property
+    def _answers(self) -> Answers | None:
+        """Found at the first step, as predicting needs none."""
+        graph = self.dataset.graph
+        return Exclusion.of(graph, None, "both").answers(graph, *self.links)
 
     def partner(self, outputs: Tensor) -> Tensor:
         """A plain product could only link like with like. A quarter of the values count against, so that buyers can
@@ -83,19 +91,19 @@ class Links(Task):
         return torch.cat([outputs[..., :alike], -outputs[..., alike:]], -1)
 
     def _logits(self, outputs: Tensor) -> Tensor:
-        """[2, examples]: those of the links, and those with the strangers."""
+        """[2, examples]: those of the links, and those with the negatives."""
         outputs = outputs.view(3, -1, self.out_channels)
         return (self.partner(outputs[0]) * outputs[1:]).sum(2)
 
     def losses(self, logits: Tensor, examples: Tensor) -> Tensor:
-        link, stranger = self._logits(logits)
-        return (nn.functional.softplus(-link) + nn.functional.softplus(stranger) * self.usable[examples]) / 2
+        link, negative = self._logits(logits)
+        return (nn.functional.softplus(-link) + nn.functional.softplus(negative) * self.usable[examples]) / 2
 
     def measures(self, logits: Tensor, examples: Tensor) -> Measures:
         def ranking(measure: Any) -> float:
-            link, stranger = self._logits(logits.detach().float()).cpu()
-            stranger = stranger[self.usable[examples].cpu()]
-            return measure(np.arange(len(link) + len(stranger)) < len(link), torch.cat([link, stranger]).numpy())
+            link, negative = self._logits(logits.detach().float()).cpu()
+            negative = negative[self.usable[examples].cpu()]
+            return measure(np.arange(len(link) + len(negative)) < len(link), torch.cat([link, negative]).numpy())
 
         return {
             "roc_auc": lambda: ranking(roc_auc),
@@ -104,13 +112,12 @@ class Links(Task):
         }
 
     def _mrr(self, outputs: Tensor, triples: Tensor) -> float:
-        """The rivals are the first examples' strangers, less any that are linked to the anchor. A tie counts half."""
-        anchors, ends, strangers = outputs.view(3, -1, self.out_channels)
-        total = 0.0
-        for rows in torch.arange(len(anchors)).split(_SCORES_AT_ONCE // RIVALS // self.out_channels + 1):
-            nodes, rivals, own = triples[0, rows, None], triples[2, :RIVALS], self.partner(anchors[rows])
-            margins = (own[:, None] * (strangers[:RIVALS] - ends[rows, None])).sum(2)
-            fair = (nodes != rivals) & ~_among(self._keys(nodes, rivals), self.known)
+        """The candidates are the first examples' negatives, less any linked to the anchor. A tie counts half."""
+        anchors, ends, negatives = outputs.view(3, -1, self.out_channels)
+        (anchor_ids, _, negative_ids), total = triples, 0.0
+        for rows in torch.arange(len(anchors)).split(_SCORES_AT_ONCE // MRR_CANDIDATES // self.out_channels + 1):
+            margins = (self.partner(anchors[rows, None]) * (negatives[:MRR_CANDIDATES] - ends[rows, None])).sum(2)
+            fair = ~self._are_linked(self.known, anchor_ids[rows, None], negative_ids[:MRR_CANDIDATES])
             total += float((1 + ((margins.sign() + 1) / 2 * fair).sum(1)).reciprocal().sum())
         return total / len(anchors)
 
@@ -122,7 +129,8 @@ class Links(Task):
             sources, targets, scores, ranks = self._likeliest(logits, top or DEFAULT_TOP)
         else:
             (sources, targets), ranks = self._read_pairs(pairs), None
-            chunks = zip(*(own.split(_SCORES_AT_ONCE // self.out_channels) for own in (sources, targets)), strict=True)
+            step = _SCORES_AT_ONCE // self.out_channels
+            chunks = zip(sources.split(step), targets.split(step), strict=True)
             scores = torch.cat([(self.partner(logits[one]) * logits[other]).sum(1) for one, other in chunks])
         ids = np.arange(self.count) if self.dataset.ids is None else np.array(self.dataset.ids, object)
         columns: dict[str, Any] = {"source": ids[sources.numpy()], "target": ids[targets.numpy()]}
@@ -151,12 +159,14 @@ class Links(Task):
         top, device = min(top, self.count - 1), self.triples.device
         require_memory(100 * top * self.count, f"--top {top}", "ask for fewer")
         outputs, step, found = outputs.to(device), max(_SCORES_AT_ONCE // self.count, 1), []
+        sources, targets = self.links if self.dataset.directed else torch.cat([self.links, self.links.flip(0)], 1)
+        linked = (sources * self.count + targets).sort().values  # positions in the matrix of all scores
         for first in range(0, self.count, step):
             scores = self.partner(outputs[first : first + step]) @ outputs.T
-            start, stop = torch.searchsorted(self.known, torch.tensor([first, first + step]) * self.count)
-            scores.view(-1)[self.known[start:stop] - first * self.count] = -torch.inf
+            start, stop = torch.searchsorted(linked, torch.tensor([first, first + step]) * self.count)
+            scores.view(-1)[linked[start:stop] - first * self.count] = -torch.inf
             scores.diagonal(first).fill_(-torch.inf)
-            found.append([own.cpu() for own in scores.topk(top)])
+            found.append([best.cpu() for best in scores.topk(top)])
         scores, targets = map(torch.cat, zip(*found, strict=True))
         sources, places = scores.isfinite().nonzero().T
         return sources, targets[sources, places], scores[sources, places], places + 1
@@ -164,9 +174,3 @@ class Links(Task):
     def embeddings(self, hidden: Tensor, logits: Tensor) -> Tensor:
         """The network's output is the last layer before a link's score."""
         return logits
-
-
-def _among(keys: Tensor, ordered: Tensor) -> Tensor:
-    if not len(ordered):
-        return torch.zeros_like(keys, dtype=torch.bool)
-    return ordered[torch.searchsorted(ordered, keys).clamp_(max=len(ordered) - 1)] == keys

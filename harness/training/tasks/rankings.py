@@ -12,7 +12,7 @@ def roc_auc(true: np.ndarray, scores: np.ndarray) -> float:
 def average_precision(true: np.ndarray, scores: np.ndarray) -> float:
     """The mean over the positives of the precision among all that score as high."""
     yes, no = _sorted_apart(true, scores)
-    right, wrong = (len(own) - own.searchsorted(yes) for own in (yes, no))
+    right, wrong = (len(side) - side.searchsorted(yes) for side in (yes, no))
     return float((right / (right + wrong)).mean())
 
 

@@ -1,12 +1,13 @@
 """Which types of edge repeat another one backwards, and so can give its links or its future away."""
 
 from itertools import permutations
+from typing import NamedTuple
 
 import torch
 
 from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.pyg.pairs import pair_keys, runs_of
+from thanos_gnn.sampler.pairs import edges_between, pair_keys
 from thanos_gnn.sampler.types import EdgeType, ends
 
 MIRRORED = 0.9
@@ -14,6 +15,13 @@ MIRRORED = 0.9
 DOUBTFUL = 0.25
 """From this share on it may be a mirror that was split by itself, or another relation. Only the user knows."""
 _PROBES = 2**10
+
+
+class Reverses(NamedTuple):
+    types: list[EdgeType]
+    """Those that could be meant."""
+    certain: bool
+    """Whether one of them is known to be."""
 
 
 def copies_of(graph: Graph, link_type: EdgeType, back: list[EdgeType], required: bool) -> list[EdgeType]:
@@ -24,11 +32,11 @@ def copies_of(graph: Graph, link_type: EdgeType, back: list[EdgeType], required:
         raise ValueError(f"{asked} {reverses or back}")
     if not reverses and (doubtful := [key for key in back if _is_doubtful(graph, key, link_type)]):
         raise ValueError(f"{asked} {doubtful}; if these are other relations, pass exclude='given'")
-    return reverses + [key for key in graph.layout.edge_types if any(_is_named(key, own) for own in reverses)]
+    return reverses + [key for key in graph.layout.edge_types if any(_is_named(key, other) for other in reverses)]
 
 
-def reverses_of(graph: Graph, link_type: EdgeType, back: list[EdgeType]) -> tuple[list[EdgeType], bool]:
-    """Those of the types `back` that could be meant, and whether one of them is known to be.
+def reverses_of(graph: Graph, link_type: EdgeType, back: list[EdgeType]) -> Reverses:
+    """The reverses of the links' type among the types `back`.
 
     Clicks may hold all purchases and more, so a type that mirrors the links' only in part is the last resort. Where
     the links' own type has no edges, a type that reverses no other may be all that is left of them.
@@ -37,13 +45,14 @@ def reverses_of(graph: Graph, link_type: EdgeType, back: list[EdgeType]) -> tupl
     shares = {key: _overlaps(graph, key, link_type) for key in back if key not in named}
     exact = [key for key in shares if min(shares[key]) >= MIRRORED]
     if named or exact:
-        return named + exact, bool(named) or link_type in exact
+        return Reverses(named + exact, bool(named) or link_type in exact)
     if not graph.edges_by_type.get(link_type) and len(set(ends(link_type))) == 2:
-        return [key for key in back if _is_free(graph, key, link_type)], False
-    return [key for key in shares if max(shares[key]) >= MIRRORED and _is_free(graph, key, link_type)], False
+        return Reverses([key for key in back if _is_free(graph, key, link_type)], False)
+    partial = [key for key in shares if max(shares[key]) >= MIRRORED and _is_free(graph, key, link_type)]
+    return Reverses(partial, False)
 
 
-def check_reverses_are_timed(graph: Graph, time_attr: str | None) -> None:
+def check_reverses_are_timed(graph: Graph, time_attr: str) -> None:
     """A type without times is always eligible, so it would show the future of the one that it reverses."""
     if graph.times is None or graph.node_times is not None:
         return
@@ -80,13 +89,13 @@ def _overlaps(graph: Graph, one: EdgeType, other: EdgeType) -> tuple[float, floa
 
 def _share(graph: Graph, mirror: EdgeType, key: EdgeType) -> float:
     """Of evenly spread edges of type `key`, those whose reverses `mirror` holds. Loops do not count."""
-    own = graph.edges_by_type.get(key)
-    if not own or mirror not in graph.edges_by_type or ends(mirror) != ends(key)[::-1]:
+    edges = graph.edges_by_type.get(key)
+    if not edges or mirror not in graph.edges_by_type or ends(mirror) != ends(key)[::-1]:
         return 0
-    (source, target), count = ends(key), min(len(own), _PROBES)
-    arms = own.start + torch.arange(count, device=graph.device) * len(own) // count
+    (source, target), count = ends(key), min(len(edges), _PROBES)
+    arms = edges.start + torch.arange(count, device=graph.device) * len(edges) // count
     sources = graph.indices[arms].long() - graph.layout.nodes[source].start
     targets = torch.searchsorted(graph.offsets, arms, right=True) - 1 - graph.layout.rows[key].start
-    _, starts, stops = runs_of(graph, pair_keys(graph, mirror, targets, sources))
+    _, starts, stops = edges_between(graph, pair_keys(graph, mirror, targets, sources))
     held = (stops > starts)[(sources != targets) | (source != target)]
     return int(held.sum()) / max(len(held), 1)
