@@ -79,7 +79,7 @@ AGREEMENT = Part(
 
 # Modes of a draw
 REPLACE = Part("replace=True", denies=Need.DISTINCT_PICKS | Need.FIXED_SHAPES)
-LAST = Part("temporal_strategy='last'", denies=Need.RANDOM_PICKS | Need.FIXED_SHAPES)
+LAST = Part("temporal_strategy='last'", denies=TIMES.denies | Need.RANDOM_PICKS | Need.FIXED_SHAPES)
 EXCLUDED = Part("excluded edges", denies=Need.NO_EXCLUSION | Need.FIXED_SHAPES)
 DISJOINT = Part("disjoint=True", denies=Need.ONE_SUBGRAPH)
 INDUCED = Part("subgraph_type='induced'", Need.WHOLE_GRAPH | Need.ONE_SUBGRAPH)
@@ -87,10 +87,9 @@ STATIC = Part("a static batch", Need.FIXED_SHAPES)
 
 # Modes of a model. Each model has a part of its own, in `models`.
 LEARNABLE_FEATURES = Part("learnable features", Need.WHOLE_GRAPH)
-EXACT_FIRST_LAYER = Part("an exact first layer", Need.LINEAR_LAYERS | Need.NO_EXCLUSION)
+EXACT_FIRST_LAYER = Part("an exact first layer", Need.LINEAR_LAYERS | Need.ONE_TYPE | Need.NO_EXCLUSION)
 HISTORY = Part(
-    "history",
-    EXACT_FIRST_LAYER.needs | Need.WHOLE_GRAPH | Need.ONE_TYPE | Need.NO_TIMES | Need.WHOLE_ROWS | Need.DISTINCT_PICKS,
+    "history", EXACT_FIRST_LAYER.needs | Need.WHOLE_GRAPH | Need.NO_TIMES | Need.WHOLE_ROWS | Need.DISTINCT_PICKS
 )
 
 TASKS = {
@@ -158,9 +157,8 @@ def matrix(models: Iterable[Part]) -> str:
     """
     models = list(models)
     samplers = [kind.part.called(f"`{name}`") for name, kind in SAMPLERS.items()] + [WEIGHTS]
-    modes = [HISTORY, EXACT_FIRST_LAYER, LEARNABLE_FEATURES, STATIC, INDUCED, DISJOINT, REPLACE, LAST]
-    links = TASKS["links"].called("links, or excluded edges")
-    columns = [RANKS, PARTITIONED, TYPES, TIMES, links]
+    modes = [HISTORY, EXACT_FIRST_LAYER, LEARNABLE_FEATURES, STATIC, INDUCED, DISJOINT, REPLACE, LAST, EXCLUDED]
+    columns = [RANKS, PARTITIONED, TYPES, TIMES, TASKS["links"]]
     lines = [["", *(part.name for part in columns), "nor with"], ["---"] * (len(columns) + 2)]
     for group in (samplers, models, modes):
         others = [*samplers, *models, *modes, TASKS["regression"]]

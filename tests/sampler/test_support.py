@@ -1,9 +1,15 @@
 """The table of what goes with what. Each refusal is also tested where it is made."""
 
+from itertools import combinations
+
 import pytest
+import torch
+from torch_geometric.data import Data, HeteroData
 
 from tests.graphs import random_edges
-from thanos_gnn.sampler import Graph, LearningSampler, support
+from thanos_gnn.models import History
+from thanos_gnn.sampler import Graph, LearningSampler, WeightedSampler, support
+from thanos_gnn.sampler.loader import ThanosLoader
 from thanos_gnn.sampler.support import Need, Part
 
 
@@ -30,6 +36,54 @@ def test_each_name_builds_a_sampler_from_the_options_that_it_can_use(name):
     assert kind.holds_policy == (isinstance(sampler, LearningSampler) or sampler.attention is not None)
     assert getattr(sampler, "gamma", None) == (0.25 if kind.holds_policy else None)
     assert all(getattr(sampler, option) == value for option, value in kind.fixed.items())
+
+
+MODES = (
+    *(support.TYPES, support.TIMES, support.REPLACE, support.LAST, support.DISJOINT),
+    *(support.EXCLUDED, support.STATIC, support.INDUCED, support.HISTORY),
+)
+
+
+def draw_with(name, modes):
+    edges, key = random_edges(), ("node", "to", "node") if support.TYPES in modes else None
+    times = torch.arange(60) if support.TIMES in modes or support.LAST in modes else None
+    if key is None:
+        graph = Graph.from_edge_index(edges, 60, node_times=times)
+        data = Data(edge_index=graph, num_nodes=60)
+    else:
+        graph = Graph.from_typed_edges(
+            {key: edges}, {"node": 60}, node_times=None if times is None else {"node": times}
+        )
+        data = HeteroData({"node": {"num_nodes": 60}, key: {"edge_index": graph}})
+    keywords = {
+        "backend": "torch",
+        "replace": support.REPLACE in modes,
+        "disjoint": support.DISJOINT in modes,
+        "temporal_strategy": "last" if support.LAST in modes else "uniform",
+        "subgraph_type": "induced" if support.INDUCED in modes else "directional",
+    }
+    if name == "weights":
+        sampler = WeightedSampler(graph, [2], torch.ones(500), **keywords)
+    else:
+        sampler = support.SAMPLERS[name].build(graph, {"fanouts": [2], "num_hops": 1, "num_parts": 2}, **keywords)
+    batch = sampler.sample([0, 9], support.STATIC in modes, excluded=[0] if support.EXCLUDED in modes else None)
+    if support.INDUCED in modes:
+        ThanosLoader(data, input_nodes=key and "node", neighbor_sampler=sampler)([0, 9])
+    if support.HISTORY in modes:
+        History(graph).mean(torch.ones(len(batch.nodes), 2), batch)
+
+
+@pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
+@pytest.mark.parametrize("name", [*support.SAMPLERS, "weights"])
+def test_a_sampler_draws_with_any_two_modes_unless_the_table_refuses_them(name):
+    part = support.WEIGHTS if name == "weights" else support.SAMPLERS[name].part
+    for modes in (*combinations(MODES, 1), *combinations(MODES, 2)):
+        try:
+            draw_with(name, modes)
+            error = None
+        except ValueError as refused:
+            error = refused
+        assert (error is None) == (support.refusal(part, *modes) is None), ([mode.name for mode in modes], error)
 
 
 def test_the_matrix_gives_each_refusal_in_a_column_or_by_name():
