@@ -1,6 +1,6 @@
 """The edges that one layer reads, from a batch or from a run of a graph's rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -9,14 +9,17 @@ from torch import Tensor
 
 from thanos_gnn.kernels.aggregate import aggregate, traceable
 from thanos_gnn.kernels.backend import Backend, get_backend
-from thanos_gnn.sampler import Batch, Graph
+from thanos_gnn.sampler import Batch, Graph, support
 from thanos_gnn.sampler.batch import Attention, check_hops
 from thanos_gnn.sampler.sharding import from_all
 
+Coefficients = tuple[Tensor, Tensor | None]
+"""Each edge's in its target's sum, and each target's own, if it is a term of that."""
 
-def check_plain(graph: Graph) -> None:
+
+def check_plain(graph: Graph, reader: str = "this model") -> None:
     if graph.types is not None:
-        raise ValueError("this model reads only plain graphs, and this one has types: use a heterogeneous model")
+        support.check(support.Part(reader, support.Need.ONE_TYPE), support.TYPES)
 
 
 def _cuts(offsets: Tensor, budget: int) -> list[int]:
@@ -32,7 +35,7 @@ def _cuts(offsets: Tensor, budget: int) -> list[int]:
 def _checked_edges(
     rowptr: Tensor, sources: Tensor, num_nodes: int, nodes: list[int], edges: list[int]
 ) -> tuple[Tensor, Tensor]:
-    """Compiled code cannot read a seal, and reads these copies so that it must wait for the check."""
+    """Compiled code cannot tell if a batch was edited. It reads these copies, so that it must wait for the check."""
     if not rowptr.dtype == sources.dtype == torch.int64:
         raise ValueError(f"batch.rowptr and sources must be int64; got {rowptr.dtype} and {sources.dtype}")
     if sources.is_cpu:  # a GPU would have to be waited for
@@ -50,9 +53,9 @@ _LIBRARY.impl("checked_edges", lambda rowptr, sources, *_: (rowptr.clone(), sour
 
 @dataclass
 class Block:
-    """Edges grouped by target. Sources and `own` index the layer's input, and targets its output."""
+    """Edges grouped by target. Sources and `target_rows` index the layer's input, and targets its output."""
 
-    own: slice
+    target_rows: slice
     """Where the targets themselves are in the input."""
     rowptr: Tensor
     sources: Tensor
@@ -63,15 +66,14 @@ class Block:
     ops: Backend
     whole: "Block | None" = None
     """A block that this one is the beginning of, and whose derived values it borrows."""
-    missed: Tensor | None = None
-    """What `estimate` adds for each target, from a `History`."""
     # `torch.compile` cannot trace the lock that `cached_property` takes in Python 3.11.
     _targets: Tensor | None = field(default=None, init=False)
-    _normalization: tuple[Tensor, Tensor] | None = field(default=None, init=False)
+    _coefficients: dict[str, Coefficients] = field(init=False)
 
     def __post_init__(self) -> None:
-        """`own` may be given without an end: `torch.compile` makes a constant of any size in a slice passed here."""
-        self.own = slice(self.own.start, self.own.start + self.num_targets)
+        """`target_rows` may have no end: `torch.compile` makes a constant of any size in a slice passed here."""
+        self.target_rows = slice(self.target_rows.start, self.target_rows.start + self.num_targets)
+        self._coefficients = {}
 
     @classmethod
     def of_batch(cls, batch: Batch, hops: int | None = None) -> "Block":
@@ -84,7 +86,7 @@ class Block:
             ops = traceable(batch.backend)
         else:
             batch.check()
-            if sources.is_inference() and sources.is_cpu:  # its edits in place leave the seal whole
+            if sources.is_inference() and sources.is_cpu:  # torch does not count its edits in place
                 check_hops(rowptr, sources, *counts)
             ops = get_backend(batch.backend, batch.device)
         if batch.scale.shape != sources.shape or batch.degrees.shape != batch.nodes.shape:
@@ -97,9 +99,6 @@ class Block:
         rows, edges = sum(batch.num_sampled_nodes[:hops]), sum(batch.num_sampled_edges[:hops])
         head = self.rowptr[: rows + 1], self.sources[:edges], self.scale[:edges]
         return Block(slice(0, None), *head, self.degrees, self.ops, self)
-
-    def adding(self, missed: Tensor) -> "Block":
-        return Block(slice(0, None), self.rowptr, self.sources, self.scale, self.degrees, self.ops, self, missed)
 
     @classmethod
     def covering(cls, graph: Graph, budget: int, backend: str, attention: Attention | None = None) -> Iterator["Block"]:
@@ -129,10 +128,10 @@ class Block:
     def compact(self, device: torch.device) -> tuple[Tensor, "Block"]:
         """The input rows that this block reads, and the same block on `device` over just those."""
         needed, sources = self.sources.unique(return_inverse=True)
-        nodes = torch.cat([torch.arange(self.own.start, self.own.stop, device=needed.device), needed])
+        nodes = torch.cat([torch.arange(self.target_rows.start, self.target_rows.stop, device=needed.device), needed])
         return nodes, replace(
             self,
-            own=slice(0, self.num_targets),
+            target_rows=slice(0, None),
             rowptr=self.rowptr.to(device),
             sources=(sources + self.num_targets).to(device),
             scale=self.scale.to(device),
@@ -152,23 +151,26 @@ class Block:
             self._targets = torch.repeat_interleave(self.rowptr.diff(), output_size=self.sources.shape[0])
         return self._targets
 
-    @property
-    def normalization(self) -> tuple[Tensor, Tensor]:
-        """GCN's 1 / sqrt((D_v + 1) (D_i + 1)) for each edge, and for each target with itself."""
+    def coefficients(self, name: str, compute: Callable[["Block"], Coefficients]) -> Coefficients:
+        """`compute` runs once for each `name`, however many layers read this block or a beginning of it."""
         if self.whole is not None:
-            edges, own = self.whole.normalization
-            return edges[: self.sources.shape[0]], own[: self.num_targets]
-        if self._normalization is None:
-            own = (self.degrees[self.own] + 1.0).reciprocal_()
-            self._normalization = (own.take(self.targets) / (self.degrees.take(self.sources) + 1.0)).sqrt_(), own
-        return self._normalization
+            edges, selves = self.whole.coefficients(name, compute)
+            return edges[: self.sources.shape[0]], None if selves is None else selves[: self.num_targets]
+        if name not in self._coefficients:
+            self._coefficients[name] = compute(self)
+        return self._coefficients[name]
 
-    def estimate(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor | None = None) -> Tensor:
+    def estimate(self, x: Tensor, edge_weight: Tensor, self_weight: Tensor | None = None) -> Tensor:
         """`combine` for x [N, F] and one weight an edge, which the estimator's `scale` multiplies."""
-        own_weight = None if own_weight is None else own_weight.unsqueeze(1)
-        out = self.combine(x.unsqueeze(1), (edge_weight * self.scale).unsqueeze(1), own_weight).squeeze(1)
-        return out if self.missed is None else out + self.missed.to(out.dtype)
+        self_weight = None if self_weight is None else self_weight.unsqueeze(1)
+        return self.combine(x.unsqueeze(1), (edge_weight * self.scale).unsqueeze(1), self_weight).squeeze(1)
 
-    def combine(self, x: Tensor, edge_weight: Tensor, own_weight: Tensor | None) -> Tensor:
-        """For x [N, H, F]: each target's own row times any `own_weight` [R, H], plus its edges' by [E, H]."""
-        return aggregate(x, edge_weight, self.rowptr, self.sources, self.ops, own_weight, self.own.start)
+    def combine(self, x: Tensor, edge_weight: Tensor, self_weight: Tensor | None) -> Tensor:
+        """For x [N, H, F]: each target's own row times any `self_weight` [R, H], plus its edges' by [E, H]."""
+        if self.whole is None and not x.is_contiguous() and self._reads_little_of(x):  # a kernel would copy it all
+            nodes, block = self.compact(x.device)
+            return block.combine(x[nodes], edge_weight, self_weight)
+        return aggregate(x, edge_weight, self.rowptr, self.sources, self.ops, self_weight, self.target_rows.start)
+
+    def _reads_little_of(self, x: Tensor) -> bool:
+        return not torch.compiler.is_compiling() and len(x) > 2 * (len(self.sources) + len(self.rowptr))

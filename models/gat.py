@@ -1,14 +1,14 @@
 """Multi-head GAT (Veličković et al., 2018), whose softmax is corrected for sampling."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.models.block import Block
 from thanos_gnn.models.dropout import dropout
-from thanos_gnn.models.network import Layer, Network
+from thanos_gnn.models.layer import Layer, Messages
+from thanos_gnn.models.network import Network
+from thanos_gnn.sampler.support import Need, Part
 
 
 class GATLayer(Layer):
@@ -35,7 +35,7 @@ class GATLayer(Layer):
         out, _ = self._attend(projected, projected[:, :, -2:], block)
         return self._finish(out[:, :, :-2])
 
-    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Messages]:
         h, scores = self._project(x)
         out, alpha = self._attend(h, scores, block)
         return self._finish(out), lambda: (h.detach().flatten(1), alpha.mean(1) / block.scale.clamp(min=1))
@@ -49,15 +49,15 @@ class GATLayer(Layer):
 
     def _attend(self, h: Tensor, scores: Tensor, block: Block) -> tuple[Tensor, Tensor]:
         """A softmax over the drawn neighbours and the node itself, in which an edge counts `scale` times."""
-        as_source, as_target = scores[:, :, 0], scores[block.own, :, 1].float()
-        own = nn.functional.leaky_relu(as_source[block.own] + as_target, 0.2)
+        as_source, as_target = scores[:, :, 0], scores[block.target_rows, :, 1].float()
+        loops = nn.functional.leaky_relu(as_source[block.target_rows] + as_target, 0.2)
         pairs = as_source.index_select(0, block.sources.clamp(min=0)) + as_target.index_select(0, block.targets)
         logits = nn.functional.leaky_relu(pairs, 0.2) + block.scale.log().unsqueeze(1)
-        top = own.detach().scatter_reduce(0, block.targets.unsqueeze(1).expand_as(logits), logits.detach(), "amax")
-        own, alpha = (own - top).exp(), (logits - top.index_select(0, block.targets)).exp()
-        total = own.index_add(0, block.targets, alpha)
-        own, alpha = own / total, alpha / total.index_select(0, block.targets)
-        weights = (dropout(weight, self.attention_dropout, self.training) for weight in (alpha, own))
+        top = loops.detach().scatter_reduce(0, block.targets.unsqueeze(1).expand_as(logits), logits.detach(), "amax")
+        loops, alpha = (loops - top).exp(), (logits - top.index_select(0, block.targets)).exp()
+        total = loops.index_add(0, block.targets, alpha)
+        loops, alpha = loops / total, alpha / total.index_select(0, block.targets)
+        weights = (dropout(weight, self.attention_dropout, self.training) for weight in (alpha, loops))
         return block.combine(h, *weights), alpha
 
     def _finish(self, out: Tensor) -> Tensor:
@@ -69,6 +69,9 @@ class GAT(Network):
 
     Hidden layers concatenate `heads` heads to `hidden_channels`, and the last layer averages its heads.
     """
+
+    part = Part("GAT", Need.ONE_TYPE, denies=Need.LINEAR_LAYERS)
+    capturable = True
 
     def __init__(
         self,

@@ -14,12 +14,20 @@ from torch import Tensor
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.block import Block, check_plain
-from thanos_gnn.sampler import Batch, Graph
+from thanos_gnn.models.weighting import MEAN
+from thanos_gnn.sampler import Batch, Graph, support
 from thanos_gnn.sampler.exchange import gather_rows
 from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.recompute import FirstResults
 from thanos_gnn.sampler.sharding import Membership
+
+_PARTIAL_ROWS = support.Part(
+    "times, excluded edges, replace, a sampler that hides edges, such as ClusterSampler, "
+    "or a batch that was saved without its attention",
+    denies=support.Need.WHOLE_ROWS,
+)
+"""A batch does not say which of these it came from."""
 
 
 @dataclass
@@ -35,12 +43,16 @@ class History:
 
     Give it to `GCN`, `GraphSAGE` or `GIN` as `history=`, or call `mean` around a layer of your own. With a
     `process_group` all ranks hold the same tables, and must take each training step together.
+
+    Under `torch.utils.checkpoint` the repeated pass gets what the first one read, which is kept while the batch lives.
+    To tell passes apart, each reading takes one number from torch's generator on the CPU. Within a reentrant checkpoint
+    `mean` stores its `h` only in the backward pass, so a second batch before then reads the older messages.
     """
 
     def __init__(self, graph: Graph, process_group: dist.ProcessGroup | None = None) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"graph must be a Graph, such as a sampler's; got {type(graph).__name__}")
-        check_plain(graph)
+        check_plain(graph, "history")
         graph.require_whole("history")
         self.graph, self._membership = graph, Membership(process_group)
         self._tables: dict[int, Tensor] = {}
@@ -66,10 +78,9 @@ class History:
                 f"h must have a row for each node up to some hop, of sizes {counts}; got shape {list(h.shape)}"
             )
         block = self._block_of(batch := batch.to(h.device), layer).first_hops(batch, hops)
-        shares = block.degrees[block.own].clamp(min=1).reciprocal()
         missed = self._missed(layer, h.detach(), block, batch, remember=torch.is_grad_enabled())
-        sums = block.estimate(h.float(), torch.ones_like(block.scale), torch.zeros_like(shares))
-        return ((sums + missed) * shares[:, None]).to(h.dtype)
+        sums = block.estimate(h.float(), torch.ones_like(block.scale))
+        return MEAN.at_targets(sums + missed, block.degrees[block.target_rows]).to(h.dtype)
 
     def store(self, messages: Tensor, layer: int = 0, nodes: Any = None) -> None:
         """Set the rows of these distinct `nodes`, by default all. Each rank stores for itself."""
@@ -90,10 +101,7 @@ class History:
         if batch.graph is not self.graph and batch.graph.fingerprint != self.graph.fingerprint:
             raise ValueError(f"the batch is of another graph than the history ({self.graph.fingerprint})")
         if not batch.from_whole_rows:
-            raise ValueError(
-                "history sums over all neighbours, so it cannot go with times, excluded edges, replace, "
-                "a sampler that hides edges, such as ClusterSampler, or a batch that was saved without its attention"
-            )
+            support.check(support.HISTORY, _PARTIAL_ROWS)
         if batch.device != self.graph.device:
             raise ValueError(f"history needs the model on its graph's device, {self.graph.device}; got {batch.device}")
         self.graph.check_unchanged()
@@ -140,7 +148,7 @@ class History:
 
     def _remember(self, table: Tensor, nodes: Tensor, messages: Tensor) -> None:
         group = self._membership.group
-        shares = [[own] if group is None else gather_rows(own, group) for own in (nodes, messages.float())]
+        shares = [[part] if group is None else gather_rows(part, group) for part in (nodes, messages.float())]
         for ids, values in zip(*shares, strict=True):
             table.index_copy_(0, self._rows(ids), _storable(values))
 

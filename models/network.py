@@ -1,7 +1,7 @@
-"""A stack of layers: the sampled forward pass, and exact inference over a whole graph."""
+"""A stack of layers, with its sampled pass and its uses of the exact one."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, cast
 
@@ -12,51 +12,14 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.models.block import Block, check_plain
 from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.models.history import History
-from thanos_gnn.models.sweep import Rowwise, Sweep
-from thanos_gnn.sampler import Batch, Features, Graph
+from thanos_gnn.models.layer import Layer, Messages
+from thanos_gnn.models.layerwise import Layerwise, Rowwise, unchanged
+from thanos_gnn.models.linear import LinearLayer
+from thanos_gnn.sampler import Batch, Features, Graph, support
 from thanos_gnn.sampler.batch import Attention
 
-_VALUES_AT_ONCE = 2**24
 _ROWS_AT_ONCE = 2**11
 """Few enough that their hidden layer stays in a CPU's cache."""
-
-
-class Layer(nn.Module):
-    """`forward` equals `propagate` after `project`. Inference projects each node once, however many read it."""
-
-    def project(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def propagate(self, projected: Tensor, block: Block) -> Tensor:
-        raise NotImplementedError
-
-    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
-        """The targets' output, and a function that gives the messages (h, edge_weight) if they are wanted."""
-        raise NotImplementedError
-
-    def sent(self, projected: Tensor, degrees: Tensor) -> Tensor:
-        """For a `History`: what each node adds to its neighbours' sums. Only a layer that is linear in those has it."""
-        raise ValueError(f"history cannot go with a {type(self).__name__}, whose output is not linear in one sum")
-
-    def received(self, sums: Tensor, degrees: Tensor) -> Tensor:
-        """Sums of `sent`, with the targets' own part of each edge's coefficient."""
-        return sums
-
-    def corrected(self, x: Tensor, block: Block, missed: Tensor) -> Tensor:
-        """The targets' output, with what was `received` of a `History` added to the estimate."""
-        return self.propagate(self.project(x), block.adding(missed))
-
-    def aggregated(self, x: Tensor, block: Block) -> Tensor:
-        """For an exact first layer: all that it needs of the targets' neighbourhoods."""
-        raise ValueError(f"a {type(self).__name__} cannot be an exact first layer")
-
-    def from_aggregated(self, rows: Tensor, block: Block | None) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
-        """As `forward`, from rows of `aggregated`. The `block` is needed only for the messages."""
-        raise NotImplementedError
-
-
-def _project_after_relu(layer: Layer, rows: Tensor) -> Tensor:
-    return layer.project(rows.relu_())
 
 
 class Network(nn.Module):
@@ -66,7 +29,11 @@ class Network(nn.Module):
     hop less. `inference` takes `x` either way.
     """
 
-    exact_first_layer = False
+    part = support.Part("this model", support.Need.ONE_TYPE, denies=support.Need.LINEAR_LAYERS)
+    """What it goes with. Unless that denies linear layers, all its layers are `LinearLayer`s."""
+    capturable = False
+    """Whether a CUDA graph may record its step on static batches."""
+    hops_per_layer = 1
 
     def __init__(
         self,
@@ -84,16 +51,25 @@ class Network(nn.Module):
         self.hidden_channels = checks.whole_number("hidden_channels", hidden_channels, 1)
         self.num_layers = checks.whole_number("num_layers", num_layers, 1)
         self.exact_first_layer = exact_first_layer
-        self.num_hops = num_layers - exact_first_layer
+        self.num_hops = num_layers * self.hops_per_layer - exact_first_layer
         self.out_channels = checks.whole_number("out_channels", out_channels, 1)
         self.dropout = checks.rate("dropout", dropout)
         self.input_dropout = checks.rate("input_dropout", input_dropout)
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
         self.convs = nn.ModuleList(layer(*pair, i == num_layers - 1) for i, pair in enumerate(pairwise(widths)))
+        self._batch_channels = in_channels
+        """Of the rows that `forward` takes."""
+        if exact_first_layer:
+            self._batch_channels = self._linear_layers(support.EXACT_FIRST_LAYER)[0].aggregated_channels
 
     @property
     def layers(self) -> list[Layer]:
+        """One for each hop."""
         return cast("list[Layer]", list(self.convs))
+
+    def readout(self, out: Tensor) -> Tensor:
+        """Logits from the last layer's output."""
+        return out
 
     def forward(self, x: Tensor, batch: Batch, return_messages: bool = False, history: History | None = None) -> Any:
         """A row of logits for each seed, from a row of `x` for each of `batch.nodes`.
@@ -101,66 +77,52 @@ class Network(nn.Module):
         With `return_messages`, also the (h, edge_weight) that the sampler's `update` takes. With a `history`,
         each layer samples only the change since its stored messages, which a step in training mode then renews.
         """
-        self._check_inputs(x, batch.graph, batch.nodes.shape[0], "batch", self._width)
+        self._check_batch(x, batch)
         batch = batch.to(x.device)
-        hops = len(batch.num_sampled_edges)
-        if self.num_hops > hops and batch.num_sampled_nodes[-1]:
-            raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")
-        # The first layer takes every hop, even one too many, so that every edge has a message.
-        block = Block.of_batch(batch) if history is None else history._block_of(batch)
-        dropped = dropout(x, self.input_dropout, self.training)
-        if history is None:
-            out, messages = self._first_layer(dropped, block)
-            logits = self._upper_layers(out, block, batch)
-        else:
-            logits, messages = self._with_history(dropped, x, block, batch, history), None
+        layers = self.layers if history is None else self._linear_layers(support.HISTORY)
+        whole = Block.of_batch(batch) if history is None else history._block_of(batch)
+        # A history stores messages without dropout, so for its sake such rows go through the layers beside `h`.
+        h, undropped = dropout(x, self.input_dropout, self.training), x
+        for depth, layer in enumerate(layers):
+            if depth and layer.takes_relu:
+                apart = history is not None and (undropped is not h or (self.training and self.dropout > 0))
+                h = relu_dropout(h, self.dropout, self.training)
+                undropped = undropped.detach().relu() if apart else h
+            # The first layer takes every hop, even one too many, so that every edge has a message.
+            block = whole.first_hops(batch, len(layers) - depth) if depth else whole
+            run = self._bound(layer, depth, block, batch, history, undropped)
+            out, messages = run(h)
+            if not depth:
+                first_run, first_messages = run, messages if h is x else None
+            if history is None or undropped is h or depth == len(layers) - 1:
+                undropped = out
+            else:
+                with torch.no_grad():
+                    undropped, _ = run(undropped)
+            h = out
+        logits = self.readout(h[: batch.num_sampled_nodes[0]])
         if not return_messages:
             return logits
         with torch.no_grad():
-            return logits, (messages if messages and dropped is x else self._first_layer(x, block)[1])()
+            return logits, (first_run(x)[1] if first_messages is None else first_messages)()
 
-    def _first_layer(self, x: Tensor, block: Block) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
-        return self.layers[0].from_aggregated(x, block) if self.exact_first_layer else self.layers[0](x, block)
+    def _bound(
+        self, layer: Any, depth: int, block: Block, batch: Batch, history: History | None, undropped: Tensor
+    ) -> Callable[[Tensor], tuple[Tensor, Messages]]:
+        """The layer as a function of its input alone. A `history` is read and renewed here, once."""
+        if self.exact_first_layer and not depth:
+            return lambda rows: layer.from_aggregated(rows, block)
+        if history is None:
+            return lambda rows: layer(rows, block)
+        with torch.no_grad():
+            sent = layer.sent(undropped, block.degrees[: undropped.shape[0]])
+        sums = history._missed(depth, sent, block, batch, remember=self.training)
+        missed = layer.weighting.at_targets(sums, block.degrees[block.target_rows]).to(undropped.dtype)
+        return lambda rows: layer(rows, block, missed)
 
-    def _first_output(self, x: Tensor, block: Block) -> Tensor:
-        return self._first_layer(x, block)[0]
-
-    @property
-    def _width(self) -> int:
-        """Of the rows that `forward` takes."""
-        return self.in_channels
-
-    def _with_history(self, x: Tensor, calm: Tensor, block: Block, batch: Batch, history: History) -> Tensor:
-        """`calm` is `x` without dropout. It goes through the layers beside `x`, since its messages are stored."""
-
-        for depth, layer in enumerate(self.layers):
-            if depth:
-                was_calm, x = calm is x, relu_dropout(x, self.dropout, self.training)
-                calm = x if was_calm and not (self.training and self.dropout) else calm.detach().relu()
-            if self.exact_first_layer and not depth:
-                step = partial(self._first_output, block=block)
-            else:
-                part = block.first_hops(batch, self.num_layers - depth)
-                with torch.no_grad():
-                    sent = layer.sent(layer.project(calm), part.degrees[: calm.shape[0]])
-                missed = history._missed(depth, sent, part, batch, self.training)
-                step = partial(layer.corrected, block=part, missed=layer.received(missed, part.degrees[part.own]))
-            same, x = calm is x or depth == self.num_layers - 1, step(x)
-            with torch.no_grad():
-                calm = x if same else step(calm)
-        return x[: batch.num_sampled_nodes[0]]
-
-    def _upper_layers(self, out: Tensor, block: Block, batch: Batch) -> Tensor:
-        """The seeds' logits from the first layer's output. `block` is that of the whole `batch`."""
-        for depth, layer in enumerate(self.layers[1:], 1):
-            out = relu_dropout(out, self.dropout, self.training)
-            out, _ = layer(out, block.first_hops(batch, self.num_layers - depth))
-        return out[: batch.num_sampled_nodes[0]]
-
-    @torch.no_grad()
     def inference(
         self,
-        x: Tensor,
+        x: Tensor | Features,
         graph: Graph,
         backend: str = "auto",
         return_hidden: bool = False,
@@ -173,77 +135,76 @@ class Network(nn.Module):
         number of edges. Beside a mapped graph, those on the host are temporary files. On a partitioned graph all ranks
         call this together, and each gets the rows of its own nodes.
         """
-        x, sweep = self._own_inputs(x, graph, self.in_channels), self._sweep(graph, backend, attention)
-        was_training, hidden = self.training, None
-        self.eval()
-        try:
-            x = sweep.map(self.layers[0].project, x)
-            for layer, following in pairwise(self.layers):
-                if return_hidden and following is self.layers[-1]:
-                    hidden = self._exact_layer(layer, x, sweep, Tensor.relu_)
-                    x = sweep.map(following.project, hidden)
-                else:
-                    x = self._exact_layer(layer, x, sweep, partial(_project_after_relu, following))
-            logits = self._exact_layer(self.layers[-1], x, sweep, self._readout)
-        finally:
-            self.train(was_training)
-        return (logits if hidden is None else hidden, logits) if return_hidden else logits
+        rows, layers, last = self._held_rows(x, graph, self.in_channels), self.layers, -self.hops_per_layer
+        with self._exactly(graph, backend, attention) as exact:
+            if return_hidden and self.num_layers > 1:
+                hidden = exact.through(layers[:last], rows, after=Tensor.relu_)
+                return hidden, exact.through(layers[last:], hidden, after=self.readout)
+            logits = exact.through(layers, rows, after=self.readout)
+        return (logits, logits) if return_hidden else logits
 
-    @torch.no_grad()
     def precompute(
         self,
-        x: Tensor,
+        x: Tensor | Features,
         graph: Graph,
         backend: str = "auto",
         attention: Attention | None = None,
         dtype: torch.dtype | None = None,
     ) -> Tensor:
         """What an exact first layer takes for the whole graph, on the device of `x`: for GCN, Âx."""
-        x, sweep = self._own_inputs(x, graph, self.in_channels), self._sweep(graph, backend, attention)
-        wide = sweep.map(lambda rows: rows, x)
-        return sweep.propagate(self.layers[0].aggregated, wide, lambda rows: rows.to(dtype or x.dtype))
+        first, rows = self._linear_layers(support.EXACT_FIRST_LAYER)[0], self._held_rows(x, graph, self.in_channels)
+        with self._exactly(graph, backend, attention) as exact:
+            widened = exact.map(unchanged, rows)
+            return exact.propagate(first.aggregate, widened, lambda sums: sums.to(dtype or rows.dtype))
 
-    @torch.no_grad()
-    def remember(self, x: Tensor, history: History, backend: str = "auto", attention: Attention | None = None) -> None:
+    def remember(
+        self, x: Tensor | Features, history: History, backend: str = "auto", attention: Attention | None = None
+    ) -> None:
         """Store every node's exact messages. `x` is all that `forward` takes rows of, in any floating type."""
-        graph, first = history.graph, int(self.exact_first_layer)
-        x, sweep = self._own_inputs(x, graph, self._width), self._sweep(graph, backend, attention)
+        graph, layers, first = history.graph, self._linear_layers(support.HISTORY), int(self.exact_first_layer)
+        rows = self._held_rows(x, graph, self._batch_channels)
+        before: Rowwise = (lambda sums: layers[0].dense(sums).relu_()) if first else unchanged
+        with self._exactly(graph, backend, attention) as exact:
+            for depth, layer in enumerate(layers[first:], first):
+                for start in range(0, len(rows), _ROWS_AT_ONCE):
+                    nodes = slice(start, start + _ROWS_AT_ONCE)
+                    history.store(layer.sent(before(rows[nodes].to(exact.weight)), graph.degrees[nodes]), depth, nodes)
+                if layer is not layers[-1]:
+                    rows, before = exact.through([layer], rows, before, Tensor.relu_), unchanged
 
-        def project(rows: Tensor, depth: int) -> Tensor:
-            rows = rows.to(sweep.weight)
-            if first and depth == 1:
-                rows = self.layers[0].from_aggregated(rows, None)[0].relu_()
-            return self.layers[depth].project(rows)
+    @contextmanager
+    def _exactly(self, graph: Graph, backend: str, attention: Attention | None) -> Iterator[Layerwise]:
+        """The exact pass, with neither gradients nor dropout."""
+        was_training, width = self.training, max(self.hidden_channels, self.out_channels)
+        self.eval()
+        try:
+            with torch.no_grad():
+                yield Layerwise(graph, next(self.parameters()), width, backend, attention)
+        finally:
+            self.train(was_training)
 
-        for depth, layer in enumerate(self.layers[first:], first):
-            for start in range(0, len(x), _ROWS_AT_ONCE):
-                nodes = slice(start, start + _ROWS_AT_ONCE)
-                history.store(layer.sent(project(x[nodes], depth), graph.degrees[nodes]), depth, nodes)
-            if depth < self.num_layers - 1:
-                x = sweep.propagate(layer.propagate, sweep.map(partial(project, depth=depth), x), Tensor.relu_)
+    def _linear_layers(self, needed_by: support.Part) -> list[LinearLayer]:
+        support.check(needed_by, self.part)
+        return cast("list[LinearLayer]", self.layers)
 
-    def _exact_layer(self, layer: Any, projected: Tensor, sweep: Sweep, then: Rowwise) -> Tensor:
-        return sweep.propagate(layer.propagate, projected, then)
-
-    def _readout(self, out: Tensor) -> Tensor:
-        """Logits from the last layer's output."""
-        return out
-
-    def _sweep(self, graph: Graph, backend: str, attention: Attention | None) -> Sweep:
-        budget = max(_VALUES_AT_ONCE // max(self.hidden_channels, self.out_channels), 1)
-        return Sweep(graph, next(self.parameters()), budget, backend, attention)
-
-    def _own_inputs(self, x: Any, graph: Graph, width: int) -> Tensor:
-        """`x` may also be `Features`."""
+    def _held_rows(self, x: Any, graph: Graph, width: int) -> Tensor:
+        check_plain(graph, self.part.name)
         x = x.x if isinstance(x, Features) else x
         if graph.partition is not None:
             x = graph.own_rows(x)
-        self._check_inputs(x, graph, len(x) if graph.partition else graph.num_nodes, "graph", width)
+        _check_shape(x, len(x) if graph.partition else graph.num_nodes, width, "graph")
         return x
 
-    def _check_inputs(self, x: Tensor, graph: Graph, rows: int, owner: str, width: int) -> None:
-        check_plain(graph)
-        if x.shape != (rows, width):
-            raise ValueError(
-                f"x must have shape [{rows}, {width}], a row for each node of the {owner}; got {list(x.shape)}"
-            )
+    def _check_batch(self, x: Tensor, batch: Batch) -> None:
+        check_plain(batch.graph, self.part.name)
+        _check_shape(x, batch.nodes.shape[0], self._batch_channels, "batch")
+        hops = len(batch.num_sampled_edges)
+        if self.num_hops > hops and batch.num_sampled_nodes[-1]:
+            raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")
+
+
+def _check_shape(x: Tensor, rows: int, width: int, whole: str) -> None:
+    if x.shape != (rows, width):
+        raise ValueError(
+            f"x must have shape [{rows}, {width}], a row for each node of the {whole}; got {list(x.shape)}"
+        )

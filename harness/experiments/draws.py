@@ -8,7 +8,7 @@ from thanos_gnn.harness.experiments.runner import Request
 from thanos_gnn.harness.training import Trainer
 from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.models.block import Block
-from thanos_gnn.models.gcn import smooth
+from thanos_gnn.models.weighting import SYMMETRIC
 from thanos_gnn.sampler import Batch, FullSampler, Sampler
 
 _DRAWS = 32
@@ -26,7 +26,7 @@ def approximation_error(trainer: Trainer) -> dict[str, float]:
     h = (trainer.x @ trainer.model.layers[0].lin.weight.T.to(trainer.x.device)).to(trainer.device)
 
     def aggregate(batch: Batch) -> Tensor:
-        return smooth(h[batch.nodes], Block.of_batch(batch, 1))
+        return SYMMETRIC.sum(h[batch.nodes], Block.of_batch(batch, 1))
 
     exact = aggregate(FullSampler(trainer.graph, 1, backend=settings.backend, seed=0).sample(nodes))
     view = trainer.sampler.frozen(trainer.sampler.fanouts[:1], seed=settings.seed + 1)

@@ -36,7 +36,7 @@ class SAGETrainer(Trainer):
 
 class GINTrainer(Trainer):
     def build_model(self) -> nn.Module:
-        return GIN(*self.sizes, self.settings.dropout, self.settings.input_dropout)
+        return GIN(*self.sizes, self.settings.dropout, self.settings.input_dropout, self.settings.precomputes)
 
 
 class MixHopTrainer(Trainer):

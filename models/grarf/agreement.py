@@ -16,16 +16,16 @@ def beliefs_from(logits: Tensor, multilabel: bool) -> Tensor:
     return logits.sigmoid() - logits.sigmoid().mean(0) if multilabel else logits.softmax(1)
 
 
-def smooth(own: Tensor, inputs: Inputs) -> Tensor:
-    """Personalised PageRank of every node's `own` beliefs, to `HOPS` hops.
+def smooth(initial: Tensor, inputs: Inputs) -> Tensor:
+    """Personalised PageRank of every node's `initial` beliefs, to `HOPS` hops.
 
     Without it, a node that the evaluator gets wrong picks neighbours that confirm the mistake.
     """
-    beliefs = own
+    beliefs = initial
     for _ in range(HOPS):
         means = neighbour_means(beliefs, inputs.graph, inputs.ops)
         assert isinstance(means, Tensor)
-        beliefs = means.lerp_(own, RESTART)
+        beliefs = means.lerp_(initial, RESTART)
     return beliefs
 
 

@@ -36,8 +36,9 @@ class Evaluator(nn.Module):
         as_centre, as_member = projected.chunk(2, dim=1)
         real = (fields >= 0).unsqueeze(2)
         members = nn.functional.embedding(local.clamp(min=0), as_member) * real
-        own = as_centre.index_select(0, local[:, 0]) + self.bias
-        hidden = (
-            own.unsqueeze(1) + members.cumsum(1) / real.cumsum(1) if stepwise else own + members.sum(1) / real.sum(1)
-        )
+        centre = as_centre.index_select(0, local[:, 0]) + self.bias
+        if stepwise:
+            hidden = centre.unsqueeze(1) + members.cumsum(1) / real.cumsum(1)
+        else:
+            hidden = centre + members.sum(1) / real.sum(1)
         return self.second(dropout(hidden.relu(), self.dropout, self.training))

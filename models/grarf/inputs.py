@@ -15,7 +15,7 @@ class Inputs:
     """Build it once for a graph: it keeps the neighbours' mean features."""
 
     def __init__(self, x: Tensor, graph: Graph, backend: str = "auto") -> None:
-        check_plain(graph)
+        check_plain(graph, "GRARF")
         if x.dim() != 2 or len(x) != graph.num_nodes:
             raise ValueError(f"x must have a row for each of the {graph.num_nodes} nodes; got shape {list(x.shape)}")
         if x.device != graph.device:

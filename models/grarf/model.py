@@ -15,6 +15,7 @@ from thanos_gnn.models.grarf.growth import grow
 from thanos_gnn.models.grarf.inputs import Inputs
 from thanos_gnn.sampler import Graph
 from thanos_gnn.sampler.seeds import as_ids
+from thanos_gnn.sampler.support import Need, Part
 
 FIELDS = ("learned", "random", "none", "agreement")
 _MEMBERS_AT_ONCE = 2**14
@@ -28,6 +29,11 @@ class GRARF(nn.Module):
     Outside training, all draws follow from `seed`, which is saved with the weights.
     """
 
+    part = Part(
+        "GRARF",
+        Need.ONE_PROCESS | Need.WHOLE_GRAPH | Need.ONE_TYPE | Need.NO_EXCLUSION,
+        denies=Need.SAMPLED_BATCHES | Need.LINEAR_LAYERS,
+    )
     seed: Tensor
 
     def __init__(

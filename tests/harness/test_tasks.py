@@ -184,8 +184,8 @@ def test_embed_writes_the_layer_that_the_logits_come_from(model, command, rare, 
     if model == "grarf":
         logits = network.evaluator.second(hidden)
     else:
-        last, sweep = network.layers[-1], network._sweep(trainer.graph, "auto", None)
-        logits = network._exact_layer(last, last.project(hidden), sweep, network._readout)
+        with network._exactly(trainer.graph, "auto", None) as exact:
+            logits = exact.through(network.layers[-network.hops_per_layer :], hidden, after=network.readout)
     torch.testing.assert_close(logits, trainer.logits())
 
 

@@ -41,7 +41,7 @@ def assert_near(found, exact):
 
 @pytest.mark.parametrize(
     ("kind", "layers", "exact_first"),
-    [(GCN, 2, True), (GCN, 3, False), (GraphSAGE, 3, True), (GraphSAGE, 2, False), (GIN, 2, False)],
+    [(GCN, 2, True), (GCN, 3, False), (GraphSAGE, 3, True), (GraphSAGE, 2, False), (GIN, 2, False), (GIN, 2, True)],
 )
 @pytest.mark.parametrize("sampler", ["thanos", "agreement"])
 def test_with_current_messages_one_draw_gives_the_exact_logits(kind, layers, exact_first, sampler):
@@ -90,7 +90,7 @@ def test_a_static_step_on_every_back_end_matches_and_stores_no_dropout(kind, bac
     (ordinary, _), (static, _) = results
     nodes = batch.nodes[batch.nodes >= 0].cpu()
     first = model.convs[0]
-    sent = first.sent(first.project(X.to(device)), graph.degrees).cpu().bfloat16()
+    sent = first.sent(X.to(device), graph.degrees).cpu().bfloat16()
     torch.testing.assert_close(static[0][nodes], sent[nodes])
     torch.testing.assert_close(ordinary[0][SEEDS], sent[SEEDS])
     assert not static[0][[node for node in range(60) if node not in nodes]].any()
@@ -126,8 +126,8 @@ def test_the_mean_around_a_stock_layer():
 @pytest.mark.parametrize(
     ("draw", "model", "message"),
     [
-        (lambda: UniformSampler(GRAPH).sample(SEEDS), GAT, "GATLayer"),
-        (lambda: UniformSampler(GRAPH, [2] * 4).sample(SEEDS), MixHop, "MixHopLayer"),
+        (lambda: UniformSampler(GRAPH).sample(SEEDS), GAT, "history .* GAT"),
+        (lambda: UniformSampler(GRAPH, [2] * 4).sample(SEEDS), MixHop, "history .* MixHop"),
         (lambda: UniformSampler(GRAPH).sample(SEEDS, excluded=[3]), GCN, "excluded edges"),
         (lambda: UniformSampler(GRAPH, replace=True).sample(SEEDS), GCN, "replace"),
         (lambda: ClusterSampler(GRAPH, 3).sample(SEEDS), GCN, "ClusterSampler"),

@@ -10,8 +10,9 @@ from torch_geometric.utils import remove_self_loops
 
 from tests.graphs import random_edges, star
 from tests.sampler.kinds import build
-from thanos_gnn.models import GAT, GCN, network, products
+from thanos_gnn.models import GAT, GCN, layerwise, linear
 from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
+from thanos_gnn.models.block import Block
 from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.sampler import FullSampler, Graph, UniformSampler
 
@@ -52,7 +53,7 @@ def test_with_all_neighbours_outputs_and_gradients_are_pygs(name, inputs, layers
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("values_at_once", [2**24, 1500])
 def test_inference_is_exact_in_blocks_of_any_size(name, values_at_once, backend, device, monkeypatch):
-    monkeypatch.setattr(network, "_VALUES_AT_ONCE", values_at_once)
+    monkeypatch.setattr(layerwise, "_VALUES_AT_ONCE", values_at_once)
     model, peer, x = pair(name, dropout=0.5)
     for features in {x, x.to(device)}:
         logits = model.to(device).inference(features, GRAPH.to(device), backend)
@@ -62,7 +63,7 @@ def test_inference_is_exact_in_blocks_of_any_size(name, values_at_once, backend,
 
 def test_a_compacted_block_reads_the_same_rows():
     model, _, x = pair("gcn")
-    for block in network.Block.covering(GRAPH, 100, "auto"):
+    for block in Block.covering(GRAPH, 100, "auto"):
         nodes, local = block.compact(x.device)
         assert torch.equal(model.convs[0].propagate(x[nodes], local), model.convs[0].propagate(x, block))
 
@@ -95,7 +96,7 @@ def test_the_stand_in_for_h_has_its_inner_products(rank):
     model, _, _ = pair("gcn", inputs=4)
     model.convs[0].lin.weight.data = torch.randn(16, rank) @ torch.randn(rank, 4)
     x = torch.randn(100, 4)
-    h, stand_in = model.convs[0].lin(x), products.stand_in(x, model.convs[0].lin.weight)
+    h, stand_in = model.convs[0].lin(x), linear.stand_in(x, model.convs[0].lin.weight)
     assert stand_in.shape == (100, 4)
     torch.testing.assert_close(stand_in @ stand_in.T, h @ h.T, rtol=1e-4, atol=1e-3)
 
@@ -217,9 +218,9 @@ def test_graphs_with_types_are_refused(model):
     graph = Graph.from_typed_edges({("a", "to", "a"): EDGES, ("a", "back", "a"): EDGES.flip(0)}, {"a": 60})
     batch = UniformSampler(graph, [3, 3], seed=0).sample([0])
     for each in (batch, pickle.loads(pickle.dumps(batch))):
-        with pytest.raises(ValueError, match="only plain graphs"):
+        with pytest.raises(ValueError, match="needs a plain graph"):
             model(torch.ones(len(batch.nodes), 6), each)
-    with pytest.raises(ValueError, match="only plain graphs"):
+    with pytest.raises(ValueError, match="needs a plain graph"):
         model.inference(torch.ones(60, 6), graph)
 
 

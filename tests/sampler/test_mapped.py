@@ -11,7 +11,7 @@ import torch
 from torch_geometric.data import Data
 
 from tests.graphs import converted, planted
-from thanos_gnn.models import GAT, GCN, History, network
+from thanos_gnn.models import GAT, GCN, History, layerwise
 from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
 from thanos_gnn.sampler import Features, Graph, ThanosSampler, features, mapped, memory
 from thanos_gnn.sampler.loader import ThanosLoader
@@ -109,7 +109,7 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_inference_through_files_equals_that_in_memory(folder, kind, dtype, monkeypatch):
     monkeypatch.setattr(memory, "SMALL", 1)
-    monkeypatch.setattr(network, "_VALUES_AT_ONCE", 5000)
+    monkeypatch.setattr(layerwise, "_VALUES_AT_ONCE", 5000)
     graph, model, x = Graph.open(folder), kind(8, 12, 3, 3), X.to(dtype)
     found = model.inference(Features(x, "cpu"), graph, return_hidden=True)
     torch.testing.assert_close(found, model.inference(x.float(), in_memory(graph), return_hidden=True))

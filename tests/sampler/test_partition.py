@@ -19,7 +19,7 @@ from torch_geometric.data import Data
 from tests.graphs import converted, planted
 from thanos_gnn.harness.training import Checkpoint, build_trainer, dataset_of, fit, resolve, run, train
 from thanos_gnn.harness.training.predict import embed, predict
-from thanos_gnn.models import GAT, GCN, History, network
+from thanos_gnn.models import GAT, GCN, History, layerwise
 from thanos_gnn.models.baselines import MixHop
 from thanos_gnn.sampler import (
     AgreementSampler,
@@ -131,7 +131,7 @@ def record(out, group):
 
 def main(out, rank):
     warnings.simplefilter("ignore")
-    network._VALUES_AT_ONCE = 5000
+    layerwise._VALUES_AT_ONCE = 5000
     dist.init_process_group("gloo", f"file://{out / 'store'}", rank=rank, world_size=3)
     pair = dist.new_group([0, 1])
     for group in (dist.group.WORLD, pair)[: 1 + (rank < 2)]:

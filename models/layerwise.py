@@ -1,32 +1,53 @@
-"""Exact passes over a whole graph, a block of rows at a time."""
+"""The exact pass: over a whole graph a layer at a time, and within that a block of rows at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from thanos_gnn.models.block import Block
+from thanos_gnn.models.layer import Layer
 from thanos_gnn.sampler import Features, Graph
 from thanos_gnn.sampler.batch import Attention
 
 Rowwise = Callable[[Tensor], Tensor]
 
+_VALUES_AT_ONCE = 2**24
+
+
+def unchanged(rows: Tensor) -> Tensor:
+    return rows
+
 
 @dataclass(frozen=True)
-class Sweep:
-    """Tables have a row for each node that this rank holds, and stay on the device of the one that they came from.
+class Layerwise:
+    """A table has a row for each node that this rank holds, and stays on the device of the one that it came from.
 
-    The work is done where `weight` is. Beside a mapped graph, tables on the host are files.
+    The work is done where `weight` is, and in its type. All ranks that share a graph take each step together.
     """
 
     graph: Graph
     weight: Tensor
-    budget: int
-    """The most rows and edges at a time."""
+    width: int
+    """Of the widest rows, which decides how many are taken at a time."""
     backend: str
     attention: Attention | None
+
+    def through(
+        self, layers: Sequence[Layer], x: Tensor, before: Rowwise = unchanged, after: Rowwise = unchanged
+    ) -> Tensor:
+        """`after` of the last layer's output, where the first takes `before` of `x`.
+
+        An output goes straight into the next layer's projection, so only projections are stored.
+        """
+        x = self.map(lambda rows: layers[0].project(before(rows)), x)
+        thens = [*(partial(_projected, layer) for layer in layers[1:]), after]
+        for layer, then in zip(layers, thens, strict=True):
+            x = self.propagate(layer.propagate, x, then)
+        return x
 
     def map(self, function: Rowwise, x: Any) -> Tensor:
         """`function` of each row of `x`, which is widened first if it has 16 bits."""
@@ -35,18 +56,23 @@ class Sweep:
             return function(x)
         if not narrow and function(probe := x[:1].to(self.weight.device)) is probe:
             return x
-        return self._collect((function(rows.to(self.weight)) for rows in x.split(self.budget // 4 + 1)), x)
+        return self._collect((function(rows.to(self.weight)) for rows in x.split(self._budget // 4 + 1)), x)
 
     def propagate(self, layer: Callable[[Tensor, Block], Tensor], x: Tensor, then: Rowwise) -> Tensor:
-        """`then` of the `layer`'s output, which is itself never stored. On a partitioned graph this is collective."""
+        """`then` of the `layer`'s output, which is itself never stored."""
         graph, device = self.graph, self.weight.device
-        blocks = Block.covering(graph, self.budget, self.backend, self.attention)
+        blocks = Block.covering(graph, self._budget, self.backend, self.attention)
         if x.device == device == graph.device and graph.partition is None:
             return self._collect((then(layer(x, block)) for block in blocks), x)
         backend = self.backend if device == graph.device else "auto"
         rows = Features(x, device, 0, graph=graph, backend=backend, pin=False)
         compact = (block.compact(device) for block in blocks)
         return self._collect((then(layer(rows.read(nodes), local)) for nodes, local in compact), x)
+
+    @property
+    def _budget(self) -> int:
+        """The most rows and edges at a time."""
+        return max(_VALUES_AT_ONCE // self.width, 1)
 
     def _collect(self, runs: Iterable[Tensor], like: Tensor) -> Tensor:
         out, first = torch.empty(0), 0
@@ -56,3 +82,8 @@ class Sweep:
             out[first : first + len(rows)] = rows
             first += len(rows)
         return out
+
+
+def _projected(layer: Layer, rows: Tensor) -> Tensor:
+    """From the output of the layer before."""
+    return layer.project(rows.relu_() if layer.takes_relu else rows)
