@@ -152,6 +152,8 @@ class Network(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> Tensor:
         """What an exact first layer takes for the whole graph, on the device of `x`: for GCN, Âx."""
+        if graph.times is not None:  # the sums would show a batch its future
+            support.check(support.EXACT_FIRST_LAYER, support.TIMES)
         first, rows = self._linear_layers(support.EXACT_FIRST_LAYER)[0], self._held_rows(x, graph, self.in_channels)
         with self._exactly(graph, backend, attention) as exact:
             widened = exact.map(unchanged, rows)

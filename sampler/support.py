@@ -87,10 +87,8 @@ STATIC = Part("a static batch", Need.FIXED_SHAPES)
 
 # Modes of a model. Each model has a part of its own, in `models`.
 LEARNABLE_FEATURES = Part("learnable features", Need.WHOLE_GRAPH)
-EXACT_FIRST_LAYER = Part("an exact first layer", Need.LINEAR_LAYERS | Need.ONE_TYPE | Need.NO_EXCLUSION)
-HISTORY = Part(
-    "history", EXACT_FIRST_LAYER.needs | Need.WHOLE_GRAPH | Need.NO_TIMES | Need.WHOLE_ROWS | Need.DISTINCT_PICKS
-)
+EXACT_FIRST_LAYER = Part("an exact first layer", Need.LINEAR_LAYERS | Need.ONE_TYPE | Need.NO_TIMES | Need.NO_EXCLUSION)
+HISTORY = Part("history", EXACT_FIRST_LAYER.needs | Need.WHOLE_GRAPH | Need.WHOLE_ROWS | Need.DISTINCT_PICKS)
 
 TASKS = {
     "classes": Part("--task classes"),

@@ -12,6 +12,7 @@ import pytest
 
 from tests.graphs import planted
 from thanos_gnn.harness.cli import main
+from thanos_gnn.models.catalog import MODELS
 from thanos_gnn.sampler import support
 
 ROOT = Path(__file__).parents[1]
@@ -46,7 +47,7 @@ def payments_export():
 
 def support_page():
     """Its text as it stands, above the table that the code gives."""
-    return SUPPORT.read_text().partition("\n|")[0] + "\n" + support.matrix([])
+    return SUPPORT.read_text().partition("\n|")[0] + "\n" + support.matrix(model.part for model in MODELS.values())
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 
 from thanos_gnn.harness.datasets import Layout
 from thanos_gnn.harness.errors import UserError, blaming_options, look_up
+from thanos_gnn.models.catalog import MODELS
 from thanos_gnn.sampler import support
 
 LAYOUT = tuple(Layout.__dataclass_fields__)
@@ -33,7 +34,7 @@ class Settings:
     dropout: float = _option(0.1, "The dropout rate between layers.", least=0)
     input_dropout: float = _option(0.0, "The dropout rate of features.", least=0)
     attention_dropout: float = _option(0.0, "The dropout rate of GAT's attention.", least=0)
-    exact_first_layer: bool = _option(False, "GCN, sage: aggregate the first layer once, and sample one hop less.")
+    exact_first_layer: bool = _option(False, "GCN, sage, gin: aggregate the first layer once, and sample one hop less.")
     max_field_size: int = _option(2, "GRARF: the most nodes that a receptive field gains.", least=0)
     field: str = _option("learned", "GRARF's receptive fields: learned, agreement, random or none.")
     q_head: str = _option("linear", "GRARF's Q-functions: the paper's linear, or bilinear.")
@@ -77,7 +78,9 @@ class Settings:
     date_format: str = _option("", "As for strptime, such as %d/%m/%Y.", unset="the only one that fits")
     literal_labels: bool = _option(False, "Take every label for a class, even NULL, NA or 3.71.")
 
-    history: bool = _option(False, "GCN, sage: sum stored messages over all neighbours, and sample only the change.")
+    history: bool = _option(
+        False, "GCN, sage, gin: sum stored messages over all neighbours, and sample only the change."
+    )
     parts_per_batch: int = _option(20, "The cluster sampler mixes the seeds of so many random parts.", least=1, bits=63)
     compatibility: bool = _option(False, "Agreement: favour the classes that edges tend to join, alike or not.")
     partition: bool = _option(False, "Under torchrun, each rank holds only a range of a converted graph's nodes.")
@@ -94,11 +97,8 @@ class Settings:
                 raise UserError(f"{flag(name)} must be below 2^{bits}; got {most}")
         with blaming_options():
             support.check(*self.parts)
-        option = flag("history" if self.history else "exact_first_layer")
-        if self.precomputes and (self.model not in ("gcn", "sage") or len(self.fanouts) < 2):
-            raise UserError(f"{option} needs --model gcn or sage, and at least two --fanouts")
-        if self.sampler == "agreement" and self.model == "grarf":
-            raise UserError("--sampler agreement needs a model other than grarf")
+        if self.precomputes and len(self.fanouts) < 2:
+            raise UserError(f"{flag('history' if self.history else 'exact_first_layer')} needs at least two --fanouts")
         look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
         if self.class_weights != "none" and self.task != "classes":
             raise UserError(f"--class-weights does not apply to --task {self.task}; leave it out")
@@ -106,7 +106,7 @@ class Settings:
 
     @property
     def parts(self) -> list[support.Part]:
-        """What these settings ask for beside a model, each under the name of its option."""
+        """What these settings ask for, each under the name of its option."""
         modes = {
             "history": support.HISTORY,
             "exact_first_layer": support.EXACT_FIRST_LAYER,
@@ -114,6 +114,7 @@ class Settings:
         }
         return [
             look_up("sampler", self.sampler, support.SAMPLERS).part.called(f"--sampler {self.sampler}"),
+            look_up("model", self.model, MODELS).part.called(f"--model {self.model}"),
             support.TASKS.get(self.task, support.OTHER_TASK).called(f"--task {self.task}"),
             *(part.called(flag(name)) for name, part in modes.items() if getattr(self, name)),
         ]

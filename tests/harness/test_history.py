@@ -15,6 +15,7 @@ WAYS = [
     ["--history", "--sampler", "thanos", "--fanouts", "2,2,2"],
     ["--history", "--sampler", "agreement", "--model", "sage"],
     ["--sampler", "agreement", "--model", "gat"],
+    ["--history", "--sampler", "thanos", "--model", "gin"],
 ]
 
 
@@ -50,7 +51,7 @@ def test_a_run_learns_resumes_exactly_and_predicts_what_it_scored(way, command, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--history", "--model", "gat"], "--history needs --model gcn or sage"),
+        (["--history", "--model", "gat"], "cannot go with --model gat"),
         (["--history", "--fanouts", "3"], "at least two --fanouts"),
         (["--history", "--sampler", "cluster"], "--sampler cluster"),
         (["--history", "--task", "links"], "--history needs the same edges in every batch"),

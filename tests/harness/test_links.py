@@ -154,7 +154,7 @@ def test_the_newest_nodes_are_recommended_their_own_group(edges, command, tmp_pa
         ("u v t\n1 2 5\n2 3 5\n3 4 6\n", {"time_column": "t"}, "2 different times"),
         ("u,v,t\n1,2,5\n2,3,\n3,4,6\n", {"time_column": "t"}, "line 3: the time 't' is missing"),
         ("1 2\n2 3\n3 4\n4 5\n", {"exact_first_layer": True}, "--exact-first-layer"),
-        ("1 2\n2 3\n3 4\n4 5\n", {"model": "grarf"}, "--model grarf cannot hide edges"),
+        ("1 2\n2 3\n3 4\n4 5\n", {"model": "grarf"}, "--model grarf needs the same edges in every batch"),
         ("1 2\n2 3\n3 4\n4 5\n", {"metric": "accuracy"}, "choose roc_auc, average_precision, mrr"),
     ],
 )

@@ -118,6 +118,22 @@ def test_an_exact_first_layer_needs_one_hop_less(backend, device):
     torch.testing.assert_close(model.inference(x, graph, backend), expected, **CLOSE)
 
 
+def test_an_exact_first_layer_is_refused_with_attention_and_with_times():
+    with pytest.raises(ValueError, match=r"exact first layer .* GAT"):
+        GAT(6, 8, 2, 3).precompute(torch.ones(60, 6), GRAPH)
+    with pytest.raises(ValueError, match=r"exact first layer .* times"):
+        GCN(6, 8, 2, 3).precompute(torch.ones(60, 6), Graph.from_edge_index(EDGES, 60, node_times=range(60)))
+
+
+@pytest.mark.parametrize("kind", [GraphSAGE, MixHop])
+def test_small_blocks_gather_from_columns_of_a_table_what_one_block_does(kind, monkeypatch):
+    torch.manual_seed(0)
+    model, x = kind(6, 9, 2, 3), torch.randn(60, 6)
+    expected = model.inference(x, GRAPH)
+    monkeypatch.setattr(layerwise, "_VALUES_AT_ONCE", 90)
+    torch.testing.assert_close(model.inference(x, GRAPH), expected, **CLOSE)
+
+
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("seeds", [[], [58, 59]])
 def test_seeds_without_neighbours_train(name, seeds, backend, device):
