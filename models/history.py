@@ -16,11 +16,11 @@ from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.block import Block, check_plain
 from thanos_gnn.models.weighting import MEAN
 from thanos_gnn.sampler import Batch, Graph, support
-from thanos_gnn.sampler.exchange import gather_rows
 from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.recompute import FirstResults
 from thanos_gnn.sampler.sharding import Membership
+from thanos_gnn.sampler.store.exchange import gather_rows
 
 _PARTIAL_ROWS = support.Part(
     "times, excluded edges, replace, a sampler that hides edges, such as ClusterSampler, "

@@ -4,11 +4,11 @@ from thanos_gnn.sampler.agreement import AgreementSampler
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.cluster import ClusterSampler
-from thanos_gnn.sampler.features import Features
 from thanos_gnn.sampler.fixed import FullSampler, UniformSampler, WeightedSampler
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.learning import BanditSampler, LearningSampler, ThanosSampler
 from thanos_gnn.sampler.stats import StepSizeWarning
+from thanos_gnn.sampler.store.features import Features
 from thanos_gnn.sampler.theory import theorem_schedule
 
 __all__ = [

@@ -1,7 +1,6 @@
 """Drawing the neighbours that the model believes to be of a node's own class."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -10,16 +9,16 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.types import Expansion
+from thanos_gnn.sampler import support
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Attention, Batch
-from thanos_gnn.sampler.exchange import gather_rows
-from thanos_gnn.sampler.fanouts import Plan
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import outside_inference_mode, table, unshare
 from thanos_gnn.sampler.policy import Policy
 from thanos_gnn.sampler.recompute import refuse_recomputation
 from thanos_gnn.sampler.seeds import as_ids
 from thanos_gnn.sampler.stats import policy_stats
+from thanos_gnn.sampler.store.exchange import gather_rows
 
 FLOOR = 0.02
 """The weight of an edge whose ends are sure to differ."""
@@ -32,11 +31,11 @@ _COUNTED_EDGES = 2**16
 
 
 @dataclass
-class _Mind:
+class _Beliefs:
     """What a sampler has been told, which its frozen views share."""
 
     seen: Tensor
-    beliefs: Tensor | None = None
+    means: Tensor | None = None
     pending: int = 0
     """The nodes that were observed since the last refresh."""
 
@@ -51,28 +50,21 @@ class AgreementSampler(Sampler):
     With `compatibility`, the weights are b_v C b_i + 0.02, where C favours the pairs of classes that edges join.
     """
 
+    part = support.AGREEMENT
     _policy: Policy
-
-    compatibility = partitionable = False
 
     def __init__(
         self, graph: Graph, fanouts: Any = (3, 3), gamma: float = 0.1, *, compatibility: bool = False, **options: Any
     ) -> None:
         gamma = checks.positive_number("gamma", gamma, maximum=1)
         super().__init__(graph, fanouts, **options)
-        self._plan()
         self.compatibility = compatibility
-        self._policy = Policy(graph, self._ops, gamma)
+        self._policy = Policy(graph.store.held, self._ops, gamma)
         self._attention = Attention(
             *(table(graph.device, np.float32, n) for n in (graph.num_edges, graph.num_nodes + 1))
         )
-        self._mind = _Mind(table(graph.device, np.bool_, graph.num_nodes))
+        self._beliefs = _Beliefs(table(graph.device, np.bool_, graph.num_nodes))
         self._weigh()
-
-    def _plan(self) -> Plan:
-        if self.graph.types is not None or self.graph.times is not None or self.replace:
-            raise ValueError("an AgreementSampler draws from plain graphs: it takes no types, times or replace")
-        return super()._plan()
 
     def __copy__(self) -> Self:
         """A view must not pass through `__setstate__`, which would move tensors that a captured step reads."""
@@ -82,7 +74,7 @@ class AgreementSampler(Sampler):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        unshare(*self._attention, self._mind.seen, *([] if self._mind.beliefs is None else [self._mind.beliefs]))
+        unshare(*self._attention, self._beliefs.seen, *([] if self._beliefs.means is None else [self._beliefs.means]))
 
     @property
     def gamma(self) -> float:
@@ -95,7 +87,7 @@ class AgreementSampler(Sampler):
     @property
     def beliefs(self) -> Tensor | None:
         """A copy of the [N, C] running means, which are uniform for a node that was never observed."""
-        return None if self._mind.beliefs is None else self._mind.beliefs.clone()
+        return None if self._beliefs.means is None else self._beliefs.means.clone()
 
     @outside_inference_mode()
     def observe(self, logits: Tensor, nodes: Any = None) -> None:
@@ -107,7 +99,7 @@ class AgreementSampler(Sampler):
         refuse_recomputation("observe")
         graph, logits = self.graph, checks.as_tensor("logits", logits).detach()
         ids = torch.arange(graph.num_nodes, device=graph.device) if nodes is None else as_ids(nodes, graph)
-        classes = logits.shape[-1:] if self._mind.beliefs is None else self._mind.beliefs.shape[1:]
+        classes = logits.shape[-1:] if self._beliefs.means is None else self._beliefs.means.shape[1:]
         if logits.shape != (len(ids), *classes) or logits.dim() != 2 or logits.shape[1] < 2:
             raise ValueError(
                 f"logits must have a row for each of {len(ids)} nodes, and always the same two or more columns; "
@@ -115,13 +107,13 @@ class AgreementSampler(Sampler):
             )
         shares = [(ids, logits.to(graph.device, torch.float32))]
         if nodes is not None and self.process_group is not None:
-            shares = list(zip(*(gather_rows(own, self.process_group) for own in shares[0]), strict=True))
+            shares = list(zip(*(gather_rows(part, self.process_group) for part in shares[0]), strict=True))
         with self.turn():
-            if self._mind.beliefs is None:
-                self._mind.beliefs = table(graph.device, np.float32, graph.num_nodes, *classes).fill_(1 / classes[0])
-            for own, values in shares:
-                self._believe(self._mind.beliefs, own, values, distinct=nodes is None)
-            if self._mind.pending >= REFRESH_SHARE * graph.num_nodes:
+            if self._beliefs.means is None:
+                self._beliefs.means = table(graph.device, np.float32, graph.num_nodes, *classes).fill_(1 / classes[0])
+            for observed, values in shares:
+                self._believe(self._beliefs.means, observed, values, distinct=nodes is None)
+            if self._beliefs.pending >= REFRESH_SHARE * graph.num_nodes:
                 self.refresh()
 
     def _believe(self, beliefs: Tensor, nodes: Tensor, logits: Tensor, distinct: bool) -> None:
@@ -133,27 +125,27 @@ class AgreementSampler(Sampler):
             said = rows.softmax(1)
             finite = ~said[:, 0].isnan()
             ids, said = ids[finite], said[finite]
-            beliefs[ids] = beliefs[ids].lerp_(said, torch.where(self._mind.seen[ids], NEWEST, 1.0)[:, None])
-            self._mind.seen[ids] = True
-        self._mind.pending += len(nodes)
+            beliefs[ids] = beliefs[ids].lerp_(said, torch.where(self._beliefs.seen[ids], NEWEST, 1.0)[:, None])
+            self._beliefs.seen[ids] = True
+        self._beliefs.pending += len(nodes)
 
     @outside_inference_mode()
     def refresh(self) -> None:
         """Rebuild every row's weights from the beliefs, in place."""
         self.check_not_frozen()
-        if self._mind.beliefs is None:
+        if self._beliefs.means is None:
             return
-        self.graph.check_sources()
-        beliefs, log_weights = self._mind.beliefs.unsqueeze(1), self._policy.weights.log_weights
+        beliefs, log_weights = self._beliefs.means.unsqueeze(1), self._policy.weights.log_weights
+        self.graph.store.check_sources()
         with self.turn():
-            suits = self._class_compatibility(self._mind.beliefs) if self.compatibility else None
-            for rows, arms, rowptr in self._runs():
+            suits = self._class_compatibility(self._beliefs.means) if self.compatibility else None
+            for rows, arms, rowptr in self.graph.runs(_EDGES_AT_ONCE):
                 wanted = beliefs[rows] if suits is None else beliefs[rows] @ suits
                 # The gradient of `aggregate` in its weights is a dot product for each edge.
                 dots = self._ops.aggregate_grad_weight(wanted, rowptr, self.graph.indices[arms], beliefs)
                 torch.log(dots.squeeze(1).add_(FLOOR), out=log_weights[arms])
             self._policy.assign(log_weights)
-            self._mind.pending = 0
+            self._beliefs.pending = 0
             self._weigh()
 
     def _class_compatibility(self, beliefs: Tensor) -> Tensor:
@@ -165,25 +157,11 @@ class AgreementSampler(Sampler):
         lift = pairs / pairs.sum(0)
         return (lift / lift.amax(1, keepdim=True)).float()
 
-    def _runs(self) -> list[tuple[slice, slice, Tensor]]:
-        """All rows, a few million edges at a time: the rows, their arms, and their offsets among those."""
-        offsets = self.graph.offsets
-        marks = torch.arange(0, self.graph.num_edges, _EDGES_AT_ONCE, device=offsets.device)
-        cuts = sorted({0, *torch.searchsorted(offsets, marks).tolist(), self.graph.num_rows})
-        return [
-            (
-                slice(first, last),
-                slice(int(offsets[first]), int(offsets[last])),
-                offsets[first : last + 1] - offsets[first],
-            )
-            for first, last in pairwise(cuts)
-        ]
-
     def _weigh(self) -> None:
         """An edge counts p D / k times. A first hop that takes all neighbours, or none, leaves them equal."""
         k = self.fanouts[0] if self.fanouts[0] > 0 else max(self.graph.max_degree, 1)
         self._attention.rows.copy_((self.graph.padded_degrees / k).clamp(min=1))
-        for _, arms, rowptr in self._runs():
+        for _, arms, rowptr in self.graph.runs(_EDGES_AT_ONCE):
             self._attention.arms[arms] = self._ops.exp3m_probabilities(
                 self._policy.weights.log_weights[arms], rowptr, k, self.gamma
             )
@@ -199,19 +177,19 @@ class AgreementSampler(Sampler):
 
     def stats(self) -> dict[str, float]:
         """`entropy_ratio`, `capped_share` and `learned_row_share`, as for a `LearningSampler`."""
-        found = policy_stats(self._policy, self.fanouts[0])
+        found = policy_stats(self._policy, self.fanouts[0], self.graph.store)
         return {name: found[name] for name in ("entropy_ratio", "capped_share", "learned_row_share")}
 
     def state_dict(self) -> dict[str, Any]:
         """The weights follow from the beliefs, and are stored only if those have moved on since."""
         state: dict[str, Any] = {
             "beliefs": None,
-            "seen": self._mind.seen.to("cpu", copy=True),
-            "pending": self._mind.pending,
+            "seen": self._beliefs.seen.to("cpu", copy=True),
+            "pending": self._beliefs.pending,
         }
-        if self._mind.beliefs is not None:
-            state["beliefs"] = self._mind.beliefs.to("cpu", copy=True)
-        if self._mind.pending:
+        if self._beliefs.means is not None:
+            state["beliefs"] = self._beliefs.means.to("cpu", copy=True)
+        if self._beliefs.pending:
             state["weights"] = self._policy.state_dict()
         return super().state_dict() | {"policy": state}
 
@@ -231,11 +209,11 @@ class AgreementSampler(Sampler):
         elif beliefs is None:
             self._policy.weights.log_weights.zero_()
             self._policy.weights.stamps.fill_(-1)
-        self._mind.beliefs = (
+        self._beliefs.means = (
             None if beliefs is None else beliefs.to(graph.device, torch.float32, copy=True).contiguous()
         )
-        self._mind.seen.copy_(seen)
-        self._mind.pending = pending
+        self._beliefs.seen.copy_(seen)
+        self._beliefs.pending = pending
         if pending or beliefs is None:
             self._weigh()
         else:

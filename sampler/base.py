@@ -13,19 +13,20 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.kernels.room import AFFORDABLE, most_edges
-from thanos_gnn.kernels.torch_ops.expand import expand_together, expand_with
-from thanos_gnn.kernels.types import MAX_BATCHES, Adjacency, Drawn, Expansion, Hop, Request, Transient
+from thanos_gnn.kernels.types import MAX_BATCHES, Adjacency, Expansion, Request
+from thanos_gnn.sampler import support
 from thanos_gnn.sampler.batch import Attention, Batch
 from thanos_gnn.sampler.fanouts import Fanouts, Plan, as_fanouts, at_least_once, draws_of, largest, plan
 from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.memory import joined, outside_inference_mode
-from thanos_gnn.sampler.overrides import is_stock
-from thanos_gnn.sampler.policy import Law
+from thanos_gnn.sampler.memory import outside_inference_mode
+from thanos_gnn.sampler.policy import Distribution
 from thanos_gnn.sampler.pyg_names import Hops, PygNames
 from thanos_gnn.sampler.recompute import refuse_recomputation
-from thanos_gnn.sampler.seeds import distinct, on_device, refuse_integer_mask, unchecked_ids
+from thanos_gnn.sampler.request import Exclusions, request_of
+from thanos_gnn.sampler.seeds import refuse_integer_mask
 from thanos_gnn.sampler.sharding import Membership
+from thanos_gnn.sampler.store.local import Store
 from thanos_gnn.sampler.stream import Stream, Turns
 
 STATE_FORMAT = current_format("sampler state")
@@ -38,7 +39,7 @@ def _subgraph_type(name: str, value: Any) -> str:
 
 
 class Sampler(PygNames):
-    """Draws uniformly and learns nothing. A subclass overrides how a hop is drawn, or how edges are scaled.
+    """Draws uniformly and learns nothing. A subclass may override `_scale`, the estimator's factor.
 
     `fanouts[0]` applies to the seeds; -1 takes every neighbour and 0 none. A typed graph may have a dict, with a
     list for each edge type. `seed=None` takes a seed from torch's global generator. With a `process_group`, each
@@ -49,8 +50,8 @@ class Sampler(PygNames):
     fused = True
     """Whether hops are drawn by the back end's `draw`, and not by its three public operations."""
 
-    partitionable = True
-    """Whether it can draw from a partitioned graph."""
+    part = support.ANY_SAMPLER
+    """What this kind of sampler needs and denies."""
 
     disjoint: bool
     """Whether each seed gets a subgraph of its own. On a graph with times it always does."""
@@ -76,34 +77,27 @@ class Sampler(PygNames):
     ) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"graph must be a Graph, as from Graph.from_edge_index; got {type(graph).__name__}")
-        if not self.partitionable:
-            graph.require_whole(type(self).__name__)
-        if graph.partition is not None:
-            if process_group not in (None, graph.partition.group):
+        if (holders := graph.store.group) is not None:
+            if process_group not in (None, holders):
                 raise ValueError("process_group must be the one that the graph was opened with")
-            process_group = graph.partition.group
+            process_group = holders
         self._graph, self.fanouts, self.is_frozen = graph, fanouts, False
         self.disjoint, self.replace = disjoint, replace
         self.temporal_strategy, self.subgraph_type = temporal_strategy, subgraph_type
+        support.check(*self.conditions)
         self._ops = get_backend(backend, graph.device)
-        self._draw_from(graph)
+        self._draw_from(graph.store)
         self._membership, self._views, self.turn = Membership(process_group), 0, Turns()
         self._stream = Stream(checks.seed_or_random(seed), self._membership.rank, graph.device)
         self._planned: tuple[Any, Plan] = None, Plan(())
-        self._arm_tables = Transient()
+        self._why_not_static: str | None = None
 
-    def _draw_only(self, mask: Tensor) -> None:
-        """Hide from draws the edges outside `mask`, which is in the order of the graph's rows."""
-        graph, kept = self.graph, mask.nonzero().flatten()
-        rows = torch.searchsorted(kept, graph.offsets), graph.indices[kept], graph.edge_ids(kept)
-        self._draw_from(Graph(*rows, None if graph.times is None else graph.times[kept], types=graph.types))
-
-    def _draw_from(self, rows: Graph) -> None:
-        self._drawable, self._policy = rows, Law(rows.own, self._ops)
-        degrees = self.graph.node_degrees
-        # The owners read a partitioned graph's sources. Here only their number matters.
-        indices = rows.indices if rows.partition is None else degrees.new_zeros(1).expand(rows.num_edges)
-        self._adjacency = Adjacency(rows.offsets, indices, rows.max_degree, degrees, rows.edge_order, rows.times)
+    def _draw_from(self, store: Store) -> None:
+        """It is the graph's, or one that keeps only some of its edges."""
+        rows, degrees = store.whole, self.graph.node_degrees
+        self._drawable, self._policy = store, Distribution(store.held, self._ops)
+        self._adjacency = Adjacency(rows.offsets, rows.indices, rows.max_degree, degrees, rows.edge_order, rows.times)
+        self._exclusions = Exclusions(store, self.graph.num_edges)
 
     @property
     def graph(self) -> Graph:
@@ -160,7 +154,7 @@ class Sampler(PygNames):
 
     @property
     def draws_freely(self) -> bool:
-        """Whether neither `replace` nor taking the latest edges fixes the law of the draw."""
+        """Whether neither `replace` nor taking the latest edges fixes the distribution of the draw."""
         return not (self.replace or self._takes_last)
 
     @property
@@ -173,9 +167,22 @@ class Sampler(PygNames):
         return False
 
     @property
+    def conditions(self) -> tuple[support.Part, ...]:
+        """The parts that its draws are made of: its kind, its graph and store, and its modes."""
+        applies = {
+            support.TYPES: self.graph.types is not None,
+            support.TIMES: self.graph.times is not None,
+            support.FULL: -1 in self.fanouts,
+            support.REPLACE: self.replace,
+            support.LAST: self._takes_last,
+            support.DISJOINT: self.disjoint,
+        }
+        return self.part, self.graph.store.part, *filter(applies.get, applies)
+
+    @property
     def supports_static(self) -> bool:
-        plain = self.graph.types is None and self.graph.partition is None
-        return self.fused and -1 not in self.fanouts and plain and self.draws_freely
+        self._plan()
+        return self._why_not_static is None
 
     def split(
         self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None, at: Tensor | None = None
@@ -195,12 +202,10 @@ class Sampler(PygNames):
         With `static`, shapes depend only on the number of seeds and nothing is read back to the host. Seed
         -1 is then padding, as is any other bad id, which `check` reports later.
         """
-        if static and (excluded is not None or not self.supports_static):
-            raise ValueError(
-                "a static batch needs fixed shapes, which fan-out -1 and fused=False do not give, "
-                "nor do types, a partitioned graph, replace, temporal_strategy='last' and excluded"
-            )
-        if not static:
+        if static:
+            if excluded is not None or not self.supports_static:
+                raise ValueError(self._why_not_static or support.refusal(support.STATIC, support.EXCLUDED))
+        else:
             refuse_integer_mask(seeds := checks.as_tensor("seeds", seeds), self.graph.num_nodes)
         return self._sample(self._request([seeds], static, *(x if x is None else [x] for x in (until, excluded))))[0]
 
@@ -212,12 +217,9 @@ class Sampler(PygNames):
         `until` and `excluded` have an entry for each batch.
         """
         seeds = list(list_of_seeds)
-        limits = {name: each for name, each in (("until", until), ("excluded", excluded)) if each is not None}
-        for name, each in limits.items():
-            if len(each) != len(seeds):
+        for name, each in (("until", until), ("excluded", excluded)):
+            if each is not None and len(each) != len(seeds):
                 raise ValueError(f"{name} must have an entry for each of {len(seeds)} batches; got {len(each)}")
-        if not is_stock(self.sample, Sampler.sample):
-            return [self.sample(own, **{name: each[i] for name, each in limits.items()}) for i, own in enumerate(seeds)]
         if len(seeds) > MAX_BATCHES:
             raise ValueError(f"sample_many takes at most {MAX_BATCHES} batches; got {len(seeds)}")
         return self._sample(self._request(seeds, False, until, excluded)) if seeds else []
@@ -225,9 +227,10 @@ class Sampler(PygNames):
     def default_lookahead(self, batch_size: int) -> int:
         """How many batches of this size are worth drawing together. It is the same on every machine.
 
-        Those of a sampler that learns cover only a small part of the graph, so that few miss each other's updates.
+        That is at most 16 on Numba, 32 on Triton and 1 on torch, with at most 2²¹ edges between them. Those of a
+        sampler that learns have at most an eighth of the graph's edges, so that few miss each other's updates.
         """
-        if not (self._fuses_hops and is_stock(self.sample, Sampler.sample)):
+        if not self.fused:
             return 1
         fanouts, routes, _ = self._plan()
         size = checks.whole_number("batch_size", batch_size, 1)
@@ -250,79 +253,33 @@ class Sampler(PygNames):
     @property
     def reads_sources_only(self) -> bool:
         """Whether `update` is known to find messages by a batch's `sources`, and to read none of the ids it shows."""
-        return is_stock(self.update, Sampler.update) and is_stock(self.update_rewards, Sampler.update_rewards)
+        return True
 
     @property
-    def _fuses_hops(self) -> bool:
-        return is_stock(self._draw, Sampler._draw) and is_stock(self._law.draw, Law.draw)
-
-    @property
-    def _law(self) -> Law:
+    def _distribution(self) -> Distribution:
         return self._policy
 
     def _plan(self) -> Plan:
-        """Made again when a setting has changed, even in place."""
+        """Made and checked again when a setting has changed, even in place."""
         modes = bool(self.replace), self._takes_last
         if (self._fanouts, modes) != self._planned[0]:
             fanouts = as_fanouts(self._fanouts, self.graph)
+            support.check(*self.conditions)
+            self._why_not_static = support.refusal(support.STATIC, *self.conditions)
             self._planned = (fanouts, modes), plan(self.graph, fanouts, *modes)
         return self._planned[1]
 
     def _request(self, seeds: list[Any], static: bool, until: Any, excluded: Any) -> Request:
-        graph, (fanouts, routes, _) = self.graph, self._plan()
-        graph.check_unchanged()
+        self._graph.check_unchanged()
         refuse_recomputation("a draw")
-        if self.replace or excluded is not None:
-            graph.require_whole("replace" if self.replace else "excluded edges")
-        each = [unchecked_ids(own, graph.num_nodes, graph.device, allow_mask=not static) for own in seeds]
-        ids, sizes = joined(each), tuple(own.shape[0] for own in each)
-        if until is not None:
-            if graph.times is None:
-                raise ValueError("until needs a graph with times")
-            until = joined(
-                [checks.integer_vector("until", *own, graph.device) for own in zip(until, sizes, strict=True)]
-            )
-        elif graph.node_times is not None:  # the kernels report a bad seed
-            until = graph.node_times[ids.clamp(0, graph.num_nodes - 1)] if graph.num_nodes else ids
-        elif graph.times is not None:
-            raise ValueError("the graph's times are on its edges, so until must give each seed's")
-        arms = None if excluded is None else self._excluded_arms(excluded)
-        return Request(ids, sizes, fanouts, static, self.is_disjoint, until, arms, routes)
+        arms = None if excluded is None else self._exclusions.arms(excluded)
+        return request_of(self._graph, self._plan(), seeds, static, self.is_disjoint, until, arms)
 
-    def _excluded_arms(self, excluded: Sequence[Any]) -> Tensor | None:
-        """As a `Request` has them. Numbers that come from the host are put in order there, which spares three waits."""
-        each = [checks.integers("excluded", own).flatten() for own in excluded]
-        device = each[0].device if all(own.is_cpu for own in each) else self.graph.device
-        ids = joined([on_device(own, device) for own in each])
-        checks.check_ids("excluded", ids, self.graph.num_edges)
-        arms = ids if self._drawable.edge_order is None else self._arm_of_edge(device)[ids]
-        batches = torch.repeat_interleave(ids.new_tensor([len(own) for own in each]), output_size=len(ids))
-        arms = distinct((batches * self._drawable.num_edges + arms)[arms >= 0])
-        return on_device(arms, self.graph.device) if len(arms) else None
-
-    @outside_inference_mode()
-    def _arm_of_edge(self, device: torch.device) -> Tensor:
-        """-1 for a hidden one."""
-        if device not in self._arm_tables:
-            arms = torch.arange(self._drawable.num_edges, device=self.graph.device)
-            table = arms.new_full((self.graph.num_edges,), -1).index_copy_(0, self._drawable.edge_ids(arms), arms)
-            self._arm_tables[device] = table.to(device)
-        return self._arm_tables[device]
-
-    @outside_inference_mode()  # where tensors have no versions for the seal
+    @outside_inference_mode()  # where tensors have no versions for `Batch.check`
     def _sample(self, request: Request) -> list[Batch]:
-        stream, law, partition = self._stream, self._law, self.graph.partition
         with self.turn():
-            stream.claim()
-            if not self._fuses_hops:
-                self.graph.require_whole("a sampler with its own way to draw a hop")
-                found = expand_with(self._draw, self._adjacency, request, stream.counters)
-            elif partition is not None:
-                found = expand_together(partial(partition.draw, law.draw), self._adjacency, request, stream.counters)
-            else:
-                found = self._ops.expand(
-                    self._adjacency, law.weights, law.gamma, request, stream.counters, stream.workspace
-                )
+            self._stream.claim()
+            found = self._drawable.expand(self._distribution, self._adjacency, request, self._stream)
         batches = [self._batch(expansion, request.static) for expansion in found]
         if request.excluded is not None or request.until is not None:
             for batch in batches:
@@ -350,7 +307,7 @@ class Sampler(PygNames):
             backend=self._ops.NAME,
             static=static,
             groups=found.groups,
-            teaches=(whole := self._drawable is self._graph and self.draws_freely),
+            teaches=(whole := self._drawable is self._graph.store and self.draws_freely),
             from_whole_rows=whole,
         ).sealed()
 
@@ -361,9 +318,6 @@ class Sampler(PygNames):
         draws, lanes = draws_of(found, self.graph, table), routes.table.shape[2]
         by_node = found._replace(rowptr=found.rowptr[::lanes].contiguous(), rows=found.rows[::lanes].contiguous())
         return by_node, at_least_once(found.probs, draws), scale / draws
-
-    def _draw(self, hop: Hop) -> Drawn:
-        return self._law.draw(hop, self._stream.counters.stream)
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         """The estimator's factor. `degree_over_k` is 0 for padding, which must stay 0."""
@@ -416,20 +370,23 @@ class Sampler(PygNames):
         """
         if self._takes_last:
             raise ValueError("with temporal_strategy='last' an edge is taken or not by its seed's time alone")
+        store = self.graph.store
         if fanout is None and isinstance(by_type := self._fanouts, dict) and largest(by_type):
-            edges = self.graph.edges_by_type.items()
-            return torch.cat([self.probabilities(by_type[key][0])[own.start : own.stop] for key, own in edges])
+            cuts = [max(arms.start - store.arms.start, 0) for arms in self.graph.edges_by_type.values()][1:]
+            firsts = [by_type[key][0] for key in self.graph.edges_by_type]
+            return torch.cat([self.probabilities(k).tensor_split(cuts)[kind] for kind, k in enumerate(firsts)])
         k = self.fanouts[0] if fanout is None else checks.whole_number("fanout", fanout, -1)
         if k == 0:
-            return torch.zeros(self.graph.own.num_edges, device=self.graph.device)
+            return torch.zeros(store.held.num_edges, device=self.graph.device)
         most = max(self.graph.max_degree, 1)
         if self.replace and k > 0:
-            return self.graph.to_edge_order(at_least_once(self._probabilities(1), k))
-        return self.graph.to_edge_order(self._probabilities(most if k == -1 else min(k, most)))
+            return store.to_edge_order(at_least_once(self._probabilities(1), k))
+        return store.to_edge_order(self._probabilities(most if k == -1 else min(k, most)))
 
     def _probabilities(self, k: int) -> Tensor:
-        """In the order of the graph's rows."""
-        return (k / self.graph.own.degrees).clamp(max=1).repeat_interleave(self.graph.own.degrees)
+        """In the order of the rows that this rank holds."""
+        degrees = self.graph.store.held.degrees
+        return (k / degrees).clamp(max=1).repeat_interleave(degrees)
 
     def stats(self) -> dict[str, float]:
         """What has been learned; empty for a sampler without a policy."""

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.sampler.graph import Graph, offsets_from
+from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import alone, versions
+from thanos_gnn.sampler.rows import offsets_from
 
 
 class Attention(NamedTuple):
@@ -161,7 +162,7 @@ class Batch:
         """The square matrix with a row for each target, holding `values` (by default 1 an edge).
 
         It is a torch CSR tensor, in which repeated edges are summed, or with `torch_sparse` that package's
-        `SparseTensor`. Padding is left out.
+        `SparseTensor`. Padding is left out. torch-sparse 0.6.18 kills the process on a product with no rows.
         """
         size, count = len(self.nodes), len(self.arms)
         if values is not None and values.shape != (count,):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.types import Expansion
+from thanos_gnn.sampler import support
 from thanos_gnn.sampler.batch import Batch
 from thanos_gnn.sampler.fixed import FullSampler
 from thanos_gnn.sampler.graph import Graph
@@ -24,24 +25,22 @@ class ClusterSampler(FullSampler):
     keyword options.
     """
 
-    partitionable = False
+    part = support.CLUSTER._replace(denies=support.Need.WHOLE_ROWS)  # a view with fan-outs has fixed shapes
 
     def __init__(
         self, graph: Graph, num_parts: int, num_hops: int = 2, parts_per_batch: int = 1, **options: Any
     ) -> None:
         super().__init__(graph, num_hops, **options)
         self.parts_per_batch = checks.whole_number("parts_per_batch", parts_per_batch, 1)
-        if graph.types is not None:
-            raise ValueError("a ClusterSampler cuts plain graphs only, not typed ones")
         self.num_parts = checks.whole_number("num_parts", num_parts, 1)
         if num_parts > graph.num_nodes:
             raise ValueError(f"num_parts must be at most the {graph.num_nodes} nodes of the graph; got {num_parts}")
-        graph.check_sources()
+        graph.store.check_sources()
         self.parts = _partition(graph, self.num_parts)
         """Each node's part."""
         self._inside = self.parts[graph.indices] == self.parts.repeat_interleave(graph.degrees)
-        self._draw_only(self._inside)
-        self._stands_for = graph.padded_degrees / self._drawable.padded_degrees.clamp(min=1)
+        self._draw_from(graph.store.keeping(self._inside))
+        self._stands_for = graph.padded_degrees / self._drawable.whole.padded_degrees.clamp(min=1)
 
     def split(
         self, seeds: Tensor, batch_size: int, generator: torch.Generator | None = None, at: Tensor | None = None
@@ -53,7 +52,7 @@ class ClusterSampler(FullSampler):
         turns = torch.randperm(self.num_parts, generator=generator).to(seeds.device) // self.parts_per_batch
         turn, order = turns[self.parts.to(seeds.device)[at]].sort(stable=True)
         groups = seeds[order].split(turn.bincount(minlength=self.num_parts).tolist())
-        batches = [own for group in groups if len(group) for own in group.tensor_split(-(-len(group) // batch_size))]
+        batches = [cut for group in groups if len(group) for cut in group.tensor_split(-(-len(group) // batch_size))]
         if self.parts_per_batch == 1:
             return batches
         return [batches[place] for place in torch.randperm(len(batches), generator=generator).tolist()]
@@ -63,7 +62,7 @@ class ClusterSampler(FullSampler):
         return super()._batch(found._replace(degree_over_k=found.degree_over_k * factor), static)
 
     def _probabilities(self, k: int) -> Tensor:
-        return (k / self._drawable.degrees).clamp(max=1).repeat_interleave(self.graph.degrees) * self._inside
+        return (k / self._drawable.whole.degrees).clamp(max=1).repeat_interleave(self.graph.degrees) * self._inside
 
 
 def _partition(graph: Graph, num_parts: int) -> Tensor:

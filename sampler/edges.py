@@ -1,7 +1,7 @@
 """Edges and their times, from the forms that callers give to the rows of a `Graph`."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,16 +14,6 @@ ALWAYS = -(2**63)
 
 FREE_ROWS, ROWS_EACH = 2**24, 8
 """A typed graph may have this many rows, or so many for each of its nodes and edges."""
-
-
-class Rows(NamedTuple):
-    """The first five fields of a `Graph`."""
-
-    indptr: Tensor
-    indices: Tensor
-    edge_order: Tensor | None
-    times: Tensor | None
-    node_times: Tensor | None
 
 
 def as_edge_index(name: str, edge_index: Any) -> Tensor:
@@ -54,8 +44,11 @@ def stored_edges(adj_t: Any) -> Tensor:
 
 def sort_into_rows(
     types: Types, edge_indices: Mapping[Any, Any], edge_times: Mapping[Any, Any], node_times: Mapping[Any, Any]
-) -> Rows:
-    """Each row is in order of time, and otherwise in the caller's. With `node_times`, an edge has its source's."""
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]:
+    """The first five arguments of a `Graph`.
+
+    Each row is in order of time, and otherwise in the caller's. With `node_times`, an edge has its source's.
+    """
     if edge_times and node_times:
         raise ValueError("times must be on the nodes or on the edges, not on both")
     names = {key: "edge_index" if key is None else f"the edge_index of {key}" for key in types.edge_types}
@@ -68,16 +61,16 @@ def sort_into_rows(
 
     counts, orders, first = [torch.zeros(1, dtype=torch.int64, device=device)], {}, 0
     for key, edges in given.items():
-        edges, own = edges.to(device), slice(first, first + sizes[key])
+        edges, arms = edges.to(device), slice(first, first + sizes[key])
         sources, targets = (types.nodes[end] for end in ends(key))
         checks.check_ids(names[key], edges[0], len(sources))
         checks.check_ids(names[key], edges[1], len(targets))
-        indices[own].copy_(edges[0]).add_(sources.start)
+        indices[arms].copy_(edges[0]).add_(sources.start)
         counts.append(torch.bincount(edges[1], minlength=len(targets)))
-        when = of_nodes[indices[own]] if of_nodes is not None else None if times is None else times[own]
+        when = of_nodes[indices[arms]] if of_nodes is not None else None if times is None else times[arms]
         if (order := _order(edges[1], when)) is not None:
-            indices[own], orders[first] = indices[own][order], order.add_(first)
-        first = own.stop
+            indices[arms], orders[first] = indices[arms][order], order.add_(first)
+        first = arms.stop
 
     if orders and len(given) > 1:
         order = torch.arange(len(indices), device=device)
@@ -89,7 +82,7 @@ def sort_into_rows(
         times = of_nodes[indices]
     elif times is not None and order is not None:
         times = times[order]
-    return Rows(torch.cat(counts).cumsum_(0), indices, order, times, of_nodes)
+    return torch.cat(counts).cumsum_(0), indices, order, times, of_nodes
 
 
 def _check_rows(types: Types, nodes_and_edges: int) -> None:

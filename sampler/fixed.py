@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.sampler import support
 from thanos_gnn.sampler.base import Sampler
-from thanos_gnn.sampler.fanouts import Plan
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.policy import Policy
 from thanos_gnn.sampler.tickets import tickets_of
@@ -18,22 +18,21 @@ class UniformSampler(Sampler):
 
     With `shared`, that still holds for each node, but the nodes of a hop tend to choose the same neighbours, so a
     large batch has fewer nodes (LABOR; Balın and Çatalyürek, 2023). It takes `Sampler`'s keyword options.
+
+    Shared draws read all edges once to find repeated ones, and if there are any, keep a second array like `indices`.
+    The nodes and the later copies of their edges may number 2³¹ together.
     """
 
     def __init__(self, graph: Graph, fanouts: Any = (3, 3), *, shared: bool = False, **options: Any) -> None:
+        if shared:
+            self.part = support.SHARED
         super().__init__(graph, fanouts, **options)
         if shared:
             self._adjacency = self._adjacency._replace(tickets=tickets_of(graph))
-            self._plan()
 
     @property
     def shared(self) -> bool:
         return self._adjacency.tickets is not None
-
-    def _plan(self) -> Plan:
-        if self.replace and self.shared:
-            raise ValueError("shared draws take distinct neighbours, so they cannot go with replace=True")
-        return super()._plan()
 
 
 class FullSampler(Sampler):
@@ -47,32 +46,28 @@ class WeightedSampler(Sampler):
     """Includes each edge with probability proportional to its weight, capped at 1, and `scale` is 1 / p.
 
     `weights` has one finite value an edge, 0 or more, in the caller's edge order. An edge of weight 0 is
-    never drawn, even at fan-out -1. It takes `Sampler`'s keyword options.
+    never drawn, even at fan-out -1. On a partitioned graph every rank gives all weights, and keeps those of its rows.
+    It takes `Sampler`'s keyword options.
     """
 
-    partitionable = False
+    part = support.WEIGHTS
     _policy: Policy
 
     def __init__(self, graph: Graph, fanouts: Any, weights: Any, **options: Any) -> None:
         super().__init__(graph, fanouts, **options)
-        weights = checks.vector("weights", weights, graph.num_edges, graph.device, torch.float64)
+        weights = checks.vector("weights", weights, graph.num_edges, graph.indices.device, torch.float64)
         checks.check_weights("weights", weights)
         weights = graph.to_row_order(weights)
+        if not (positive := weights > 0).all():
+            self._draw_from(graph.store.keeping(positive))
+        weights = weights[graph.store.arms].to(graph.device)
         self._positive = weights > 0
-        if not self._positive.all():
-            self._draw_only(self._positive)
-        self._policy = Policy(self._drawable, self._ops, gamma=0.0)
+        self._policy = Policy(self._drawable.held, self._ops, gamma=0.0)
         self._policy.assign(weights[self._positive].log().float())
-        self._plan()
-
-    def _plan(self) -> Plan:
-        if self._takes_last:
-            raise ValueError("temporal_strategy='last' leaves no choice, so it cannot go with weights")
-        return super()._plan()
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:
         return degree_over_k.sign() / probs
 
     def _probabilities(self, k: int) -> Tensor:
         probs = self._policy.probabilities(k)
-        return probs.new_zeros(self.graph.num_edges).masked_scatter_(self._positive, probs)
+        return probs.new_zeros(len(self._positive)).masked_scatter_(self._positive, probs)

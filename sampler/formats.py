@@ -24,13 +24,18 @@ def _schema_with_sizes(schema: dict[str, Any]) -> dict[str, Any]:
     return kept | {"version": 3, "rules": 1, "split_columns": [], "sizes": None}
 
 
+def _graph_with_types(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 held plain graphs, with no times and in the order of their rows."""
+    return manifest | {"types": None}
+
+
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "sampler state": [],
     "checkpoint": [_checkpoint_with_checksums],
     "schema": [_schema_with_task, _schema_with_sizes],
     "result": [],
     "history": [],
-    "mapped graph": [],
+    "mapped graph": [_graph_with_types],
 }
 """For each kind of data, entry i turns format i + 1 into the next. Add to the end, and keep a fixture of the old."""
 

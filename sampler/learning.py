@@ -11,12 +11,11 @@ from torch import Tensor
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.types import Feedback, Messages, Request
+from thanos_gnn.sampler import support
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.batch import Batch
-from thanos_gnn.sampler.exchange import gather_feedback
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.overrides import is_stock
-from thanos_gnn.sampler.policy import Law, Policy, UnfusedPolicy
+from thanos_gnn.sampler.policy import Distribution, Policy, UnfusedPolicy
 from thanos_gnn.sampler.stats import Monitor, policy_stats
 
 REWARDS = ("paper", "normalized")
@@ -41,6 +40,8 @@ class LearningSampler(Sampler):
     the three public kernels in place of the fast path. It takes `Sampler`'s keyword options; with a
     `process_group`, every rank must call `update` equally often. Unless it `draws_freely`, it draws as a
     `UniformSampler` would and learns nothing. A `lazy` one draws so, and holds no weights, until its first update.
+
+    A subclass writes `_reward`, and may override `_scale`.
     """
 
     max_step = math.inf
@@ -65,12 +66,13 @@ class LearningSampler(Sampler):
         self.eta = eta
         if restart_every is not None:
             restart_every = checks.whole_number("restart_every", restart_every, 1)
-        super().__init__(graph, fanouts, **options)
-        if not fused:
-            graph.require_whole("fused=False")
         self.fused = fused
-        self._policy = (Policy if fused else UnfusedPolicy)(graph.own, self._ops, gamma, restart_every, lazy)
-        self._uniform, self._monitor = Law(graph.own, self._ops), Monitor(self.max_step)
+        if not fused:
+            self.part = support.UNFUSED
+        super().__init__(graph, fanouts, **options)
+        held = graph.store.held
+        self._policy = (Policy if fused else UnfusedPolicy)(held, self._ops, gamma, restart_every, lazy)
+        self._uniform, self._monitor = Distribution(held, self._ops), Monitor(self.max_step)
 
     @property
     def gamma(self) -> float:
@@ -86,14 +88,10 @@ class LearningSampler(Sampler):
 
     @property
     def reads_sources_only(self) -> bool:
-        return self._updates_as(ThanosSampler) or self._updates_as(BanditSampler)
-
-    def _updates_as(self, stock: type) -> bool:
-        steps = "update", "rewards", "_unweighted_reward", "_reward", "update_rewards"
-        return all(is_stock(getattr(self, step), getattr(stock, step)) for step in steps)
+        return type(self)._reward in (ThanosSampler._reward, BanditSampler._reward)
 
     @property
-    def _law(self) -> Law:
+    def _distribution(self) -> Distribution:
         return self._policy if self.draws_freely and self._policy.is_held else self._uniform
 
     def _sample(self, request: Request) -> list[Batch]:
@@ -138,15 +136,12 @@ class LearningSampler(Sampler):
         self._check_teaches(batch)
         device = self._graph.device
         rewards, batch = checks.vector("rewards", rewards, batch.arms.shape[0], device), batch.to(device)
-        own, group = Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs), self.process_group
+        feedback = Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs)
         with self.turn():
-            if self.graph.partition is not None:
-                shares = self.graph.partition.deliver(own)
-            else:
-                shares = [own] if group is None else gather_feedback(own, group)
-            for feedback in shares:
-                self._policy.learn(feedback, self.eta, self.max_step, then_tick=feedback is shares[-1])
-        self._monitor.record(own)
+            shares = self._graph.store.deliver(feedback, self.process_group)
+            for share in shares:
+                self._policy.learn(share, self.eta, self.max_step, then_tick=share is shares[-1])
+        self._monitor.record(feedback)
 
     def _check_teaches(self, batch: Batch) -> None:
         if not batch.teaches:
@@ -161,12 +156,12 @@ class LearningSampler(Sampler):
 
     def log_weights(self) -> Tensor:
         """A copy of each edge's log-weight, in the caller's edge order; 0 after a restart."""
-        return self.graph.to_edge_order(self._policy.log_weights())
+        return self.graph.store.to_edge_order(self._policy.log_weights())
 
     def set_log_weights(self, log_weights: Tensor) -> None:
         """Replace the policy with one finite value an edge, in the caller's edge order."""
         self.check_not_frozen()
-        self._policy.assign(self.graph.to_row_order(self._policy.checked(log_weights)))
+        self._policy.assign(self.graph.store.to_row_order(self._policy.checked(log_weights)))
 
     def stats(self) -> dict[str, float]:
         """What has been learned, and a `StepSizeWarning` if `eta` looks wrong. It reads every learned row.
@@ -176,7 +171,7 @@ class LearningSampler(Sampler):
         start: `updates`, `restarts` and `dropped_rewards`. On a partitioned graph, all ranks must call it together.
         """
         self._monitor.advise(self.eta)
-        return policy_stats(self._policy, self.fanouts[0], self.graph.partition) | self.reward_stats()
+        return policy_stats(self._policy, self.fanouts[0], self.graph.store) | self.reward_stats()
 
     def reward_stats(self) -> dict[str, float]:
         """The part of `stats` that is cheap enough for every step: `reward_mean` and `reward_max`."""
@@ -186,21 +181,29 @@ class LearningSampler(Sampler):
         return super().state_dict() | {"policy": self._policy.state_dict() | self._held}
 
     def live_state(self) -> dict[str, Any]:
-        if not is_stock(self.state_dict, LearningSampler.state_dict):
-            return self.state_dict()
         return super().state_dict() | {"policy": self._policy.state_dict(live=True) | self._held}
 
     @property
     def _held(self) -> dict[str, list[int]]:
-        partition = self.graph.partition
-        return {} if partition is None else {"nodes": [partition.nodes.start, partition.nodes.stop]}
+        """The rows that this rank's state is for, unless those are all."""
+        rows = self.graph.store.rows
+        return {} if rows == slice(0, self.graph.num_rows) else {"nodes": [rows.start, rows.stop]}
 
     def _load_policy(self, state: dict[str, Any] | None) -> None:
         if state is None:
             raise ValueError(f"the state holds no policy, which a {type(self).__name__} needs")
-        if (nodes := state.get("nodes")) != self._held.get("nodes"):
-            whose = "all nodes" if nodes is None else f"the nodes from {nodes[0]} up to {nodes[1]}"
-            raise ValueError(f"the state has the policy of {whose}, which are not those that this rank holds")
+        store, everything = self.graph.store, [0, self.graph.num_rows]
+        nodes, held = state.get("nodes", everything), self._held.get("nodes", everything)
+        if nodes == everything != held:
+            cuts = {"log_weights": store.arms, "fresh": store.rows}
+            state = state | {name: state[name][cut] for name, cut in cuts.items() if name in state}
+            if store.rank:  # `stats` sums it over the holders
+                state["dropped"] = 0
+        elif nodes != held:
+            raise ValueError(
+                f"the state has the policy of the nodes from {nodes[0]} up to {nodes[1]}, "
+                "which are not those that this rank holds"
+            )
         self._policy.load_state_dict(state)
 
 
@@ -230,7 +233,7 @@ class ThanosSampler(LearningSampler):
     def update(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> None:
         """Learn from the `rewards` of `batch`, with the probabilities that it was drawn with."""
         alone = self.process_group is None and getattr(h, "device", None) == self._graph.device
-        if not (alone and self.fused and self.draws_freely and self._updates_as(ThanosSampler)):
+        if not (alone and self.fused and self.draws_freely and self._rewards_by_kernel):
             return super().update(batch, h, edge_weight)
         # No other rank, device or subclass comes between the rewards and the update, so one call makes both.
         self._check_batch(batch)
@@ -242,12 +245,17 @@ class ThanosSampler(LearningSampler):
             self._policy.learn_from(messages, feedback, self.eta, self.max_step)
         self._monitor.record(feedback)
 
+    @property
+    def _rewards_by_kernel(self) -> bool:
+        """Whether no subclass has its own `_reward`."""
+        return type(self)._reward is ThanosSampler._reward
+
     def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor | None) -> Tensor:
         ops = self._ops if h.device == self.graph.device else get_backend("auto", h.device)
         return ops.thanos_reward(h, batch.rowptr, batch.sources, edge_weight, self.reward == "normalized")
 
     def _unweighted_reward(self, batch: Batch, h: Tensor) -> Tensor:
-        if is_stock(self._reward, ThanosSampler._reward):  # the kernel needs no tensor of ones
+        if self._rewards_by_kernel:  # which needs no tensor of ones
             return self._reward(batch, h, None)
         return super()._unweighted_reward(batch, h)
 

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.edges import ALWAYS
-from thanos_gnn.sampler.graph import Graph, spans
+from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.pairs import edges_between, pair_keys
 from thanos_gnn.sampler.reverses import copies_of, reverses_of
+from thanos_gnn.sampler.rows import spans
 from thanos_gnn.sampler.types import EdgeType, NodeType, ends
 
 _TRIES = 32

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from torch import Tensor
 
 SMALL = 2**24
 """Fewer bytes are not worth a file."""
+
+_BYTES_AT_ONCE = 2**24
 
 
 @contextmanager
@@ -40,13 +42,24 @@ def on_disk(dtype: Any, *shape: int, folder: str | os.PathLike[str] | None = Non
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) < SMALL:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile(dir=folder) as file:
-        if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process at some later write
-            try:
-                os.posix_fallocate(file.fileno(), 0, size)
-            except OSError as error:
-                place = folder or f"{tempfile.gettempdir()} (set by TMPDIR)"
-                raise OSError(error.errno, f"cannot keep {size / 1e9:,.1f} GB in {place}: {error.strerror}") from None
-        return np.asarray(np.memmap(file, dtype, "r+" if os.fstat(file.fileno()).st_size else "w+", shape=shape))
+        reserve(file, size, folder or f"{tempfile.gettempdir()} (set by TMPDIR)")
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+
+
+def reserve(file: IO[bytes], size: int, place: object) -> None:
+    """Lengthen `file` to `size` and claim the space, or a full disk would kill the process at a write to its map."""
+    try:
+        file.truncate(size)
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot keep {size / 1e9:,.1f} GB in {place}: {error.strerror}") from None
+
+
+def runs_of(values: Any) -> Iterator[slice]:
+    """All rows of an array or tensor, a few megabytes at a time."""
+    step = max(_BYTES_AT_ONCE // max(values[:1].nbytes, 1), 1)
+    return (slice(first, first + step) for first in range(0, len(values), step))
 
 
 def versions(*tensors: Tensor) -> list[int]:

@@ -1,5 +1,6 @@
 """The Exp3.M weights of every row of a graph, and their restart clock."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,32 +11,46 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import Backend
 from thanos_gnn.kernels.torch_ops.draw import by_fanout
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, eligible
+from thanos_gnn.kernels.torch_ops.expand import expand_with
 from thanos_gnn.kernels.torch_ops.update import tick
-from thanos_gnn.kernels.types import BLOCK, MAX_LOG_WEIGHT, Clock, Drawn, Feedback, Hop, Messages, Weights
-from thanos_gnn.sampler.graph import Graph, spans
+from thanos_gnn.kernels.types import (
+    BLOCK,
+    MAX_LOG_WEIGHT,
+    Adjacency,
+    Clock,
+    Drawn,
+    Expansion,
+    Feedback,
+    Hop,
+    Messages,
+    Request,
+    Weights,
+)
 from thanos_gnn.sampler.memory import table, unshare
+from thanos_gnn.sampler.rows import Rows, spans
+from thanos_gnn.sampler.stream import Stream
 
 _ROWS_AT_ONCE = 2**16
 _NEVER = 2**62
 
 
-class Law:
-    """All that a sampler needs in order to draw: Exp3.M on `weights`, or without them a uniform draw.
-
-    The back end runs all hops at once on `weights` and `gamma`. A subclass that overrides `draw` is instead
-    called for each hop.
-    """
+class Distribution:
+    """All that a sampler needs in order to draw from `graph`: Exp3.M on `weights`, or without them a uniform draw."""
 
     weights: Weights | None = None
 
-    def __init__(self, graph: Graph, ops: Backend, gamma: float = 1.0) -> None:
+    def __init__(self, graph: Rows, ops: Backend, gamma: float = 1.0) -> None:
         self.graph, self.ops, self.gamma = graph, ops, gamma
 
     def draw(self, hop: Hop, stream: Tensor) -> Drawn:
         return self.ops.draw(self.graph.offsets, self.graph.indices, self.weights, self.gamma, hop, stream)
 
+    def expand(self, adjacency: Adjacency, request: Request, stream: Stream) -> list[Expansion]:
+        """`draw` at every hop, in one call of the back end."""
+        return self.ops.expand(adjacency, self.weights, self.gamma, request, stream.counters, stream.workspace)
 
-class Policy(Law):
+
+class Policy(Distribution):
     """4.5 bytes an edge and 16 a node, or with running sums 5 and 24. Values are in the order of the graph's rows.
 
     Every change is made in place, so frozen views and captured CUDA graphs stay attached. A `lazy` one has empty
@@ -45,7 +60,7 @@ class Policy(Law):
     weights: Weights
 
     def __init__(
-        self, graph: Graph, ops: Backend, gamma: float, restart_every: int | None = None, lazy: bool = False
+        self, graph: Rows, ops: Backend, gamma: float, restart_every: int | None = None, lazy: bool = False
     ) -> None:
         super().__init__(graph, ops, gamma)
         self.restart_every = restart_every
@@ -145,6 +160,9 @@ class Policy(Law):
 class UnfusedPolicy(Policy):
     """Algorithm 5 to the letter, on the three public operations. It reads whole rows and keeps no summaries."""
 
+    def expand(self, adjacency: Adjacency, request: Request, stream: Stream) -> list[Expansion]:
+        return expand_with(partial(self.draw, stream=stream.counters.stream), adjacency, request, stream.counters)
+
     def draw(self, hop: Hop, stream: Tensor) -> Drawn:
         starts, degrees, counts = eligible(self.graph.offsets, hop)
         ranks, indptr = spans(starts, degrees)
@@ -153,8 +171,8 @@ class UnfusedPolicy(Policy):
         log_weights = self.weights.log_weights[arms].masked_fill_(stale[row], 0)
         probs = (counts > 0)[row].float()
         for k, rows in by_fanout(degrees, counts):
-            own, offsets = spans(indptr[rows], degrees[rows])
-            probs[own] = self.ops.exp3m_probabilities(log_weights[own], offsets, k, self.gamma)
+            places, offsets = spans(indptr[rows], degrees[rows])
+            probs[places] = self.ops.exp3m_probabilities(log_weights[places], offsets, k, self.gamma)
         chosen = self.ops.depround(probs, indptr, self.ops.uniforms(stream, len(arms))).nonzero().flatten()
         stream += 1  # `uniforms` knows no depth, so each hop is a call of its own
         arms, row = arms[chosen], row[chosen]

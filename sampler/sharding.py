@@ -1,6 +1,5 @@
 """The order of a loader's seeds in each epoch, and each rank's share of them."""
 
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from thanos_gnn.kernels.rng import fold
+from thanos_gnn.sampler.checksums import crc32
 
 
 class Membership:
@@ -33,16 +33,16 @@ class Shard:
 
     def __init__(self, size: int, shuffle: bool, seed: int, rank: int = 0, ranks: int = 1, even: bool = False) -> None:
         self.size, self.shuffle, self.seed, self.epoch = size, shuffle, seed, 0
-        self._own = range(rank, size - size % ranks if even else size, ranks)
+        self._positions = range(rank, size - size % ranks if even else size, ranks)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return len(self._own)
+        return len(self._positions)
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self.next_order().tolist() if self.shuffle else self._own)
+        return iter(self.next_order().tolist() if self.shuffle else self._positions)
 
     def next_order(self) -> Tensor:
         """One pass over this rank's positions, on the CPU."""
@@ -52,7 +52,7 @@ class Shard:
             order = torch.randperm(self.size, generator=generator, device="cpu")
         else:
             order = torch.arange(self.size, device="cpu")
-        return order[self._own.start : self._own.stop : self._own.step]
+        return order[self._positions.start : self._positions.stop : self._positions.step]
 
 
 class RankShard(Shard, DistributedSampler):
@@ -61,7 +61,7 @@ class RankShard(Shard, DistributedSampler):
     def __init__(self, inputs: Tensor, shuffle: bool, seed: int, group: dist.ProcessGroup, even: bool) -> None:
         """All ranks hold the same `inputs`, or else those were split already and are all kept."""
         self.rank, self.num_replicas = group.rank(), group.size()
-        checksums, seeds = zip(*from_all((zlib.crc32(inputs.cpu().numpy().tobytes()), seed), group), strict=True)
+        checksums, seeds = zip(*from_all((crc32([inputs]), seed), group), strict=True)
         if len(set(checksums)) > 1:
             super().__init__(len(inputs), shuffle, fold(seed, self.rank))
         else:

@@ -5,9 +5,8 @@ import warnings
 import torch
 
 from thanos_gnn.kernels.types import Feedback
-from thanos_gnn.sampler.partition import Partition
 from thanos_gnn.sampler.policy import Policy
-from thanos_gnn.sampler.sharding import from_all
+from thanos_gnn.sampler.store.local import Store
 
 TOO_SMALL, GOOD, TOO_LARGE = 1e-4, 0.1, 5.0
 """Median steps in log-weight: 10,000 rewards to gain a factor of e; ten to do so; a factor of 150 from one."""
@@ -20,7 +19,7 @@ class StepSizeWarning(UserWarning):
     """`eta` is too small to move the policy, or so large that one visit locks a row."""
 
 
-def policy_stats(policy: Policy, k: int, partition: Partition | None = None) -> dict[str, float]:
+def policy_stats(policy: Policy, k: int, store: Store) -> dict[str, float]:
     """See `LearningSampler.stats`. Fresh rows are uniform, so only learned ones are read."""
     graph = policy.graph
     choosing = (graph.degrees > k) & (k > 0)
@@ -33,8 +32,7 @@ def policy_stats(policy: Policy, k: int, partition: Partition | None = None) -> 
         lost += float((1 - entropy / indptr.diff().log()).sum())
         capped += int((probs >= 1).sum())
     sums = lost, capped, len(learned), int(choosing.sum()), int(graph.degrees[choosing].sum()), int(policy.dropped)
-    shares = [sums] if partition is None else from_all(sums, partition.group)
-    lost, capped, num_learned, num_rows, num_arms, dropped = map(sum, zip(*shares, strict=True))
+    lost, capped, num_learned, num_rows, num_arms, dropped = map(sum, zip(*store.from_holders(sums), strict=True))
     return {
         "entropy_ratio": 1 - lost / max(num_rows, 1),
         "capped_share": capped / max(num_arms, 1),

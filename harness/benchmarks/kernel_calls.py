@@ -11,8 +11,8 @@ from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.workloads import small_rewards
 from thanos_gnn.kernels.types import UNSEEN, Adjacency, Counters, Feedback, Hop, Part, Request
 from thanos_gnn.sampler import Graph, UniformSampler
-from thanos_gnn.sampler.graph import offsets_from
 from thanos_gnn.sampler.policy import Policy
+from thanos_gnn.sampler.rows import offsets_from
 
 GAMMA, ETA, K, FEATURES = 0.4, 0.01, 3, 100
 

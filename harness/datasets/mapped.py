@@ -16,7 +16,8 @@ from thanos_gnn.harness.datasets.structure import structural_features
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler import Graph
-from thanos_gnn.sampler.mapped import MANIFEST, Folder, runs_of, write_folder
+from thanos_gnn.sampler.memory import runs_of
+from thanos_gnn.sampler.store.folder import MANIFEST, Folder, write_folder
 
 _PARTS = ("train", "val", "test")
 _TENSORS = ("x", "y", *_PARTS)

@@ -11,8 +11,7 @@ import numpy as np
 
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler.free_memory import available_bytes
-from thanos_gnn.sampler.mapped import runs_of
-from thanos_gnn.sampler.memory import on_disk
+from thanos_gnn.sampler.memory import on_disk, runs_of
 
 _SPILL: ContextVar[Path | None] = ContextVar("spill", default=None)
 

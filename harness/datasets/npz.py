@@ -16,7 +16,7 @@ from thanos_gnn.harness.datasets.labels import check_classes, check_count
 from thanos_gnn.harness.datasets.memory import kept, require_memory, zeros
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import progress
-from thanos_gnn.sampler.mapped import runs_of
+from thanos_gnn.sampler.memory import runs_of
 
 MASKS = ("train_mask", "val_mask", "test_mask")
 BYTES_PER_VALUE = {"x": 5, "edge_index": BYTES_PER_EDGE / 2, "y": 32} | dict.fromkeys(MASKS, 10)

@@ -14,7 +14,7 @@ from thanos_gnn.harness.reporting.tables import write_tables
 from thanos_gnn.harness.training import dataset_of, resolve
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.sampler import UniformSampler
-from thanos_gnn.sampler.hotness import TRIALS, hotness, trial_reads
+from thanos_gnn.sampler.store.hotness import TRIALS, hotness, trial_reads
 
 DATASETS = ["products-shaped", "github", "amazon-computers", "cornell5"]
 TRAINING = ("all", "few", "one class")

@@ -20,7 +20,7 @@ from thanos_gnn.harness.training.ranks import failing_together, is_first_rank, p
 from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import flag, names_data
 from thanos_gnn.harness.training.trainer import Trainer
-from thanos_gnn.sampler.mapped import runs_of
+from thanos_gnn.sampler.memory import runs_of
 
 OWN = "the run's graph"
 _ASKS = {"probabilities": bool, "pairs": Path, "top": int}

@@ -22,7 +22,7 @@ from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models import History
 from thanos_gnn.sampler import Batch, Features, Graph, Sampler
-from thanos_gnn.sampler.mapped import runs_of
+from thanos_gnn.sampler.memory import runs_of
 from thanos_gnn.sampler.overrides import is_stock
 
 PHASES = ("sample", "gather", "forward", "update", "backward", "optimizer")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.sampler import Graph, UniformSampler
-from thanos_gnn.sampler.graph import offsets_from, spans
+from thanos_gnn.sampler.rows import offsets_from, spans
 
 MAX_CANDIDATES = 300
 

@@ -11,7 +11,7 @@ from thanos_gnn.kernels.aggregate import aggregate
 from thanos_gnn.kernels.backend import Backend
 from thanos_gnn.models.dropout import dropout
 from thanos_gnn.sampler import Graph
-from thanos_gnn.sampler.graph import offsets_from, spans
+from thanos_gnn.sampler.rows import offsets_from, spans
 
 _SPARSE_BELOW = 1 / 8
 """The share of values other than 0 up to which skipping the zeros beats a dense product."""

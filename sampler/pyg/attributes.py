@@ -8,12 +8,12 @@ from torch import Tensor
 from torch_geometric.loader.utils import index_select
 
 from thanos_gnn.kernels.types import Workspace
-from thanos_gnn.sampler.features import Features
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import joined, parts_of
 from thanos_gnn.sampler.pyg.sparse import csr_rows
 from thanos_gnn.sampler.pyg.stores import stores_of
 from thanos_gnn.sampler.pyg.subgraph import Fields, Subgraph
+from thanos_gnn.sampler.store.features import Features
 
 READ_AHEAD_ON_CPU, READ_AHEAD_ON_GPU = 2**20, 2**26
 """The most bytes of one attribute that are read for a whole group: what stays in a core's cache; and on a GPU, where

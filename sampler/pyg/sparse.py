@@ -7,9 +7,9 @@ from torch import Tensor
 
 from thanos_gnn.kernels.types import Workspace
 from thanos_gnn.sampler.edges import stored_edges
-from thanos_gnn.sampler.graph import offsets_from, spans
 from thanos_gnn.sampler.pyg.stores import has_merged_edges
 from thanos_gnn.sampler.pyg.subgraph import Edges, Subgraph
+from thanos_gnn.sampler.rows import offsets_from, spans
 from thanos_gnn.sampler.types import ends
 
 

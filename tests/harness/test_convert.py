@@ -18,7 +18,6 @@ from thanos_gnn.harness.datasets.tables import text
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting import console
 from thanos_gnn.harness.training import Checkpoint, pieces
-from thanos_gnn.sampler import mapped
 from thanos_gnn.sampler import memory as tables
 
 RUN = ("--hidden", 8, "--batch-size", 64, "--eta", 0.1, "--restart-every", 4)
@@ -28,7 +27,7 @@ RUN = ("--hidden", 8, "--batch-size", 64, "--eta", 0.1, "--restart-every", 4)
 def small_runs(monkeypatch):
     """So that a small graph takes many of each."""
     monkeypatch.setattr(tables, "SMALL", 1)
-    monkeypatch.setattr(mapped, "_BYTES_AT_ONCE", 2000)
+    monkeypatch.setattr(tables, "_BYTES_AT_ONCE", 2000)
     monkeypatch.setattr(text, "_BYTES_AT_ONCE", 3000)
     monkeypatch.setattr(edges, "_EDGES_AT_ONCE", 400)
     monkeypatch.setattr(edge_tables, "_ROWS_AT_ONCE", 400)

@@ -4,6 +4,7 @@ from dataclasses import fields
 
 import torch
 
+from thanos_gnn.kernels.torch_ops.expand import expand_with
 from thanos_gnn.sampler import BanditSampler, ThanosSampler, UniformSampler, WeightedSampler
 
 LEARNING = ["thanos", "unfused", "bandit"]
@@ -25,6 +26,18 @@ def build(kind, graph, fanouts=(3, 2), seed=0, **options):
     else:
         sampler = ThanosSampler(graph, fanouts, fused=kind == "thanos", seed=seed, **options)
     sampler.set_log_weights(seeded_weights(graph))
+    return sampler
+
+
+def hop_by_hop(sampler, change=lambda hop: hop):
+    """Make `sampler` call its back end's `draw` for each hop, as `change` leaves that, in place of one `expand`."""
+    policy = sampler._policy
+
+    def expand(adjacency, request, stream):
+        counters = stream.counters
+        return expand_with(lambda hop: policy.draw(change(hop), counters.stream), adjacency, request, counters)
+
+    policy.expand = expand
     return sampler
 
 

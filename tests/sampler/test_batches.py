@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.graphs import random_edges, star
-from tests.sampler.kinds import KINDS, build, same
+from tests.sampler.kinds import KINDS, build, hop_by_hop, same
 from thanos_gnn.sampler import BanditSampler, FullSampler, Graph, ThanosSampler, UniformSampler, WeightedSampler
 
 EDGES = random_edges()
@@ -45,8 +45,8 @@ def test_one_seed_gives_the_same_picks_on_every_back_end(kind, backend, device):
 @pytest.mark.parametrize("fanouts", [[3], [2, 0, 2], [10**12, 4, 1]])
 def test_all_hops_in_one_call_equal_one_hop_at_a_time(kind, fanouts, backend, device):
     at_once, by_hop = (build(kind, GRAPH.to(device), fanouts, backend=backend) for _ in range(2))
-    hops, draw = [], by_hop._draw
-    by_hop._draw = lambda hop: hops.append(hop.depth) or draw(hop)
+    hops = []
+    hop_by_hop(by_hop, lambda hop: hops.append(hop.depth) or hop)
     for seeds in ([], [57], [0, 9, 0], torch.arange(3000) % 60):
         ours, expected = at_once.sample(seeds), by_hop.sample(seeds)
         assert same(ours, expected) and ours.edge_index.is_contiguous()
@@ -143,6 +143,6 @@ def test_bad_fixed_weights_are_named(bad):
 def test_an_interrupted_call_does_not_spoil_the_next(monkeypatch):
     sampler = UniformSampler(GRAPH, [3, -1], seed=0)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(sampler, "_draw", lambda hop: 1 / 0)
+        patch.setattr(sampler._policy, "expand", lambda *arguments: 1 / 0)
         sampler.sample([5, 6, 7])
     assert same(sampler.sample([0, 1]), UniformSampler(GRAPH, [3, -1], seed=0).sample([0, 1]))

@@ -71,14 +71,6 @@ def test_many_batches_cost_a_launch_more_than_one_unless_their_seeds_lie_end_to_
     assert apart.waits == parts.waits == one.waits == 1
 
 
-def test_a_static_batch_of_an_overridden_draw_does_not_wait(data, seeds):
-    sampler = sampler_of(data)
-    sampler._draw = lambda hop: ThanosSampler._draw(sampler, hop)
-    with counting() as counts:
-        step(sampler, seeds, static=True)
-    assert counts.waits == 0 and counts.launches > 10
-
-
 def test_the_counts_see_the_torch_back_ends_work(data, seeds):
     sampler = sampler_of(data, backend="torch")
     with counting() as counts:

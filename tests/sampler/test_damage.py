@@ -11,7 +11,8 @@ from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.models import GCN, History
 from thanos_gnn.models.grarf import GRARF
-from thanos_gnn.sampler import AgreementSampler, ClusterSampler, Graph, ThanosSampler, UniformSampler, mapped
+from thanos_gnn.sampler import AgreementSampler, ClusterSampler, Graph, ThanosSampler, UniformSampler
+from thanos_gnn.sampler.store import folder as mapped
 
 X = torch.from_numpy(planted()["x"])
 strays = pytest.mark.parametrize("stray", [2**31 - 1, 300, -1, -(2**31)])
@@ -20,7 +21,7 @@ strays = pytest.mark.parametrize("stray", [2**31 - 1, 300, -1, -(2**31)])
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(mapped, "ALWAYS_CHECKED", 0)
-    monkeypatch.setattr(mapped, "_stamp", lambda file, crc: file.name)
+    monkeypatch.setattr(mapped, "_status", lambda file, crc: file.name)
     return converted(tmp_path)
 
 

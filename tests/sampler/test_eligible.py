@@ -193,8 +193,8 @@ def test_settings_take_effect_at_the_next_draw():
         ),
         (lambda: UniformSampler(timed_star(), [10**9], replace=True).sample([0], until=[0]), "at most 4096"),
         (lambda: UniformSampler(timed_star(), temporal_strategy="last").probabilities(), "seed's time"),
-        (lambda: WeightedSampler(timed_star(), [1], torch.ones(D), temporal_strategy="last"), "with weights"),
-        (lambda: ClusterSampler(graph_of(shop()), 2), "plain graphs only"),
+        (lambda: WeightedSampler(timed_star(), [1], torch.ones(D), temporal_strategy="last"), "WeightedSampler .*last"),
+        (lambda: ClusterSampler(graph_of(shop()), 2), "ClusterSampler needs a plain graph"),
     ],
 )
 def test_what_cannot_be_drawn_is_named(act, names):

@@ -8,7 +8,7 @@ from tests.graphs import planted, random_edges
 from tests.sampler.kinds import KINDS, build, same
 from thanos_gnn.harness.training import build_trainer, dataset_of, fit, resolve
 from thanos_gnn.sampler import Features, Graph, UniformSampler
-from thanos_gnn.sampler.hotness import TRIALS, hotness, trial_reads
+from thanos_gnn.sampler.store.hotness import TRIALS, hotness, trial_reads
 
 
 def cached_rows(features):

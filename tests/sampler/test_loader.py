@@ -336,7 +336,7 @@ def test_with_no_policy_given_it_holds_none_until_the_first_update(data, backend
 def test_a_static_draw_is_attached_to_the_policy_from_the_start(data):
     sampler = ThanosLoader(data, [3]).node_sampler
     sampler.sample([0], static=True)
-    assert len(sampler._law.weights.log_weights) == E
+    assert len(sampler._distribution.weights.log_weights) == E
 
 
 @pytest.mark.parametrize("shape", [(N,), (N, 1)])

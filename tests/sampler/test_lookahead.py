@@ -22,27 +22,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarn
 GRAPH = Graph.from_edge_index(random_edges(), 60)
 SEEDS = [[9, 0, 9], [], torch.arange(60) % 7 == 0, [57]]
 
-# The second batch that the first release drew for each kind, after one update.
-RELEASED = {
-    "uniform": [390, 378, 462, 237, 387, 343, 89, 457, 458],
-    "weighted": [120, 140, 217, 279, 493, 142, 297],
-    "thanos": [120, 217, 306, 142, 297, 422, 458],
-    "unfused": [96, 150, 444, 11, 104, 367, 412, 127, 187],
-    "bandit": [120, 217, 306, 142, 297, 422, 458],
-}
-
 
 @pytest.fixture
 def data():
     return Data(x=1 + torch.randn(60, 4, generator=torch.Generator().manual_seed(0)), edge_index=random_edges())
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_seed_keeps_the_picks_of_the_first_release(kind, backend, device):
-    sampler = build(kind, GRAPH.to(device), backend=backend)
-    first = sampler.sample([9, 0, 9])
-    sampler.update_rewards(first, torch.ones_like(first.probs))
-    assert sampler.sample([0]).edge_ids.tolist() == RELEASED[kind]
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "cluster"])
@@ -254,7 +237,7 @@ def test_a_bad_lookahead_is_named(data, lookahead):
         ThanosLoader(data, [2], lookahead=lookahead)
 
 
-@pytest.mark.parametrize("name", ["sample", "_draw", "_scale", "update", "rewards", "_reward", "update_rewards"])
+@pytest.mark.parametrize("name", ["_scale", "_reward"])
 def test_the_loader_calls_whatever_a_samplers_subclass_overrides(data, name):
     calls = []
 

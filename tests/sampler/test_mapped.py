@@ -13,8 +13,10 @@ from torch_geometric.data import Data
 from tests.graphs import converted, planted
 from thanos_gnn.models import GAT, GCN, History, layerwise
 from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
-from thanos_gnn.sampler import Features, Graph, ThanosSampler, features, mapped, memory
+from thanos_gnn.sampler import Features, Graph, ThanosSampler, memory
 from thanos_gnn.sampler.loader import ThanosLoader
+from thanos_gnn.sampler.store import features
+from thanos_gnn.sampler.store import folder as mapped
 
 X = torch.from_numpy(planted()["x"])
 
@@ -38,17 +40,27 @@ def test_a_mapped_graph_draws_what_it_would_in_memory(folder, backend, device):
 
 def test_a_copy_maps_the_same_files_and_no_edit_reaches_them(folder):
     graph = Graph.open(folder)
-    assert len(pickle.dumps(graph)) < 1000 and copy.deepcopy(graph).folder == folder
+    assert len(pickle.dumps(graph)) < 1000 and copy.deepcopy(graph).store.folder == folder
     graph.indices.zero_()
     assert Graph.open(folder).indices.any()
     with pytest.raises(ValueError, match="changed in place"):
         ThanosSampler(graph).sample([0])
 
 
-def test_a_folder_may_be_named_by_a_str(tmp_path):
-    sizes = []
-    mapped.write_folder(str(tmp_path / "new"), {"x": (X.numpy(), np.float16)}, {}, sizes.append)
-    assert torch.equal(mapped.Folder(str(tmp_path / "new"))["x"], X.half()) and sum(sizes) == X.nbytes // 2
+def test_a_folder_is_written_in_pieces_and_opens_only_once_it_is_finished(tmp_path):
+    sizes, path = [], str(tmp_path / "new")
+    writer = mapped.FolderWriter(path, sizes.append)
+    writer.append("x", X[:0], np.float16), writer.append("x", X[:7]), writer.append("x", X[7:].numpy())
+    writer.create("y", np.int32, 3, 2)[1] = 5
+    assert writer["x"].shape == X.shape and sum(sizes) == X.nbytes // 2
+    with pytest.raises(ValueError, match=r"shape \[8\]; got \[2\]"):
+        writer.append("x", X[:, :2])
+    with pytest.raises(ValueError, match=r"no graph\.json"):
+        mapped.Folder(path)
+    writer.finish({"note": 1})
+    found = mapped.Folder(path)
+    assert torch.equal(found["x"], X.half()) and found["y"].tolist() == [[0, 0], [5, 5], [0, 0]]
+    assert found.manifest["note"] == 1
 
 
 def flip(file):
@@ -73,9 +85,9 @@ def test_damage_is_refused(folder, name, damage, always_checked, monkeypatch):
 
 
 def test_a_large_file_is_read_through_only_after_it_was_touched(folder, monkeypatch):
-    read, crc = [], mapped._crc
+    read, crc = [], mapped.file_crc32
     monkeypatch.setattr(mapped, "ALWAYS_CHECKED", 0)
-    monkeypatch.setattr(mapped, "_crc", lambda file: read.append(file.name) or crc(file))
+    monkeypatch.setattr(mapped, "file_crc32", lambda file: read.append(file.name) or crc(file))
     Graph.open(folder)
     mapped.os.utime(folder / "x.npy", (1, 1))
     Graph.open(folder), Graph.open(folder)
@@ -83,10 +95,10 @@ def test_a_large_file_is_read_through_only_after_it_was_touched(folder, monkeypa
 
 
 def test_a_folder_that_cannot_be_written_to_is_read_through_once(folder, monkeypatch):
-    read, crc = [], mapped._crc
+    read, crc = [], mapped.file_crc32
     monkeypatch.setattr(mapped, "ALWAYS_CHECKED", 0)
     monkeypatch.setattr(mapped, "CHECKED", "no such folder/.checked")
-    monkeypatch.setattr(mapped, "_crc", lambda file: read.append(file.name) or crc(file))
+    monkeypatch.setattr(mapped, "file_crc32", lambda file: read.append(file.name) or crc(file))
     Graph.open(folder), Graph.open(folder)
     assert read.count("x.npy") == 1
 

@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import subprocess
 import sys
 import warnings
 from dataclasses import replace
@@ -17,6 +16,7 @@ import torch.distributed as dist
 from torch_geometric.data import Data
 
 from tests.graphs import converted, planted
+from tests.launch import ranks_of
 from thanos_gnn.harness.training import Checkpoint, build_trainer, dataset_of, fit, resolve, run, train
 from thanos_gnn.harness.training.predict import embed, predict
 from thanos_gnn.models import GAT, GCN, History, layerwise
@@ -30,7 +30,6 @@ from thanos_gnn.sampler import (
     Graph,
     ThanosSampler,
     UniformSampler,
-    WeightedSampler,
 )
 from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
 
@@ -98,16 +97,12 @@ def refusals(graph):
     modes = {
         "AgreementSampler": lambda: AgreementSampler(graph),
         "ClusterSampler": lambda: ClusterSampler(graph, 2),
-        "WeightedSampler": lambda: WeightedSampler(graph, [3], torch.ones(graph.num_edges)),
         "fused=False": lambda: ThanosSampler(graph, fused=False),
-        "replace": lambda: UniformSampler(graph, replace=True).sample([0]),
-        "excluded": lambda: sampler.sample([0], excluded=[0]),
         "static": lambda: sampler.sample([0], static=True),
         "history": lambda: History(graph),
         "induced": lambda: ThanosLoader(data, [3], subgraph_type="induced"),
         "links": lambda: ThanosLinkLoader(data, [3]),
         "learnable": lambda: Features(torch.nn.Parameter(X), "cpu", graph=graph).read([0]),
-        "all edges": graph.edge_index,
     }
     messages = {}
     for name, call in modes.items():
@@ -125,7 +120,7 @@ def record(out, group):
     for name, options in {"gcn": {}, "exact first": {"exact_first_layer": True, "model": "sage"}}.items():
         found[name] = [trained(folder, group, partition=partition, **options) for partition in (True, False)]
     found["unequal"] = unequal_batches(part, group)
-    found |= {"nodes": part.partition.nodes, "edges": part.own.num_edges, "refusals": refusals(part)}
+    found |= {"nodes": part.partition.nodes, "edges": part.store.held.num_edges, "refusals": refusals(part)}
     (out / f"{group.size()}-{group.rank()}.pickle").write_bytes(pickle.dumps(found))
 
 
@@ -157,19 +152,7 @@ def out(tmp_path_factory):
     out, edges = tmp_path_factory.mktemp("partition"), planted()["edge_index"]
     edges[1, ::5] = 0  # a hub, so that equal shares of the edges are unequal shares of the nodes
     converted(out, edge_index=edges[:, edges.max(0) < ALONE])
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    env = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", "WORLD_SIZE": "3"}
-    command, root = [sys.executable, "-m", __name__, out], Path(__file__).parents[2]
-    with (out / "log").open("w") as log:
-        ranks = [
-            subprocess.Popen(command, cwd=root, env=env | {"RANK": str(rank)}, stdout=log, stderr=log)
-            for rank in range(3)
-        ]
-    try:
-        (out / "statuses").write_text(str([process.wait(600) for process in ranks]))
-    finally:
-        for process in ranks:
-            process.kill()
+    (out / "statuses").write_text(str(ranks_of(__name__, 3, out)))
     assert (out / "killed").exists(), (out / "log").read_text()
     return out
 

@@ -15,9 +15,9 @@ from torch_geometric.data import Data
 from tests.graphs import EPOCH, RATES, random_edges, shop
 from tests.sampler.kinds import KINDS, LEARNING, build, same
 from thanos_gnn.sampler import Graph, ThanosSampler, UniformSampler, WeightedSampler
-from thanos_gnn.sampler.exchange import _takes_cpu_tensors
 from thanos_gnn.sampler.loader import PygSampler, ThanosLinkLoader, ThanosLoader
 from thanos_gnn.sampler.memory import joined
+from thanos_gnn.sampler.store.exchange import _takes_cpu_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
 GRAPH = Graph.from_edge_index(random_edges(), 60)

@@ -17,7 +17,7 @@ from torch_geometric.data import Data
 
 from tests.graphs import RATES, converted, random_edges, shop
 from tests.kernels.laws import assert_rates, assert_subsets, to_masks
-from tests.sampler.kinds import same
+from tests.sampler.kinds import hop_by_hop, same
 from thanos_gnn.models import GCN, History
 from thanos_gnn.sampler import Graph, UniformSampler, tickets
 from thanos_gnn.sampler.loader import PygSampler, ThanosLinkLoader, ThanosLoader
@@ -133,12 +133,11 @@ def test_a_row_draws_uniformly_given_that_it_was_reached(backend, device):
 
 
 def test_one_set_of_numbers_for_all_hops_is_caught():
-    class AllHopsAlike(UniformSampler):
-        def _draw(self, hop):
-            return super()._draw(hop._replace(depth=0))
+    def all_hops_alike(*arguments, **options):
+        return hop_by_hop(UniformSampler(*arguments, **options), lambda hop: hop._replace(depth=0))
 
     with pytest.raises(AssertionError, match="frequencies"):
-        assert_second_hop_is_uniform_where_reached(AllHopsAlike, "torch", "cpu")
+        assert_second_hop_is_uniform_where_reached(all_hops_alike, "torch", "cpu")
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -174,14 +173,14 @@ def test_loaders_share_by_policy():
 
 def test_replacement_and_weights_are_refused_by_name():
     data = Data(edge_index=random_edges(), weight=torch.ones(500), num_nodes=60)
-    with pytest.raises(ValueError, match=r"shared .* replace=True"):
+    with pytest.raises(ValueError, match=r"shared=True .* replace=True"):
         ThanosLoader(data, [2], policy="shared", replace=True)
     with pytest.raises(ValueError, match=r"weight_attr .* policy='shared'"):
         ThanosLoader(data, [2], policy="shared", weight_attr="weight")
     sampler = shared(Graph.from_edge_index(data.edge_index))
     sampler.sample([0])
     sampler.replace = True
-    with pytest.raises(ValueError, match=r"shared .* replace=True"):
+    with pytest.raises(ValueError, match=r"shared=True .* replace=True"):
         sampler.sample([0])
     with pytest.raises(AttributeError, match="shared"):
         sampler.shared = False

@@ -12,7 +12,7 @@ from thanos_gnn.harness.datasets.tables.files import SUFFIXES, find_table
 from thanos_gnn.harness.datasets.tables.nodes import read_nodes
 from thanos_gnn.harness.datasets.tables.table import Table, plain_name
 from thanos_gnn.harness.errors import UserError
-from thanos_gnn.sampler.mapped import runs_of
+from thanos_gnn.sampler.memory import runs_of
 
 WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average"}
 

@@ -25,7 +25,7 @@ from thanos_gnn.harness.datasets.tables.table import (
     plain_name,
     plain_names,
 )
-from thanos_gnn.sampler.mapped import runs_of
+from thanos_gnn.sampler.memory import runs_of
 
 BYTES_PER_NODE, BYTES_PER_FEATURE = 300, 20  # an id in three forms; a value twice as float64, and as float32
 ID_COLUMNS = ("id", "node_id", "node id", "nodeid", "node", "column 1")

@@ -11,7 +11,7 @@ from thanos_gnn.harness.datasets import DATASETS, Dataset
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks.rankings import average_precision, roc_auc
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
-from thanos_gnn.sampler.mapped import runs_of
+from thanos_gnn.sampler.memory import runs_of
 
 _YES = {"1", "1.0", "+1", "true", "yes"}
 

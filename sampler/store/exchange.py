@@ -7,24 +7,24 @@ from torch import Tensor
 from thanos_gnn.kernels.types import Feedback
 
 
-def gather_feedback(own: Feedback, group: dist.ProcessGroup) -> list[Feedback]:
+def gather_feedback(feedback: Feedback, group: dist.ProcessGroup) -> list[Feedback]:
     """Every rank's feedback, in rank order. Their sizes differ, so this waits for the device."""
-    values = paired(own.rewards, own.probs)
-    message = torch.cat([own.rows.new_tensor([len(own.rows), len(own.arms)]), own.rows, own.rowptr, own.arms, values])
+    rows, rowptr, arms, rewards, probs = feedback
+    message = torch.cat([rows.new_tensor([len(rows), len(arms)]), rows, rowptr, arms, paired(rewards, probs)])
     return [_unpack(message[2:], *message[:2].tolist()) for message in gather_rows(message, group)]
 
 
-def gather_rows(own: Tensor, group: dist.ProcessGroup) -> list[Tensor]:
+def gather_rows(values: Tensor, group: dist.ProcessGroup) -> list[Tensor]:
     """Every rank's tensor, in rank order. Their lengths may differ, so this waits for the device."""
-    sent = own.to(wire_of(own, group))
-    lengths = torch.cat(_gather(sent.new_tensor([len(own)], dtype=torch.int64), group)).tolist()
-    padded = torch.cat([sent, sent.new_zeros(max(*lengths, 1) - len(own), *own.shape[1:])])
-    return [rows[:length].to(own.device) for rows, length in zip(_gather(padded, group), lengths, strict=True)]
+    sent = values.to(wire_of(values, group))
+    lengths = torch.cat(_gather(sent.new_tensor([len(sent)], dtype=torch.int64), group)).tolist()
+    padded = torch.cat([sent, sent.new_zeros(max(*lengths, 1) - len(sent), *sent.shape[1:])])
+    return [rows[:length].to(values.device) for rows, length in zip(_gather(padded, group), lengths, strict=True)]
 
 
-def wire_of(own: Tensor, group: dist.ProcessGroup) -> torch.device:
-    """The device from which `group` can send `own`."""
-    return torch.device("cuda") if own.is_cpu and not _takes_cpu_tensors(group) else own.device
+def wire_of(values: Tensor, group: dist.ProcessGroup) -> torch.device:
+    """The device from which `group` can send `values`."""
+    return torch.device("cuda") if values.is_cpu and not _takes_cpu_tensors(group) else values.device
 
 
 def paired(first: Tensor, second: Tensor) -> Tensor:
@@ -43,9 +43,9 @@ def _takes_cpu_tensors(group: dist.ProcessGroup) -> bool:
     return served.get("cpu", "nccl") != "nccl"
 
 
-def _gather(own: Tensor, group: dist.ProcessGroup) -> list[Tensor]:
-    gathered = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(gathered, own, group)
+def _gather(sent: Tensor, group: dist.ProcessGroup) -> list[Tensor]:
+    gathered = [torch.empty_like(sent) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(gathered, sent, group)
     return gathered
 
 

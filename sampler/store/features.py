@@ -1,7 +1,7 @@
-"""Reading the features of a batch's nodes, wherever they are kept."""
+"""The one table with a row for each node, and reading it wherever it is kept."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,15 @@ from torch import Tensor
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.types import Transient
+from thanos_gnn.sampler import support
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.free_memory import available_bytes
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.hotness import hotness, trial_reads
-from thanos_gnn.sampler.mapped import runs_of
-from thanos_gnn.sampler.memory import outside_inference_mode, versions
-from thanos_gnn.sampler.read_only import ReadOnly, as_tensor
+from thanos_gnn.sampler.memory import outside_inference_mode, runs_of, versions
 from thanos_gnn.sampler.seeds import on_device
+from thanos_gnn.sampler.store.hotness import hotness, trial_reads
+from thanos_gnn.sampler.store.read_only import ReadOnly, as_tensor
+from thanos_gnn.sampler.types import NodeType
 
 
 class Features:
@@ -32,6 +33,8 @@ class Features:
 
     On a partitioned graph, `x` has the rows of all nodes, of which only this rank's are touched, or just those. They
     are cached by degree, and all ranks must `read` together.
+
+    With a `node_type` of `graph`, `x` has a row for each node of that type, and ids count within it.
     """
 
     @outside_inference_mode()
@@ -42,6 +45,7 @@ class Features:
         cache_bytes: int | None = None,
         *,
         graph: Graph | None = None,
+        node_type: NodeType = None,
         backend: str = "auto",
         pin: bool = True,
         sampler: Sampler | None = None,
@@ -55,8 +59,11 @@ class Features:
         if sampler is not None or seed_batches is not None:
             graph = _graph_of_trials(sampler, seed_batches, graph)
         self.device = torch.empty(0, device=device).device
-        self.graph, self.x = graph, x if graph is None else graph.own_rows(x)
-        self.shape = torch.Size([x.shape[0] if graph is None else graph.num_nodes, *x.shape[1:]])
+        self.graph, self.node_type = graph, node_type
+        self.x = x if graph is None else graph.store.held_rows(x, node_type)
+        self.shape = torch.Size([x.shape[0] if graph is None else graph.store.count(node_type), *x.shape[1:]])
+        self._holders = None if graph is None or graph.store.group is None else graph.store
+        """The store to ask, if other ranks hold some of the rows."""
         self._ops, self._workspace = get_backend(backend, self.device), Transient()
         self._cache: tuple[Tensor, Tensor] | None = None
         self._is_dense = type(self._x) is Tensor and self._x.layout == torch.strided
@@ -66,8 +73,8 @@ class Features:
                 self.x = self._x.contiguous().pin_memory()
             # After this copy, torch reuses the pinned block only once the stream is done with it, kernels included.
             self._x[:1].to(self.device, non_blocking=True)
-            room = torch.cuda.mem_get_info(self.device)[0] // 2 if cache_bytes is None else cache_bytes
-            self._fill_cache(room, sampler, () if seed_batches is None else seed_batches)
+            budget = torch.cuda.mem_get_info(self.device)[0] // 2 if cache_bytes is None else cache_bytes
+            self._fill_cache(budget, sampler, () if seed_batches is None else seed_batches)
 
     @property
     def x(self) -> Any:
@@ -84,14 +91,18 @@ class Features:
         """Without the guard, which slows reads."""
         return self._shown.as_subclass(Tensor) if isinstance(self._shown, ReadOnly) else self._shown
 
-    def _fill_cache(self, room: int, sampler: Sampler | None = None, seed_batches: Iterable[Any] = ()) -> None:
-        """`room` includes 4 bytes for each node's place in the cache."""
-        count = min(max(room - 4 * len(self._x), 0) // self._x[:1].nbytes, len(self._x))
+    def _fill_cache(self, budget: int, sampler: Sampler | None = None, seed_batches: Iterable[Any] = ()) -> None:
+        """`budget` includes 4 bytes for each node's place in the cache."""
+        count = min(max(budget - 4 * len(self._x), 0) // self._x[:1].nbytes, len(self._x))
         chosen = torch.arange(count)
         if 0 < count < len(self._x) and self.graph is not None:
-            ranking = self.graph.own_rows(self.graph.node_degrees)
-            if sampler is not None and self.graph.partition is None:  # whose draws all ranks would have to join
+            ranking = self.graph.node_degrees
+            if sampler is not None and self._holders is None:  # whose draws all ranks would have to join
                 ranking = hotness(ranking.cpu(), trial_reads(sampler, seed_batches).cpu())
+            if self.node_type is not None:
+                nodes = self.graph.layout.nodes[self.node_type]
+                ranking = ranking[nodes.start : nodes.stop]
+            ranking = self.graph.store.held_rows(ranking, self.node_type)
             chosen = ranking.topk(count, sorted=False).indices.sort().values.cpu()
         places = torch.full((len(self._x) if count else 0,), -1, dtype=torch.int32)
         places[chosen] = torch.arange(count, dtype=torch.int32)
@@ -116,8 +127,12 @@ class Features:
     @property
     def capturable(self) -> bool:
         """Whether `read` never waits for the host, so that a CUDA graph can record it."""
-        alone = self.graph is None or self.graph.partition is None
-        return alone and (self._x.device == self.device or self._reads_host)
+        return self._holders is None and (self._x.device == self.device or self._reads_host)
+
+    @property
+    def direct(self) -> Tensor | None:
+        """All nodes' rows, if they lie on `device`, where a kernel may index them by id."""
+        return self._x if self._holders is None and self._x.device == self.device else None
 
     @property
     def _reads_host(self) -> bool:
@@ -134,14 +149,39 @@ class Features:
         nodes = on_device(checks.integers("nodes", nodes), self.device).contiguous()
         if nodes.dim() != 1:
             raise ValueError(f"nodes must be a vector of ids; got shape {list(nodes.shape)}")
-        if self.graph is None or self.graph.partition is None:
-            return self._read_own(nodes)
+        if self._holders is None:
+            return self._read_held(nodes)
         if self._x.requires_grad and torch.is_grad_enabled():
-            self.graph.require_whole("learnable features")
-        checks.check_ids("nodes", nodes, len(self))
-        return self.graph.partition.read(self._read_own, nodes)
+            support.check(support.LEARNABLE_FEATURES, self._holders.part)
+        return self._holders.read(self._read_held, nodes, self.node_type)
 
-    def _read_own(self, ids: Tensor) -> Tensor:
+    def read_many(self, list_of_nodes: Sequence[Tensor]) -> Iterable[Tensor]:
+        """`read` of each: when it is wanted, or if ranks must be asked, all at once in one exchange."""
+        if self._holders is None:
+            return map(self.read, list_of_nodes)
+        return self.read(torch.cat(list(list_of_nodes))).split([*map(len, list_of_nodes)])
+
+    def collect(self, nodes: Tensor | None = None) -> Tensor:
+        """The rows of `nodes`, which may be too many for memory. All ranks ask for the same.
+
+        Without `nodes`, it is `x`; if ranks share that, all of it goes to the host of the first, and none to the rest.
+        """
+        device, holders = self.device, self._holders
+        if nodes is None:
+            if holders is None:
+                return self._x
+            nodes, device, receives = torch.arange(len(self)), torch.device("cpu"), holders.rank == 0
+        elif self.graph is None or not self.graph.store.spills:
+            return self.read(nodes)
+        else:
+            receives = True
+        assert self.graph is not None
+        rows = self.graph.store.zeros(len(nodes) if receives else 0, *self.shape[1:], dtype=self.dtype, device=device)
+        for run in runs_of(self._x.new_empty(self.shape[1:]).expand(len(nodes), *self.shape[1:])):
+            rows[run] = self.read(nodes[run] if receives else nodes[:0])
+        return rows
+
+    def _read_held(self, ids: Tensor) -> Tensor:
         x = self._x
         if self._cache is None and x.device != self.device:
             return x.index_select(0, ids.to(x.device)).to(self.device)
