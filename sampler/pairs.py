@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.graph import Graph, offsets_from
 from thanos_gnn.sampler.types import EdgeType, ends
 
 _ARMS_AT_ONCE = 2**22
@@ -30,17 +30,17 @@ def edges_between(graph: Graph, pairs: Tensor) -> Runs:
     pairs, places = pairs.unique(return_inverse=True)  # a search in order stays in the cache
     rows = (pairs // max(graph.num_nodes, 1)).unique_consecutive()
     _, block_sizes = (graph.degrees[rows].cumsum(0) // _ARMS_AT_ONCE).unique_consecutive(return_counts=True)
-    found_keys, found_arms = [pairs[:0]], [pairs[:0]]
+    counts, found = torch.zeros_like(pairs), [pairs[:0]]
     for block in rows.split(block_sizes.tolist()):
         arms, rowptr = graph.arms_of(block)
         keys = (block * graph.num_nodes).repeat_interleave(rowptr.diff()).add_(graph.indices[arms])
-        wanted = among(keys, pairs).nonzero().flatten()
-        keys, order = keys[wanted].sort(stable=True)
-        found_keys.append(keys)
-        found_arms.append(arms[wanted[order]])
-    keys = torch.cat(found_keys)
-    starts, stops = (torch.searchsorted(keys, pairs, side=side)[places] for side in ("left", "right"))
-    return Runs(torch.cat(found_arms), starts, stops)
+        nearest = torch.searchsorted(pairs, keys).clamp_(max=len(pairs) - 1)
+        wanted = (pairs[nearest] == keys).nonzero().flatten()
+        pair_of_arm, order = nearest[wanted].sort(stable=True)
+        counts.index_add_(0, pair_of_arm, torch.ones_like(pair_of_arm))
+        found.append(arms[wanted[order]])
+    offsets = offsets_from(counts)
+    return Runs(torch.cat(found), offsets[places], offsets[1:][places])
 
 
 def among(keys: Tensor, ordered: Tensor) -> Tensor:
