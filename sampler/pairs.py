@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from thanos_gnn.sampler.graph import Graph, offsets_from
+from thanos_gnn.sampler.graph import Graph
+from thanos_gnn.sampler.rows import offsets_from
 from thanos_gnn.sampler.types import EdgeType, ends
 
 _ARMS_AT_ONCE = 2**22
