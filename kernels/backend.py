@@ -3,8 +3,8 @@
 A back end is a package of loops. It checks only `expand`'s seeds and, on a CPU, the sources that `expand` and
 `sum_rows` read, which may come straight from a file. Otherwise its tensors are contiguous, on one device and in
 range. Ids and offsets are int64 and values float32, unless stated. A *row* is one node's neighbours by one edge type
-(one bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on data, except in `expand` and
-`relabel` when they are not static. `reference.py` defines every result.
+(one bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on data, except in an `expand` that
+is not static. `reference.py` defines every result.
 """
 
 import importlib
@@ -146,14 +146,6 @@ class Backend(Protocol):
 
         With `messages` of the same rows, `feedback.rewards` is first filled with their `thanos_reward`. That spares a
         GPU one launch.
-        """
-
-    def relabel(self, ids: Tensor, table: Tensor, base: int, static: bool) -> tuple[Tensor, Tensor]:
-        """Number the `ids` that `table` lacks from `base` up, in order of first appearance.
-
-        `table` is int32, with one entry a node: a local id below `base`, or `UNSEEN`. It gains the new
-        numbers. Returns each id's number (-1 for an id of -1) and the new ids in order, which are padded
-        with -1 to the length of `ids` if `static`.
         """
 
     def thanos_reward(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from thanos_gnn.kernels.types import UNSEEN, Adjacency, Request, Workspace
+from thanos_gnn.kernels.types import MAX_INT32, Adjacency, Request, Workspace
 
 Result = TypeVar("Result")
 
@@ -43,8 +43,8 @@ def most_rows(graph: Adjacency, request: Request, room: int) -> int:
     if request.routes is None:
         return nodes
     rows = min(nodes, seeds + sum(most_edges(graph, request, seeds)[:-1])) * request.lanes + 1
-    if rows > UNSEEN:
-        raise ValueError(f"a batch may have {UNSEEN} rows, and this may need {rows}: use fewer seeds")
+    if rows > MAX_INT32:
+        raise ValueError(f"a batch may have {MAX_INT32} rows, and this may need {rows}: use fewer seeds")
     return rows
 
 
@@ -58,7 +58,7 @@ def with_room(
     """
     seeds = max(request.sizes)
     bound = sum(most_edges(graph, request, seeds))
-    limit = UNSEEN - seeds - 1
+    limit = MAX_INT32 - seeds - 1
     guessing = bound * len(request.sizes) > AFFORDABLE and not request.static
     room = needed = min(workspace.get("room", _FIRST_GUESS), bound) if guessing else bound
     while needed <= limit:

@@ -17,8 +17,8 @@ uncapped arm can cover a whole stratum and be drawn twice."""
 MAX_LOG_WEIGHT = 1e30
 """A policy's log-weights are held within plus or minus this, so that their differences stay finite."""
 
-UNSEEN = 2**31 - 1
-"""What `relabel`'s table holds for a node that is not in the batch."""
+MAX_INT32 = 2**31 - 1
+"""A batch's local ids and a row's length must stay below this. As a fan-out or a window, it takes in any row."""
 
 MAX_BATCHES = 2**16 - 1
 """The most batches in one expansion: the length of a GPU grid's second axis."""

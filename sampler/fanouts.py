@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.types import UNSEEN, Expansion, Routes
+from thanos_gnn.kernels.types import MAX_INT32, Expansion, Routes
 from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import outside_inference_mode
@@ -89,7 +89,7 @@ def plan(graph: Graph, fanouts: Fanouts, replace: bool, last: bool) -> Plan:
         shift, degree = rows.start - layout.nodes[target].start, int(graph.degrees[rows.start : rows.stop].max())
         timed = last and graph.times is not None and bool(graph.times[arms.stop - 1] != ALWAYS)
         for depth, k in enumerate(own):
-            window = min(k, UNSEEN) if timed and k > 0 else UNSEEN
+            window = min(k, MAX_INT32) if timed and k > 0 else MAX_INT32
             if replace and k > 0:
                 lanes[depth][target] += [(shift, 1, window)] * k
             elif k:

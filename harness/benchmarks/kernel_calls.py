@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.workloads import small_rewards
-from thanos_gnn.kernels.types import UNSEEN, Adjacency, Counters, Feedback, Hop, Part, Request
+from thanos_gnn.kernels.types import Adjacency, Counters, Feedback, Hop, Part, Request
 from thanos_gnn.sampler import Graph, UniformSampler
 from thanos_gnn.sampler.policy import Policy
 from thanos_gnn.sampler.rows import offsets_from
@@ -24,8 +24,6 @@ class Call(NamedTuple):
     """The edges that it yields or passes over."""
     bytes_counted: int | None = None
     """The least that must be read and written, where the call is a plain pass over memory."""
-    reset: Callable[[], Any] = lambda: None
-    """Runs before each call, outside its timing."""
 
 
 def seeded_policy(graph: Graph, ops: Any, kind: str) -> Policy:
@@ -84,9 +82,6 @@ def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iter
     drawn, rewards = policy.draw(hop, stream), small_rewards(graph, count)
     feedback = Feedback(rows, rowptr, drawn.arms, rewards, drawn.probs)
     yield Call("update_policy", partial(policy.learn, feedback, ETA, float("inf")), count)
-    table = torch.full((graph.num_nodes + 1,), UNSEEN, dtype=torch.int32, device=graph.device)
-    relabel = partial(ops.relabel, drawn.sources, table, 0, ops.CAPTURABLE)
-    yield Call("relabel", relabel, count, reset=partial(table.index_fill_, 0, drawn.sources, UNSEEN))
 
     nodes, sources = drawn.sources.unique(return_inverse=True)
     h, grad = (torch.randn(len(ids), 1, FEATURES, device=graph.device) for ids in (nodes, rows))

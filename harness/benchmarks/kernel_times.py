@@ -130,7 +130,6 @@ def _warm_ups(device: torch.device) -> int:
 def time_call(call: Call, device: torch.device, budget: float) -> list[float]:
     """The seconds of each call after warm-up."""
     for _ in range(_warm_ups(device)):
-        call.reset()
         call.run()
     synchronize(device)
     timer = _by_events if device.type == "cuda" else _by_clock
@@ -138,7 +137,6 @@ def time_call(call: Call, device: torch.device, budget: float) -> list[float]:
 
 
 def _by_clock(call: Call, device: torch.device) -> list[float]:
-    call.reset()
     synchronize(device)
     start = time.perf_counter()
     call.run()
@@ -150,7 +148,6 @@ def _by_events(call: Call, device: torch.device) -> list[float]:
     """Several calls are queued before the host waits, as in training. Time that the GPU waits for a launch counts."""
     pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(QUEUED_CALLS)]
     for start, end in pairs:
-        call.reset()
         start.record()
         call.run()
         end.record()

@@ -1,4 +1,4 @@
-"""Numbering and copying a batch, and computing with its messages."""
+"""Splitting and copying a batch, and computing with its messages."""
 
 from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
@@ -11,7 +11,7 @@ from torch import Tensor
 from thanos_gnn.kernels import reference
 from thanos_gnn.kernels.check.compare import TINY, array, relative_error, require_equal
 from thanos_gnn.kernels.check.inputs import Inputs, Rows
-from thanos_gnn.kernels.types import UNSEEN, Part
+from thanos_gnn.kernels.types import Part
 
 
 class BatchChecks(Inputs):
@@ -63,22 +63,6 @@ class BatchChecks(Inputs):
         for copy, original in zip(copies, expected, strict=True):
             require_equal("the type", str(array(copy).dtype), str(original.dtype))
             require_equal("a copy", array(copy), original)
-        return 0.0
-
-    def relabel_error(self, ids: ArrayLike, known: Sequence[int], num_nodes: int) -> float:
-        """The `known` nodes are numbered already. Runs with and without `static`."""
-        given = self.tensor(ids, torch.int64)
-        order = list(dict.fromkeys([*known, *given[given >= 0].tolist()]))
-        numbers = {node: number for number, node in enumerate(order)}
-        for static in (False, True):
-            table = torch.full((num_nodes,), UNSEEN, dtype=torch.int32, device=self.device)
-            table[self.tensor(known, torch.int64)] = self.tensor(range(len(known)), torch.int32)
-            local, new = self.ops.relabel(given, table, len(known), static)
-            padding = [-1] * (len(given) + len(known) - len(order)) * static
-            require_equal("the types of the ids", [str(local.dtype), str(new.dtype)], "torch.int64")
-            require_equal("the new ids", new.tolist(), order[len(known) :] + padding)
-            require_equal("the numbers", local.tolist(), [numbers.get(node, -1) for node in given.tolist()])
-            require_equal("the table", table.tolist(), [numbers.get(v, UNSEEN) for v in range(num_nodes)])
         return 0.0
 
     def reward_error(self, h: ArrayLike, sources: Rows, normalized: bool, weighted: bool = True) -> float:

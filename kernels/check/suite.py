@@ -113,7 +113,6 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
             check.update_policy_error(check.policy(rows, fresh), feedback, 0.5, 2.0, True),
             check.update_from_messages_error(check.policy(rows, fresh), 70, True, True),
         ),
-        "relabel": lambda: check.relabel_error(np.concatenate(sources), [4, 9, 2], 50),
         "thanos_reward": lambda: max(
             check.reward_error(x[:, 0], sources, *flags) for flags in product((False, True), (False, True))
         ),

@@ -6,7 +6,6 @@ from thanos_gnn.kernels.numba_ops.draw import draw
 from thanos_gnn.kernels.numba_ops.expand import expand
 from thanos_gnn.kernels.numba_ops.gather import copies, gather
 from thanos_gnn.kernels.numba_ops.probabilities import exp3m_probabilities
-from thanos_gnn.kernels.numba_ops.relabel import relabel
 from thanos_gnn.kernels.numba_ops.reward import thanos_reward
 from thanos_gnn.kernels.numba_ops.rng import uniforms
 from thanos_gnn.kernels.numba_ops.split import split_edges, split_types
@@ -37,7 +36,6 @@ __all__ = [
     "expand",
     "gather",
     "read_rows",
-    "relabel",
     "split_edges",
     "split_types",
     "sum_rows",

@@ -10,8 +10,10 @@ import numpy as np
 from thanos_gnn.kernels.numba_ops.lanes import lowest_bit, prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner
 from thanos_gnn.kernels.rng import GOLDEN
-from thanos_gnn.kernels.types import UNSEEN
+from thanos_gnn.kernels.types import MAX_INT32
 
+_UNSEEN = MAX_INT32
+"""An empty entry, which is above every local id."""
 _AHEAD = 32
 _GOLDEN = np.uint64(GOLDEN)
 
@@ -41,7 +43,7 @@ def _home(table: Array, direct: bool, group: int, node: int) -> int:
 def _slot(table: Array, direct: bool, groups: Array, nodes: Array, group: int, node: int) -> int:
     """Where the pair's local id is, or else is to go."""
     slot = _home(table, direct, group, node)
-    while not direct and table[slot] != UNSEEN:
+    while not direct and table[slot] != _UNSEEN:
         if nodes[table[slot]] == node and (len(groups) == 0 or groups[table[slot]] == group):
             break
         slot = (slot + 1) & (len(table) - 1)
@@ -51,12 +53,12 @@ def _slot(table: Array, direct: bool, groups: Array, nodes: Array, group: int, n
 @inner
 def enter(table: Array, direct: bool, groups: Array, nodes: Array, rows: Array) -> None:
     """Start `table` anew with the first `len(rows)` nodes, and copy those to `rows` with repeats as -1."""
-    fill(table, 0, len(table), UNSEEN)
+    fill(table, 0, len(table), _UNSEEN)
     for i in range(len(rows)):
         rows[i] = -1
         if nodes[i] >= 0:
             slot = _slot(table, direct, groups, nodes, groups[i] if len(groups) else 0, nodes[i])
-            if table[slot] == UNSEEN:
+            if table[slot] == _UNSEEN:
                 table[slot], rows[i] = i, nodes[i]
 
 
@@ -77,5 +79,5 @@ def number(table: Array, direct: bool, groups: Array, nodes: Array, count: int, 
         nodes[count] = node
         if len(groups):
             groups[count] = group
-        count += known == UNSEEN
+        count += known == _UNSEEN
     return count

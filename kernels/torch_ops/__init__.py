@@ -11,7 +11,6 @@ from thanos_gnn.kernels.torch_ops.expand import expand
 from thanos_gnn.kernels.torch_ops.gather import copies, gather
 from thanos_gnn.kernels.torch_ops.probabilities import exp3m_probabilities
 from thanos_gnn.kernels.torch_ops.read_rows import read_rows
-from thanos_gnn.kernels.torch_ops.relabel import relabel
 from thanos_gnn.kernels.torch_ops.reward import thanos_reward
 from thanos_gnn.kernels.torch_ops.rng import uniforms
 from thanos_gnn.kernels.torch_ops.split import split_edges, split_types
@@ -41,7 +40,6 @@ __all__ = [
     "expand",
     "gather",
     "read_rows",
-    "relabel",
     "split_edges",
     "split_types",
     "sum_rows",

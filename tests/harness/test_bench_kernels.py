@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from thanos_gnn.harness.benchmarks import kernel_times
-from thanos_gnn.harness.benchmarks.kernel_calls import Call, batch_calls, seeded_policy
+from thanos_gnn.harness.benchmarks.kernel_calls import Call
 from thanos_gnn.harness.benchmarks.kernel_report import gpu_targets, report
 from thanos_gnn.harness.benchmarks.workloads import timed_backends
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.results import read_csv
-from thanos_gnn.kernels.backend import Backend, get_backend
+from thanos_gnn.kernels.backend import Backend
 from thanos_gnn.sampler import Graph
 
 CPU = torch.device("cpu")
@@ -34,15 +34,6 @@ def test_the_interpreter_is_never_timed(monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     assert timed_backends(CPU) == ["numba", "torch"]
     assert timed_backends(torch.device("cuda")) == ["torch"]
-
-
-def test_relabel_does_its_whole_work_at_every_call():
-    graph = Graph.from_edge_index(torch.randint(200, (2, 4000), generator=torch.Generator().manual_seed(0)))
-    policy = seeded_policy(graph, get_backend("torch", CPU), "learned")
-    call = next(call for call in batch_calls(policy, torch.arange(4), (3, 3)) if call.operation == "relabel")
-    new = []
-    kernel_times.time_call(call._replace(run=lambda: new.append(len(call.run()[1]))), CPU, 1e-6)
-    assert len(new) > 2 and min(new) == max(new) > 0
 
 
 @pytest.mark.gpu

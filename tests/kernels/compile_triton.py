@@ -61,7 +61,6 @@ def call_every_launcher(size, offset):
         ops.update_policy(indptr, weights, feedback, 0.01, 1.0, scalar, Clock(scalar, size, scalar), messages)
     ops.split_types(ids, indptr, [[size, 0]])
     ops.split_edges(ids, ids, ids, [Part(0, size, 0, size, 0, 0)] * size)
-    ops.relabel(ids, narrow_ids, size, static=True)
     for policy, fanout, indices, *eligible in (
         (weights, size, narrow_ids),
         (weights, min(size, 3), ids, (ids, ids)),

@@ -44,7 +44,6 @@ FAULTS = [
     ("split_edges", lambda right, *a: right(*a[:3], [part._replace(first_node=0) for part in a[3]])),
     ("gather", lambda right, values, ids, workspace: right(values, ids.flip(0), workspace)),
     ("copies", lambda right, tensors, workspace: list(tensors)),
-    ("relabel", lambda right, ids, table, base, static: right(ids, table, base, False)),
     ("thanos_reward", lambda right, *a: right(*a[:-1], False)),
     ("aggregate", lambda right, x, rowptr, sources, weight: right(x, rowptr, sources.abs(), weight)),
     ("aggregate_grad_x", lambda right, *a: right(*a) * torch.nan),

@@ -50,12 +50,11 @@ def test_a_batch_too_small_for_a_direct_table_is_hashed(check, mode):
     assert check.expand_error(policy, [[neighbours[:50].tolist()]] * 3, [3, 2], 0.2, **mode) <= TOLERANCE
 
 
-def test_more_rewards_and_ids_than_a_tile_holds(check):
+def test_more_rewards_than_a_tile_holds(check):
     random = np.random.default_rng(0)
     policy = check.policy(varied_rows([1100] * 5), fresh=[1, 4])
     feedback = [(node, [(arm, 2.0, 0.5) for arm in random.permutation(1100)[:70]]) for node in range(5)]
     assert check.update_policy_error(policy, feedback, 1.0) <= TOLERANCE
-    assert check.relabel_error(random.integers(-1, 3000, 5000), [7, 3], 3000) == 0
 
 
 @pytest.mark.parametrize(("k", "gamma"), [(5, 0.0), (19, 0.2), (-1, 0.2)])

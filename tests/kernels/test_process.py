@@ -15,7 +15,7 @@ from thanos_gnn import kernels
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.check import Checker, check_kernels
 from thanos_gnn.kernels.numba_ops.launch import Kernel, launch
-from thanos_gnn.kernels.types import UNSEEN, Adjacency, Counters, Feedback, Request
+from thanos_gnn.kernels.types import Adjacency, Counters, Feedback, Request
 
 CPU = torch.device("cpu")
 
@@ -39,7 +39,6 @@ def run_every_operation(backend, num_rows):
         *weights[:4],
         probs,
         ops.depround(probs, indptr, ops.uniforms(stream, len(probs))),
-        *ops.relabel(drawn.sources, torch.full((num_rows,), UNSEEN, dtype=torch.int32), 0, False),
         ops.aggregate(x, *edges, weight),
         ops.aggregate_grad_x(x, *edges, weight, num_rows),
         ops.aggregate_grad_weight(x, *edges, x),

@@ -2,7 +2,6 @@
 
 import inspect
 import runpy
-from contextlib import suppress
 
 import pytest
 import torch
@@ -10,6 +9,8 @@ import torch
 from tests import simulator
 from tests.simulator import library, machine
 from tests.simulator.ptx import decode
+from thanos_gnn.kernels.check import Checker
+from thanos_gnn.kernels.types import Feedback
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -145,22 +146,23 @@ def test_two_stores_race_even_if_one_leaves_the_value_as_it_was():
         assert any("between programs" in race for race in simulator.take_findings())
 
 
-@pytest.mark.parametrize("removed", [0, 1])
-def test_a_barrier_removed_from_relabel_is_caught(removed, tmp_path):
+@pytest.mark.parametrize("operation", ["summarize", "update_policy"])
+def test_a_barrier_removed_from_a_kernel_of_ours_is_caught(operation, tmp_path):
     from thanos_gnn.kernels import triton_ops
 
-    def findings(relabel):
-        ids, table = torch.randint(500, (4000,)).cuda(), torch.full((500,), 2**31 - 1, dtype=torch.int32).cuda()
-        with suppress(simulator.Fault):
-            relabel(ids, table, 0, True)
+    def findings(function):
+        check = Checker(triton_ops, torch.device("cuda", 0))
+        indptr, _, weights = check.policy([[0.0] * 2000], fresh=[0])
+        row, rowptr, arms = (check.tensor(ids, torch.int64) for ids in ([0], [0, 8], range(0, 2000, 250)))
+        feedback = Feedback(row, rowptr, arms, check.tensor([1] * 8), check.tensor([0.5] * 8))
+        function(indptr, weights, *((feedback, 0.1, 1.0, row.clone()) if operation == "update_policy" else ()))
         return simulator.take_findings()
 
-    source, barrier = inspect.getsource(inspect.getmodule(triton_ops.relabel)), "tl.debug_barrier()"
-    before, *after = source.split(barrier)
-    kept = ["pass" if place == removed else barrier for place in range(len(after))]
-    (path := tmp_path / "broken.py").write_text(before + "".join(map(str.__add__, kept, after)))
-    assert findings(triton_ops.relabel) == []
-    assert any("relabel_kernel: a race" in race for race in findings(runpy.run_path(path)["relabel"]))
+    right = getattr(triton_ops, operation)
+    before, after = inspect.getsource(inspect.getmodule(right)).split("tl.debug_barrier()  # other threads wrote")
+    (path := tmp_path / "broken.py").write_text(f"{before}pass  #{after}")
+    assert findings(right) == []
+    assert any(f"{operation}_kernel: a race" in race for race in findings(runpy.run_path(path)[operation]))
 
 
 def test_the_seed_picks_the_order_of_programs(monkeypatch):
