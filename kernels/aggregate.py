@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from thanos_gnn.kernels.backend import Backend, get_backend
+from thanos_gnn.kernels.backend import Backend, Sums, get_backend
 
 
 class _Aggregate(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, own_weight: Tensor | None, own: slice, ops: Backend, *edges: Tensor
+        ctx: Any, x: Tensor, weight: Tensor, own_weight: Tensor | None, own: slice, ops: Sums, *edges: Tensor
     ) -> Tensor:
         ctx.save_for_backward(x if any(ctx.needs_input_grad[1:3]) else None, weight, own_weight, *edges)
         ctx.ops, ctx.own, ctx.num_sources = ops, own, x.shape[0]
@@ -38,7 +38,7 @@ class _Aggregate(torch.autograd.Function):
 
 
 def _differentiable(
-    x: Tensor, weight: Tensor, rowptr: Tensor, sources: Tensor, ops: Backend, own_weight: Tensor | None, first_row: int
+    x: Tensor, weight: Tensor, rowptr: Tensor, sources: Tensor, ops: Sums, own_weight: Tensor | None, first_row: int
 ) -> Tensor:
     own = slice(first_row, first_row + rowptr.shape[0] - 1)
     out = _Aggregate.apply(x.float().contiguous(), weight.float().contiguous(), own_weight, own, ops, rowptr, sources)
@@ -54,7 +54,7 @@ def aggregate(
     own_weight: Tensor | None = None,
     first_row: int = 0,
 ) -> Tensor:
-    """`Backend.aggregate` with gradients. It sums in float32 and returns x's dtype.
+    """`Sums.aggregate` with gradients. It sums in float32 and returns x's dtype.
 
     With `own_weight` [R, H], row r also gains that times `x[first_row + r]`. Added here, the self term's
     gradient needs no second tensor the size of x.

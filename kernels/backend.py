@@ -1,10 +1,11 @@
 """The interface that every back end implements, and how one is chosen.
 
-A back end is a package of loops. It checks only `expand`'s seeds and, on a CPU, the sources that `expand` and
-`sum_rows` read, which may come straight from a file. Otherwise its tensors are contiguous, on one device and in
-range. Ids and offsets are int64 and values float32, unless stated. A *row* is one node's neighbours by one edge type
-(one bandit's arms), and an *arm* is a position in the edge arrays. No shape depends on data, except in an `expand` that
-is not static. `reference.py` defines every result.
+A back end is a package of loops. `torch_ops` has every operation, and the other two override those that they speed up.
+`reference.py` defines every result, and `types.py` the records and their words.
+
+A back end checks only `expand`'s seeds and, on a CPU, the sources that `expand` and `sum_rows` read, which may come
+straight from a file. Otherwise its tensors are contiguous, on one device and in range. Ids and offsets are int64 and
+values float32, unless stated. No shape depends on data, except in an `expand` that is not static.
 """
 
 import importlib
@@ -43,20 +44,11 @@ OLDEST_TRITON = "3.6"
 """A CUDA build of torch brings its own Triton, so installing this package must not ask for one."""
 
 
-class Backend(Protocol):
-    NAME: str
-
-    CAPTURABLE: bool
-    """Whether a static call for one batch leaves the host out, so that a CUDA graph can record it."""
-
-    READS_HOST: bool
-    """Whether `read_rows` reads host memory from the device. It then waits for nothing, and that must be pinned."""
+class Bandit(Protocol):
+    """Exp3.M on bare log-weights, and the upkeep of a graph's policy."""
 
     KEEPS_RUNNING_SUMS: bool
     """Whether it reads `Weights.running_sums`, and rebuilds them wherever it changes a row's summaries."""
-
-    LOOKAHEAD: int
-    """How many small batches are worth drawing in one call of `expand`."""
 
     def exp3m_probabilities(self, log_weights: Tensor, indptr: Tensor, k: int, gamma: float) -> Tensor:
         """Every arm's capped inclusion probability, for k >= 1 and gamma in [0, 1]. Capped arms get 1.
@@ -82,6 +74,50 @@ class Backend(Protocol):
 
     def summarize(self, indptr: Tensor, weights: Weights) -> None:
         """Rebuild the summaries of every row from its log-weights."""
+
+    def thanos_reward(
+        self, h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool
+    ) -> Tensor:
+        """max(0, z · (2 mean - z)) for each edge, where z = edge_weight * h[source] and the mean is its row's.
+
+        `normalized` divides by |mean|², giving 0 where that is 0 and never more than 1. A source of -1 is
+        padding: it is left out of the mean and gets 0. NaN and overflow come out as values that are not
+        finite, never as 0. Without `edge_weight`, z is h[source].
+        """
+
+    def update_policy(
+        self,
+        indptr: Tensor,
+        weights: Weights,
+        feedback: Feedback,
+        eta: float,
+        max_step: float,
+        dropped: Tensor,
+        clock: Clock | None = None,
+        messages: Messages | None = None,
+    ) -> None:
+        """Add min(eta * reward / prob, max_step) to the arms with prob < 1, and refresh their summaries.
+
+        A fresh row is zeroed and stamped by its first reward that is not 0 on such an arm. A reward that
+        is not finite changes nothing, and is counted in the [1] int64 `dropped` whatever its probability,
+        unless its arm or row is -1. A `clock` then ticks once, and sets the generation.
+
+        With `messages` of the same rows, `feedback.rewards` is first filled with their `thanos_reward`. That spares a
+        GPU one launch.
+        """
+
+
+class Sampling(Protocol):
+    """From seeds to a batch: drawing it, sorting it by type and reading its rows."""
+
+    CAPTURABLE: bool
+    """Whether a static call for one batch leaves the host out, so that a CUDA graph can record it."""
+
+    LOOKAHEAD: int
+    """How many small batches are worth drawing in one call of `expand`."""
+
+    READS_HOST: bool
+    """Whether `read_rows` reads host memory from the device. It then waits for nothing, and that must be pinned."""
 
     def draw(
         self, indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor
@@ -127,36 +163,9 @@ class Backend(Protocol):
     def copies(self, tensors: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
         """A contiguous copy of each, in as few launches as may be. On a GPU those of one type share their storage."""
 
-    def update_policy(
-        self,
-        indptr: Tensor,
-        weights: Weights,
-        feedback: Feedback,
-        eta: float,
-        max_step: float,
-        dropped: Tensor,
-        clock: Clock | None = None,
-        messages: Messages | None = None,
-    ) -> None:
-        """Add min(eta * reward / prob, max_step) to the arms with prob < 1, and refresh their summaries.
 
-        A fresh row is zeroed and stamped by its first reward that is not 0 on such an arm. A reward that
-        is not finite changes nothing, and is counted in the [1] int64 `dropped` whatever its probability,
-        unless its arm or row is -1. A `clock` then ticks once, and sets the generation.
-
-        With `messages` of the same rows, `feedback.rewards` is first filled with their `thanos_reward`. That spares a
-        GPU one launch.
-        """
-
-    def thanos_reward(
-        self, h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool
-    ) -> Tensor:
-        """max(0, z · (2 mean - z)) for each edge, where z = edge_weight * h[source] and the mean is its row's.
-
-        `normalized` divides by |mean|², giving 0 where that is 0 and never more than 1. A source of -1 is
-        padding: it is left out of the mean and gets 0. NaN and overflow come out as values that are not
-        finite, never as 0. Without `edge_weight`, z is h[source].
-        """
+class Sums(Protocol):
+    """What a model's layers add up."""
 
     def aggregate(self, x: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor) -> Tensor:
         """[R, H, F]: each row's sum of weight[e, h] * x[sources[e], h], for x [N, H, F] and weight [E, H].
@@ -178,6 +187,13 @@ class Backend(Protocol):
 
         `values` is bfloat16 [N, F], and the sums are float32. Row -1 gives 0. Without `weight`, each arm counts once.
         """
+
+
+class Backend(Bandit, Sampling, Sums, Protocol):
+    NAME: str
+
+
+OPERATIONS = tuple(name for name in dir(Backend) if not name.startswith("_"))
 
 
 def get_backend(name: str, device: torch.device) -> Backend:

@@ -1,5 +1,9 @@
-"""The tuned CPU back end: threaded Numba loops over 16-wide vectors."""
+"""The CPU back end: torch's, overridden by threaded Numba loops over 16-wide vectors."""
 
+# ruff: noqa: F401, F403
+from thanos_gnn.kernels.torch_ops import *
+
+# isort: split
 from thanos_gnn.kernels.numba_ops.aggregate import aggregate, aggregate_grad_weight, aggregate_grad_x
 from thanos_gnn.kernels.numba_ops.depround import depround
 from thanos_gnn.kernels.numba_ops.draw import draw
@@ -12,36 +16,6 @@ from thanos_gnn.kernels.numba_ops.split import split_edges, split_types
 from thanos_gnn.kernels.numba_ops.sum_rows import sum_rows
 from thanos_gnn.kernels.numba_ops.summaries import summarize
 from thanos_gnn.kernels.numba_ops.update import update_policy, update_weights
-from thanos_gnn.kernels.torch_ops.read_rows import read_rows
 
 NAME = "numba"
-CAPTURABLE = False
-READS_HOST = False
-KEEPS_RUNNING_SUMS = False
 LOOKAHEAD = 16
-
-__all__ = [
-    "CAPTURABLE",
-    "KEEPS_RUNNING_SUMS",
-    "LOOKAHEAD",
-    "NAME",
-    "READS_HOST",
-    "aggregate",
-    "aggregate_grad_weight",
-    "aggregate_grad_x",
-    "copies",
-    "depround",
-    "draw",
-    "exp3m_probabilities",
-    "expand",
-    "gather",
-    "read_rows",
-    "split_edges",
-    "split_types",
-    "sum_rows",
-    "summarize",
-    "thanos_reward",
-    "uniforms",
-    "update_policy",
-    "update_weights",
-]

@@ -1,4 +1,4 @@
-"""The fallback: every operation in vectorised torch, for any device that has float64.
+"""The base back end: every operation in vectorised torch, for any device that has float64.
 
 Unlike the other back ends it reads sizes back to the host, so it cannot be captured in a CUDA graph.
 Running sums are int64 fixed point and no float is added atomically, so results repeat exactly.

@@ -27,7 +27,7 @@ def expand(
 def expand_with(
     draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request, counters: Counters
 ) -> list[Expansion]:
-    """`Backend.expand` with another way to draw a hop. If the request is static, only `draw` can wait."""
+    """`Sampling.expand` with another way to draw a hop. If the request is static, only `draw` can wait."""
     seeds, num_nodes = request.seeds, graph.num_nodes
     if request.static:
         seeds = seeds.clamp(min=-1).masked_fill_(seeds >= num_nodes, -1)

@@ -5,7 +5,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from thanos_gnn.kernels.triton_ops.gather import pieces
+from thanos_gnn.kernels.triton_ops.copies import pieces
 from thanos_gnn.kernels.triton_ops.launch import kernel, launch
 from thanos_gnn.kernels.triton_ops.rows import own_items
 from thanos_gnn.kernels.triton_ops.scratch import Scratch, hop_counts, per_edge, per_node, per_row, values_of

@@ -11,7 +11,7 @@ from thanos_gnn.harness.benchmarks.kernel_report import gpu_targets, report
 from thanos_gnn.harness.benchmarks.workloads import timed_backends
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.results import read_csv
-from thanos_gnn.kernels.backend import Backend
+from thanos_gnn.kernels.backend import OPERATIONS
 from thanos_gnn.sampler import Graph
 
 CPU = torch.device("cpu")
@@ -20,7 +20,7 @@ CPU = torch.device("cpu")
 def test_a_cpu_run_covers_every_operation_and_gives_no_gpu_figure(tmp_path):
     kernel_times.bench_kernels({"scale": 0.0002, "data_root": str(tmp_path), "device": "cpu"}, 1e-6, tmp_path)
     table = read_csv(tmp_path / "kernels.csv")
-    operations = {name for name in vars(Backend) if not name.startswith("_")} | {"batch"}
+    operations = {*OPERATIONS, "batch"}
     for backend in ("numba", "torch"):
         assert {name.partition(",")[0] for name in table[table.backend == backend].operation} >= operations
     loaders = table[table.operation.str.startswith("loader")]

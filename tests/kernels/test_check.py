@@ -2,11 +2,10 @@ import pytest
 import torch
 
 from thanos_gnn.kernels import torch_ops
-from thanos_gnn.kernels.backend import Backend
+from thanos_gnn.kernels.backend import OPERATIONS
 from thanos_gnn.kernels.check import check_kernels, relative_error
 
 CPU = torch.device("cpu")
-OPERATIONS = {name for name in vars(Backend) if not name.startswith("_")}
 
 
 def rerouted(request, column, value):

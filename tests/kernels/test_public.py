@@ -1,5 +1,6 @@
 """The three public functions' arguments, and the choice of a back end."""
 
+import importlib
 import inspect
 
 import numpy as np
@@ -7,8 +8,8 @@ import pytest
 import torch
 
 from thanos_gnn.kernels import backend as interface
-from thanos_gnn.kernels import depround, exp3m_probabilities, update_weights
-from thanos_gnn.kernels.backend import Backend, get_backend
+from thanos_gnn.kernels import depround, exp3m_probabilities, torch_ops, update_weights
+from thanos_gnn.kernels.backend import OPERATIONS, Backend, get_backend
 
 CPU, NAN, INF = torch.device("cpu"), float("nan"), float("inf")
 
@@ -134,10 +135,16 @@ def test_update_refuses_and_changes_nothing(change, error, message):
 
 def test_a_back_end_has_the_whole_interface(ops, backend):
     assert backend == ops.NAME
-    for name, method in vars(Backend).items():
-        if not name.startswith("_"):
-            parameters = list(inspect.signature(method).parameters)[1:]
-            assert list(inspect.signature(getattr(ops, name)).parameters) == parameters
+    for name in OPERATIONS:
+        parameters = list(inspect.signature(getattr(Backend, name)).parameters)[1:]
+        assert list(inspect.signature(getattr(ops, name)).parameters) == parameters
+
+
+@pytest.mark.parametrize(("name", "inherited"), [("numba", ["read_rows"]), ("triton", ["gather"])])
+def test_a_back_end_overrides_all_of_torchs_operations_that_it_can_speed_up(name, inherited):
+    """One that is left out by mistake would still be right, and only slow."""
+    ops = importlib.import_module(f"thanos_gnn.kernels.{name}_ops")
+    assert [each for each in OPERATIONS if getattr(ops, each) is getattr(torch_ops, each)] == inherited
 
 
 @pytest.mark.parametrize(("kind", "expected"), [("cpu", "numba"), ("cuda", "triton"), ("xpu", "torch")])
