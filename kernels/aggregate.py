@@ -13,35 +13,40 @@ from thanos_gnn.kernels.backend import Backend, Sums, get_backend
 class _Aggregate(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, own_weight: Tensor | None, own: slice, ops: Sums, *edges: Tensor
+        ctx: Any, x: Tensor, weight: Tensor, self_weight: Tensor | None, targets: slice, ops: Sums, *edges: Tensor
     ) -> Tensor:
-        ctx.save_for_backward(x if any(ctx.needs_input_grad[1:3]) else None, weight, own_weight, *edges)
-        ctx.ops, ctx.own, ctx.num_sources = ops, own, x.shape[0]
-        out = ops.aggregate(x, edges[0], edges[1], weight)
-        return out if own_weight is None else out.addcmul_(x[own], own_weight.unsqueeze(2))
+        rowptr, sources = edges
+        _, weight_learns, self_learns, *_ = ctx.needs_input_grad
+        ctx.save_for_backward(x if weight_learns or self_learns else None, weight, self_weight, rowptr, sources)
+        ctx.ops, ctx.targets, ctx.num_sources = ops, targets, x.shape[0]
+        out = ops.aggregate(x, rowptr, sources, weight)
+        return out if self_weight is None else out.addcmul_(x[targets], self_weight.unsqueeze(2))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, own_weight, rowptr, sources = ctx.saved_tensors
+        x, weight, self_weight, rowptr, sources = ctx.saved_tensors
+        x_learns, weight_learns, self_learns, *_ = ctx.needs_input_grad
         grad = grad.contiguous()
-        grad_x = grad_weight = grad_own = None
-        if ctx.needs_input_grad[0]:
+        grad_x = grad_weight = grad_self = None
+        if x_learns:
             grad_x = ctx.ops.aggregate_grad_x(grad, rowptr, sources, weight, ctx.num_sources)
-            if own_weight is not None:
-                grad_x[ctx.own].addcmul_(grad, own_weight.unsqueeze(2))
-        if ctx.needs_input_grad[1]:
+            if self_weight is not None:
+                grad_x[ctx.targets].addcmul_(grad, self_weight.unsqueeze(2))
+        if weight_learns:
             grad_weight = ctx.ops.aggregate_grad_weight(grad, rowptr, sources, x)
-        if ctx.needs_input_grad[2]:
-            grad_own = (grad * x[ctx.own]).sum(2)
-        return grad_x, grad_weight, grad_own, None, None, None, None
+        if self_learns:
+            grad_self = (grad * x[ctx.targets]).sum(2)
+        return grad_x, grad_weight, grad_self, None, None, None, None
 
 
 def _differentiable(
-    x: Tensor, weight: Tensor, rowptr: Tensor, sources: Tensor, ops: Sums, own_weight: Tensor | None, first_row: int
+    x: Tensor, weight: Tensor, rowptr: Tensor, sources: Tensor, ops: Sums, self_weight: Tensor | None, first_row: int
 ) -> Tensor:
-    own = slice(first_row, first_row + rowptr.shape[0] - 1)
-    out = _Aggregate.apply(x.float().contiguous(), weight.float().contiguous(), own_weight, own, ops, rowptr, sources)
+    targets = slice(first_row, first_row + rowptr.shape[0] - 1)
+    out = _Aggregate.apply(
+        x.float().contiguous(), weight.float().contiguous(), self_weight, targets, ops, rowptr, sources
+    )
     return out if x.dtype == torch.float32 else out.to(x.dtype)
 
 
@@ -51,17 +56,17 @@ def aggregate(
     rowptr: Tensor,
     sources: Tensor,
     ops: Backend,
-    own_weight: Tensor | None = None,
+    self_weight: Tensor | None = None,
     first_row: int = 0,
 ) -> Tensor:
     """`Sums.aggregate` with gradients. It sums in float32 and returns x's dtype.
 
-    With `own_weight` [R, H], row r also gains that times `x[first_row + r]`. Added here, the self term's
+    With `self_weight` [R, H], row r also gains that times `x[first_row + r]`. Added here, the self term's
     gradient needs no second tensor the size of x.
     """
     if torch.compiler.is_compiling():
-        return torch.ops.thanos_gnn.differentiable(ops.NAME, x, weight, rowptr, sources, own_weight, first_row)
-    return _differentiable(x, weight, rowptr, sources, ops, own_weight, first_row)
+        return torch.ops.thanos_gnn.differentiable(ops.NAME, x, weight, rowptr, sources, self_weight, first_row)
+    return _differentiable(x, weight, rowptr, sources, ops, self_weight, first_row)
 
 
 def traceable(name: str) -> Backend:
@@ -107,11 +112,11 @@ _register("aggregate_grad_weight", "Tensor x", lambda grad, _, sources, x: (sour
 
 # Dynamo cannot trace `_Aggregate`. It takes this operation whole, and autograd then expands it into the three above.
 _LIBRARY.define(
-    "differentiable(str backend, Tensor x, Tensor weight, Tensor rowptr, Tensor sources, Tensor? own_weight, "
+    "differentiable(str backend, Tensor x, Tensor weight, Tensor rowptr, Tensor sources, Tensor? self_weight, "
     "SymInt first_row) -> Tensor"
 )
 _LIBRARY.impl(
     "differentiable",
-    lambda name, x, weight, rowptr, sources, *own: _differentiable(x, weight, rowptr, sources, traceable(name), *own),
+    lambda name, x, weight, rowptr, sources, *rest: _differentiable(x, weight, rowptr, sources, traceable(name), *rest),
     "CompositeImplicitAutograd",
 )

@@ -192,13 +192,13 @@ def expand(
     few if the route has a window.
     """
 
-    def lanes(depth: int, node: int) -> list[tuple[int, int, int]]:
+    def routes_of(depth: int, node: int) -> list[tuple[int, int, int]]:
         if not routes:
             return [(node, fanouts[depth], len(indices))]
         return [(node + shift if k else -1, k, window) for shift, k, window in routes[depth][kind(node_starts, node)]]
 
     size = node_starts[-1] if routes else len(indptr) - 1
-    members = [(i * disjoint, seed) if 0 <= seed < size else (-1, -1) for i, seed in enumerate(seeds)]
+    members = [(i if disjoint else 0, seed) if 0 <= seed < size else (-1, -1) for i, seed in enumerate(seeds)]
     numbers = {member: number for number, member in reversed(list(enumerate(members)))}  # the first copy's
     edges: list[tuple[int, int, int, float, float]] = []
     rows: list[tuple[int, int]] = []
@@ -206,7 +206,7 @@ def expand(
     for depth in range(len(fanouts)):
         known, first_edge = len(members), len(edges)
         targets = range(known - num_nodes[-1], known)
-        frontier = [(target, *lane) for target in targets for lane in lanes(depth, members[target][1])]
+        frontier = [(target, *route) for target in targets for route in routes_of(depth, members[target][1])]
         for position, (target, row, k, window) in enumerate(frontier):
             group = members[target][0]
             arms = range(indptr[row], indptr[row + 1]) if row >= 0 else range(0)
@@ -220,13 +220,16 @@ def expand(
                     numbers[member] = len(members)
                     members.append(member)
                 edges.append((numbers[member], target, eligible[pick], prob, len(eligible) / len(picks)))
-            edges += [(-1, -1, -1, 1, 0)] * ((k - len(picks)) * static)
+            if static:
+                edges += [(-1, -1, -1, 1, 0)] * (k - len(picks))
             rows.append((target, row))
             rowptr.append(len(edges))
         num_edges.append(len(edges) - first_edge)
-        members += [(-1, -1)] * (known + num_edges[-1] - len(members)) * static
+        if static:
+            members += [(-1, -1)] * (known + num_edges[-1] - len(members))
         num_nodes.append(len(members) - known)
-    members += [(-1, -1)] * static  # the spare node
+    if static:
+        members.append((-1, -1))  # the spare node
 
     groups, nodes = ([member[i] for member in members] for i in range(2))
     firsts = {node: number for number, node in reversed(list(enumerate(nodes)))}
@@ -257,15 +260,15 @@ def split_types(ids: Sequence[int], starts: Sequence[int], sizes: Sequence[int])
     return {
         "order": order,
         "ids": [ids[i] - starts[kinds[i]] for i in order],
-        "ranks": [kinds[:i].count(own) for i, own in enumerate(kinds)],
-        "counts": [[hop.count(own) for hop in hops] for own in range(len(starts) - 1)],
+        "ranks": [kinds[:i].count(kinds[i]) for i in range(len(ids))],
+        "counts": [[hop.count(number) for hop in hops] for number in range(len(starts) - 1)],
     }
 
 
 def split_edges(
     edges: Sequence[Sequence[int]], order: Sequence[int], ranks: Sequence[int], first_source: int
 ) -> tuple[list[list[int]], dict[int, int]]:
-    """One part, from its batch's [2, E] `edges`: its own, and its entries of `types.SplitEdges.sources`."""
+    """One part, from its batch's [2, E] `edges`: its `edge_index`, and its entries of `types.SplitEdges.sources`."""
     edge_index = [[ranks[ends[edge]] for edge in order] for ends in edges]
     return edge_index, {edge: first_source + rank for edge, rank in zip(order, edge_index[0], strict=True)}
 

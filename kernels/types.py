@@ -1,4 +1,38 @@
-"""The records that the back ends take and return."""
+"""The records that the back ends take and return.
+
+A *row* is one node's neighbours by one edge type, and one bandit. An *arm* is a position in the edge arrays. A *slot*
+is the place of one drawn arm in the output, and -1 is padding throughout. Take this graph:
+
+    row          0         1      2    3
+    arms         0  1  2   3  4        5
+    neighbours   1  2  3   0  3        1
+
+>>> import torch
+>>> from thanos_gnn.kernels.torch_ops import draw, expand
+>>> indptr, indices = torch.tensor([0, 3, 5, 5, 6]), torch.tensor([1, 2, 3, 0, 3, 1])
+
+A `Hop` gives rows 0 and 3 two slots each. Row 0 chooses two of its three arms, and row 3 leaves a slot as padding.
+
+>>> hop = Hop(torch.tensor([0, 3]), rowptr=torch.tensor([0, 2, 4]), num_edges=4, fanout=2, depth=0, first_target=0)
+>>> drawn = draw(indptr, indices, None, 0.2, hop, stream=torch.tensor([0]))
+>>> drawn.arms, drawn.sources, drawn.targets
+(tensor([ 0,  2,  5, -1]), tensor([ 1,  3,  1, -1]), tensor([ 0,  0,  1, -1]))
+>>> drawn.probs, drawn.degree_over_k
+(tensor([0.6667, 0.6667, 1.0000, 1.0000]), tensor([1.5000, 1.5000, 1.0000, 0.0000]))
+
+A `Request` asks for all hops of a batch. Its `Expansion` numbers the nodes as they first appear, and gives the edges
+in those *local* ids. Seed 3 reaches node 1, which reaches node 0 and the seed again.
+
+>>> graph = Adjacency(indptr, indices, max_degree=3, degrees=indptr.diff())
+>>> request = Request(seeds=torch.tensor([3]), sizes=(1,), fanouts=(2, 2))
+>>> (batch,) = expand(graph, None, 0.2, request, Counters(torch.tensor([0]), torch.tensor([0])), workspace={})
+>>> batch.nodes, batch.arms, batch.edge_index.tolist()
+(tensor([3, 1, 0]), tensor([5, 3, 4]), [[1, 2, 0], [0, 1, 1]])
+>>> batch.rows, batch.rowptr, batch.num_sampled_nodes, batch.num_sampled_edges
+(tensor([3, 1]), tensor([0, 1, 3]), [1, 1, 1], [1, 2])
+
+Rewards for those edges go back as `Feedback(batch.rows, batch.rowptr, batch.arms, rewards, batch.probs)`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -103,7 +137,7 @@ class Drawn(NamedTuple):
     """`first_target` plus the row's position."""
     probs: Tensor
     """Inclusion probabilities; exactly 1 for a capped arm."""
-    scale: Tensor
+    degree_over_k: Tensor
     """The row's number of eligible arms over the number drawn from it."""
 
 
@@ -129,18 +163,22 @@ class Adjacency(NamedTuple):
         return self.degrees.shape[0]
 
 
+SHIFT, FANOUT, WINDOW = range(3)
+"""The columns of `Routes.table`."""
+
+
 class Routes(NamedTuple):
     """The rows that a node draws from, where that is not just the row of its own number.
 
-    Every expanded node gets one row for each *lane*, in a batch's `rows` and `rowptr` too. On a typed graph a lane
-    is an edge type. A draw with replacement is k lanes that take one arm each from the same row.
+    Every expanded node gets one row for each *route*, in a batch's `rows` and `rowptr` too. On a typed graph a route
+    is an edge type. A draw with replacement is k routes that take one arm each from the same row.
     """
 
     node_starts: Tensor
     """[T + 1]: the nodes of type t are those from `node_starts[t]` up to the next."""
     table: Tensor
-    """[hops, T, lanes, 3]: the row's number less the node's; its fan-out, which is 0 for a lane with no row and
-    never -1; and its window, the number of its last eligible arms that stay eligible."""
+    """[hops, T, routes, 3]. `SHIFT` is the row's number less the node's. `FANOUT` is 0 for a route with no row, and
+    never -1. `WINDOW` is the number of the row's last eligible arms that stay eligible."""
     widths: tuple[int, ...]
     """The most edges that a node can have at each hop."""
 
@@ -166,8 +204,13 @@ class Request(NamedTuple):
     """Not for a static request."""
 
     @property
-    def lanes(self) -> int:
+    def rows_per_node(self) -> int:
         return 1 if self.routes is None else self.routes.table.shape[2]
+
+    @property
+    def spare_nodes(self) -> int:
+        """A static batch ends in one more node, to which its padded edges point."""
+        return 1 if self.static else 0
 
     @property
     def has_ranges(self) -> bool:

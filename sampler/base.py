@@ -11,8 +11,8 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.kernels.capacity import AFFORDABLE, most_edges
 from thanos_gnn.kernels.rng import fold
-from thanos_gnn.kernels.room import AFFORDABLE, most_edges
 from thanos_gnn.kernels.types import MAX_BATCHES, Adjacency, Expansion, Request
 from thanos_gnn.sampler import support
 from thanos_gnn.sampler.batch import Attention, Batch
@@ -236,9 +236,9 @@ class Sampler(PygNames):
         size = checks.whole_number("batch_size", batch_size, 1)
         request = Request(self._stream.counters.stream, (), fanouts, disjoint=self.is_disjoint, routes=routes)
         edges = most_edges(self._adjacency, request, size)
-        lanes = 0 if routes is None else (size + sum(edges[:-1])) * request.lanes
+        rows = 0 if routes is None else (size + sum(edges[:-1])) * request.rows_per_node
         budget = min(AFFORDABLE, self.graph.num_edges // 8) if self.learns else AFFORDABLE
-        return max(min(self._ops.LOOKAHEAD, budget // max(sum(edges), 1), AFFORDABLE // max(lanes, 1)), 1)
+        return max(min(self._ops.LOOKAHEAD, budget // max(sum(edges), 1), AFFORDABLE // max(rows, 1)), 1)
 
     def uniforms(self, batches: int, count: int) -> Tensor:
         """[batches, count] float64 in [0, 1): a row for each of the next batches, independent of its draws.

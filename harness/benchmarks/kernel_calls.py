@@ -85,8 +85,8 @@ def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iter
 
     nodes, sources = drawn.sources.unique(return_inverse=True)
     h, grad = (torch.randn(len(ids), 1, FEATURES, device=graph.device) for ids in (nodes, rows))
-    weight = drawn.scale.unsqueeze(1)
-    yield Call("thanos_reward", partial(ops.thanos_reward, h[:, 0], rowptr, sources, drawn.scale, False), count)
+    weight = drawn.degree_over_k.unsqueeze(1)
+    yield Call("thanos_reward", partial(ops.thanos_reward, h[:, 0], rowptr, sources, drawn.degree_over_k, False), count)
     yield Call("aggregate", partial(ops.aggregate, h, rowptr, sources, weight), count)
     yield Call("aggregate_grad_x", partial(ops.aggregate_grad_x, grad, rowptr, sources, weight, len(h)), count)
     yield Call("aggregate_grad_weight", partial(ops.aggregate_grad_weight, grad, rowptr, sources, h), count)

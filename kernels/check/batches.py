@@ -16,11 +16,11 @@ from thanos_gnn.kernels.types import Part
 
 class BatchChecks(Inputs):
     def split_error(self, starts: Sequence[int], sizes: Sequence[Sequence[int]]) -> float:
-        ids = [np.random.default_rng(0).integers(starts[-1], size=sum(own)).tolist() for own in sizes]
+        ids = [np.random.default_rng(0).integers(starts[-1], size=sum(hops)).tolist() for hops in sizes]
         found = self.ops.split_types(self.tensor([*chain(*ids)], torch.int64), self.tensor(starts, torch.int64), sizes)
-        each = [reference.split_types(own, starts, hops) for own, hops in zip(ids, sizes, strict=True)]
+        each = [reference.split_types(batch, starts, hops) for batch, hops in zip(ids, sizes, strict=True)]
         for name, values in found._asdict().items():
-            expected = [own[name] for own in each]
+            expected = [batch[name] for batch in each]
             require_equal(f"{name}'s type", str(values.dtype), "torch.int64")
             require_equal(name, array(values), expected if name == "counts" else [*chain(*expected)])
         return 0.0
@@ -30,11 +30,11 @@ class BatchChecks(Inputs):
         random, parts = np.random.default_rng(0), []
         given: dict[str, list[int]] = {"edge_index": [], "order": [], "ranks": []}
         expected: dict[str, list[int]] = {"edge_index": [], "positions": [], "sources": []}
-        for own in sizes:
-            first, count, ranks = len(given["order"]), sum(own), random.integers(99, size=20).tolist()
+        for by_type in sizes:
+            first, count, ranks = len(given["order"]), sum(by_type), random.integers(99, size=20).tolist()
             edges, order = random.integers(20, size=(2, count)).tolist(), random.permutation(count).tolist()
             sources: dict[int, int] = {}
-            for kind, (start, stop) in enumerate(pairwise([0, *accumulate(own)])):
+            for kind, (start, stop) in enumerate(pairwise([0, *accumulate(by_type)])):
                 parts.append(Part(first + start, first + stop, first, first + count, len(given["ranks"]), 7 * kind))
                 edge_index, entries = reference.split_edges(edges, order[start:stop], ranks, 7 * kind)
                 expected["edge_index"] += chain(*edge_index)
@@ -101,7 +101,7 @@ class BatchChecks(Inputs):
         self, values: ArrayLike, cached: Sequence[int], ids: Sequence[int], dtype: torch.dtype = torch.float32
     ) -> float:
         """The host's copies of the `cached` rows are wiped, so that these must come from the cache."""
-        whole, chosen, wanted = self.tensor(values, dtype), *(self.tensor(own, torch.int64) for own in (cached, ids))
+        whole, chosen, wanted = self.tensor(values, dtype), *(self.tensor(each, torch.int64) for each in (cached, ids))
         places = self.tensor([-1] * len(whole) if len(cached) else [], torch.int32)
         places[chosen] = self.tensor(range(len(cached)), torch.int32)
         host = whole.index_fill(0, chosen, 0).cpu()

@@ -66,12 +66,12 @@ class DrawChecks(Inputs):
                 expected.sources[slots] = policy.indices[drawn.arms[slots]]
                 expected.targets[slots] = hop.first_target + position
                 expected.probs[slots] = torch.tensor(probs)
-                expected.scale[slots] = degrees[position] / counts[position]
+                expected.degree_over_k[slots] = degrees[position] / counts[position]
         for field in ("arms", "sources", "targets"):
             require_equal(field, array(getattr(drawn, field)), array(getattr(expected, field)))
         return max(
             relative_error(drawn.probs, array(expected.probs), TINY),
-            relative_error(drawn.scale, array(expected.scale), TINY),
+            relative_error(drawn.degree_over_k, array(expected.degree_over_k), TINY),
         )
 
     def expand_error(
@@ -95,7 +95,7 @@ class DrawChecks(Inputs):
         rows, fresh = policy.rows(), policy.fresh()
         # Times that tie, and that float32 could not tell apart.
         times = [2**60 + time for row in rows for time in sorted(random.integers(1, 9, len(row)).tolist())]
-        until = [[(2**60 + random.integers(0, 10, len(seeds))).tolist() * timed for seeds in call] for call in calls]
+        until = [[(2**60 + random.integers(0, 10, len(seeds))).tolist() for seeds in call] for call in calls]
         edge_ids = self.tensor(random.permutation(len(times)), torch.int64)
         graph = Adjacency(
             policy.indptr, policy.indices, int(degrees.max()), degrees + 1, edge_ids, self.tensor(times, torch.int64)
@@ -112,10 +112,10 @@ class DrawChecks(Inputs):
         ]
         workspace: Workspace = {}
         results: list[Expansion] = []
-        for call, limits, holes in zip(calls, until, hidden, strict=True):
+        for call, limits, keys in zip(calls, until, hidden, strict=True):
             seeds, until_each = (self.tensor([*chain(*each)], torch.int64) for each in (call, limits))
             shape = tuple(map(len, call)), tuple(fanouts), static, disjoint
-            excluded = self.tensor(holes, torch.int64) if excluded_share else None
+            excluded = self.tensor(keys, torch.int64) if excluded_share else None
             request = Request(seeds, *shape, until_each if timed else None, excluded, routes)
             results += self.ops.expand(graph, weights, gamma, request, counters, workspace)
         batches = [*chain(*calls)]
@@ -136,24 +136,15 @@ class DrawChecks(Inputs):
             log_weights = rows[row][np.subtract(eligible, indptr[row])]
             return picks, _explain_picks(picks, log_weights, fresh[row], k, gamma, key).tolist()
 
-        out = [set(holes - i * len(times)) for call, holes in zip(calls, hidden, strict=True) for i in range(len(call))]
-        routing = ((), ()) if routes is None else (routes.node_starts.tolist(), routes.table.tolist())
+        left_out = [
+            set(keys - i * len(times)) for call, keys in zip(calls, hidden, strict=True) for i in range(len(call))
+        ]
+        node_starts, route_table = ([], []) if routes is None else (routes.node_starts.tolist(), routes.table.tolist())
         for number, (found, ids, limit) in enumerate(zip(results, batches, chain(*until), strict=True)):
             arms = iter(found.arms[found.arms >= 0].tolist())
-            given: Any = (
-                ids,
-                fanouts,
-                choose,
-                state + number,
-                static,
-                disjoint,
-                times,
-                limit,
-                out[number],
-                *routing,
-                shared,
-            )
-            expected = reference.expand(indptr, policy.indices.tolist(), *given)
+            drawing = ids, fanouts, choose, state + number, static, disjoint
+            eligibility = times, limit if timed else (), left_out[number], node_starts, route_table
+            expected = reference.expand(indptr, policy.indices.tolist(), *drawing, *eligibility, shared)
             for name, table, at, padding in (
                 ("degrees", graph.degrees, "nodes", 0),
                 ("edge_ids", edge_ids, "arms", -1),

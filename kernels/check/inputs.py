@@ -55,7 +55,7 @@ class Inputs:
         table[at] = values
         summaries = self.tensor(table[:, :2])
         running_sums = self.tensor(table[:, 2] if self.ops.KEEPS_RUNNING_SUMS else [], torch.float64)
-        stamps, generation = self.tensor(1 + learned, torch.int64), self.tensor([2], torch.int64)
+        stamps, generation = self.tensor(np.where(learned, 2, 1), torch.int64), self.tensor([2], torch.int64)
         indices = self.tensor(np.arange(len(log_weights)) * 7 % max(len(rows), 1), dtype)
         return Policy(indptr, indices, Weights(log_weights, summaries, stamps, generation, running_sums))
 

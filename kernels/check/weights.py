@@ -103,7 +103,7 @@ class WeightChecks(Inputs):
                     rows[node][arm] = np.clip(log_weight, -MAX_LOG_WEIGHT, MAX_LOG_WEIGHT)
 
         arms, rowptr = self.pack(
-            [[arm + indptr[node] * (min(arm, node) >= 0) for arm, _, _ in row] for node, row in feedback],
+            [[indptr[node] + arm if min(arm, node) >= 0 else arm for arm, _, _ in row] for node, row in feedback],
             torch.int64,
         )
         rewards, probs = (self.tensor([triple[i] for _, row in feedback for triple in row]) for i in (1, 2))

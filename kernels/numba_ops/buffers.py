@@ -17,7 +17,7 @@ _KEPT = 3
 
 
 def recycled(workspace: Workspace, purpose: Hashable, dtype: type, *shape: int) -> Array:
-    """`np.empty`. The memory of the last few arrays of each `purpose` is kept for as long as the `workspace` is."""
+    """`np.empty`. From `LARGE` bytes up, the `workspace` keeps the memory of the last three for each `purpose`."""
     count = math.prod(shape)
     size = count * np.dtype(dtype).itemsize
     if size < LARGE:

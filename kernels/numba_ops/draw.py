@@ -16,7 +16,7 @@ from thanos_gnn.kernels.types import Drawn, Hop, Weights
 
 class Method(NamedTuple):
     kernel: Kernel
-    law: tuple[Any, ...]
+    inputs: tuple[Any, ...]
     """What it reads of the graph and the policy."""
     cost: int
     """Roughly, in nanoseconds an edge."""
@@ -52,10 +52,10 @@ def _askers(hop: Hop, num_arms: int) -> tuple[Array, Array]:
 
 
 def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float, hop: Hop, stream: Tensor) -> Drawn:
-    kernel, law, cost = method_for(indptr.numpy(), indices.numpy(), hop.tickets, weights, gamma)
+    kernel, inputs, cost = method_for(indptr.numpy(), indices.numpy(), hop.tickets, weights, gamma)
     starts, stops = map(optional, hop.ranges or (None, None))
     askers, excluded = _askers(hop, len(indices))
     arrays = hop.rows.numpy(), hop.rowptr.numpy(), starts, stops, excluded
     rows, out = Rows(*arrays, hop.fanout, hop.depth, hop.first_target, askers), new_slots(hop.num_edges)
-    launch(kernel, hop.num_edges * cost, law, int(stream), rows, out)
+    launch(kernel, hop.num_edges * cost, inputs, int(stream), rows, out)
     return Drawn(*map(torch.from_numpy, out))

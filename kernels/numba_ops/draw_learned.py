@@ -53,9 +53,9 @@ def _draw_fresh(
 ) -> tuple[int, int]:
     """Fill in rows `first` to `last`, but for the arms and probabilities of learned ones, which go to `learned`.
 
-    Returns their number, and the room that they need in `Blocks`.
+    Returns their number, and how many of `Blocks` they need.
     """
-    found = room = 0
+    found = num_blocks = 0
     for row in range(first, last):
         node, at, span = hop.rows[row], hop.rowptr[row], open_slots(policy.indptr, hop, row, out)
         row_key = fold(*keys_of(hop, key, row))
@@ -64,10 +64,10 @@ def _draw_fresh(
             continue
         new = learned[found]
         new.key, new.slot, new.k, new.start, new.degree = row_key, at, span.k, span.start, span.stop - span.start
-        new.summary, new.cut, new.first = first_summary(span.start, node), span.stop < policy.indptr[node + 1], room
-        new.hole, new.holes = span.low, span.high - span.low
-        found, room = found + 1, room + padded_blocks(new.degree)
-    return found, room
+        new.summary, new.cut = first_summary(span.start, node), span.stop < policy.indptr[node + 1]
+        new.first, new.first_excluded, new.num_excluded = num_blocks, span.low, span.high - span.low
+        found, num_blocks = found + 1, num_blocks + padded_blocks(new.degree)
+    return found, num_blocks
 
 
 @allocating
@@ -82,16 +82,14 @@ def draw_learned(part: int, parts: int, policy: Policy, state: int, hop: Rows, o
         _prefetch_rows(policy, hop.rows, first + step, step)
         if first < begin:
             continue
-        found, room = _draw_fresh(policy, hop, first, last, key, out, learned)
-        if room > len(bits):
-            size = 2 * room + BLOCK
+        found, num_blocks = _draw_fresh(policy, hop, first, last, key, out, learned)
+        if num_blocks > len(bits):
+            size = 2 * num_blocks + BLOCK
             picks, bits = np.empty(step * k, PICK), np.empty(size, np.int32)
             floats, doubles = np.empty((4, size), np.float32), np.empty((2, size), np.float64)
         if found:
-            rows, blocks = (
-                learned[:found],
-                Blocks(floats[0], floats[1], floats[2], floats[3], bits, doubles[0], doubles[1]),
-            )
+            rows = learned[:found]
+            blocks = Blocks(floats[0], floats[1], floats[2], floats[3], bits, doubles[0], doubles[1])
             lay_out(log_weights, policy.summaries, hop.excluded, blocks, rows, policy.gamma, out.arms, out.probs)
             count = aim(log_weights, blocks, rows, picks)
             search(log_weights, policy.indices, blocks, rows, picks[:count], out.arms, out.probs)

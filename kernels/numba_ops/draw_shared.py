@@ -17,7 +17,7 @@ from thanos_gnn.kernels.numba_ops.hop import (
     keys_of,
     open_slots,
     prefetch_offsets,
-    skip_holes,
+    skip_excluded,
     take_all,
 )
 from thanos_gnn.kernels.numba_ops.lanes import (
@@ -52,9 +52,10 @@ def _list_lines(indptr: Array, hop: Rows, first: int, last: int, lines: Array, l
     for row in range(first, last):
         start, stop = arm_range(indptr, hop, row)
         line_starts[row - first] = count
-        for arm in range(start, stop + BLOCK * (start < stop), BLOCK):
-            lines[np.uint64(count)] = min(arm, stop - 1)
-            count += 1
+        if start < stop:
+            for arm in range(start, stop + BLOCK, BLOCK):
+                lines[np.uint64(count)] = min(arm, stop - 1)
+                count += 1
     fill(lines, count, count + _AHEAD + 1, 0)
 
 
@@ -79,12 +80,12 @@ def _list_candidates(tickets: Array, span: Span, key: np.uint64, limit: int, com
 
 @inner
 def _drop_excluded(excluded: Array, span: Span, places: Array, count: int) -> int:
-    kept, hole = 0, span.low
+    kept, at = 0, span.low
     for i in range(count):
-        while hole < span.high - 1 and excluded[hole] < span.start + places[i]:
-            hole += 1
+        while at < span.high - 1 and excluded[at] < span.start + places[i]:
+            at += 1
         places[kept] = places[i]
-        kept += excluded[hole] != span.start + places[i]
+        kept += excluded[at] != span.start + places[i]
     return kept
 
 
@@ -140,8 +141,8 @@ def _pick(
 
 
 @allocating
-def draw_shared(part: int, parts: int, law: tuple[Array, Array, Array], state: int, hop: Rows, out: Slots) -> None:
-    indptr, indices, tickets = law
+def draw_shared(part: int, parts: int, inputs: tuple[Array, Array, Array], state: int, hop: Rows, out: Slots) -> None:
+    indptr, indices, tickets = inputs
     begin, end = share(part, parts, len(hop.rows))
     key, scratch = hop_key(state, hop.depth), np.empty((2, 0), np.uint32)
     lines, line_starts = np.empty(0, np.int64), np.empty(_ROWS, np.int64)
@@ -166,9 +167,10 @@ def draw_shared(part: int, parts: int, law: tuple[Array, Array, Array], state: i
             at, span = hop.rowptr[row], open_slots(indptr, hop, row, out)
             if span.k == span.degree:
                 take_all(span, out.arms, at)
-                skip_holes(hop.excluded, span, out.arms, at)
+                skip_excluded(hop.excluded, span, out.arms, at)
             elif span.k:
-                _pick(tickets, hop.excluded, span, keys_of(hop, key, row)[0], lines[line:], scratch, out.arms, at)
+                its_key, _ = keys_of(hop, key, row)
+                _pick(tickets, hop.excluded, span, its_key, lines[line:], scratch, out.arms, at)
                 line += (span.stop - span.start + BLOCK - 1) // BLOCK
             started = line + 1
         fetch_sources(indices, out, hop.rowptr[first], hop.rowptr[last])

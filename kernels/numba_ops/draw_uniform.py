@@ -10,7 +10,7 @@ from thanos_gnn.kernels.numba_ops.hop import (
     keys_of,
     open_slots,
     prefetch_offsets,
-    skip_holes,
+    skip_excluded,
     take_all,
 )
 from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, share, threaded
@@ -59,12 +59,12 @@ def pick_uniformly(span: Span, key: np.uint64, excluded: Array, out: Slots, at: 
         _pick_few(span, key, out.arms, at)
     else:
         _pick_many(span, key, out, at)
-    skip_holes(excluded, span, out.arms, at)
+    skip_excluded(excluded, span, out.arms, at)
 
 
 @threaded
-def draw_uniform(part: int, parts: int, law: tuple[Array, Array], state: int, hop: Rows, out: Slots) -> None:
-    indptr, indices = law
+def draw_uniform(part: int, parts: int, inputs: tuple[Array, Array], state: int, hop: Rows, out: Slots) -> None:
+    indptr, indices = inputs
     begin, end = share(part, parts, len(hop.rows))
     key = hop_key(state, hop.depth)
     for first in range(begin, end, _ROWS):

@@ -1,4 +1,4 @@
-"""Searches in a row: for a time, and for its *holes*, which are the excluded arms within a range."""
+"""Searches in a row: for a time, and for the excluded arms within a range."""
 
 from thanos_gnn.kernels.numba_ops.launch import Array, inner
 
@@ -15,7 +15,7 @@ def passing(values: Array, low: int, high: int, limit: int, slope: int) -> int:
 
 
 @inner
-def holes_in(excluded: Array, first: int, last: int, start: int, stop: int) -> tuple[int, int]:
+def excluded_in(excluded: Array, first: int, last: int, start: int, stop: int) -> tuple[int, int]:
     """The range of `excluded[first:last]` that lies among the arms from `start` to `stop`."""
     low = passing(excluded, first, last, start - 1, 0)
     if low == last or excluded[low] >= stop:
@@ -24,6 +24,6 @@ def holes_in(excluded: Array, first: int, last: int, start: int, stop: int) -> t
 
 
 @inner
-def past_holes(excluded: Array, low: int, high: int, arm: int) -> int:
-    """The arm that would be number `arm` if the holes from `low` to `high` were closed up."""
+def past_excluded(excluded: Array, low: int, high: int, arm: int) -> int:
+    """The arm that would be number `arm` if `excluded[low:high]` were taken out."""
     return arm + passing(excluded, low, high, arm - low, 1) - low

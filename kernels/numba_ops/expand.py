@@ -7,20 +7,20 @@ import numpy as np
 import torch
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.capacity import effective, most_nodes, most_rows, with_capacity
 from thanos_gnn.kernels.numba_ops.buffers import recycled
 from thanos_gnn.kernels.numba_ops.calls import in_parts
 from thanos_gnn.kernels.numba_ops.draw import method_for, new_slots, optional
-from thanos_gnn.kernels.numba_ops.frontier import open_rows, route
+from thanos_gnn.kernels.numba_ops.frontier import open_rows, route_nodes
 from thanos_gnn.kernels.numba_ops.gather import look_up
 from thanos_gnn.kernels.numba_ops.hop import NO_ASKERS, NO_IDS, Rows, Slots
 from thanos_gnn.kernels.numba_ops.launch import Array, fill, inner, parts_for, run, team_for, threaded
 from thanos_gnn.kernels.numba_ops.numbering import enter, number, table_for, table_size
-from thanos_gnn.kernels.room import effective, most_nodes, most_rows, with_room
 from thanos_gnn.kernels.types import Adjacency, Counters, Expansion, Request, Weights, Workspace
 
 _NO_ROUTES = np.empty((0, 0, 0, 3), np.int64)
 _ANY_HOP = 0, Rows(NO_IDS, NO_IDS, NO_IDS, NO_IDS, NO_IDS, 0, 0, 0, NO_ASKERS), new_slots(0)
-"""Arguments of the types that `_expand` gives a draw after its law."""
+"""Arguments of the types that `_expand` gives a draw after its inputs."""
 
 
 class _Plan(NamedTuple):
@@ -39,7 +39,7 @@ class _Plan(NamedTuple):
 
 
 class _Asked(NamedTuple):
-    """A `Request`, and what it needs of the graph besides a draw's law."""
+    """A `Request`, and what it needs of the graph besides a draw's inputs."""
 
     indptr: Array
     degrees: Array
@@ -75,7 +75,7 @@ class _Buffers(NamedTuple):
     arms: Array
     edge_ids: Array
     probs: Array
-    scale: Array
+    degree_over_k: Array
     counts: Array
     """Zeros at first. The bad seeds, then the nodes of each hop, then the edges of each."""
 
@@ -96,76 +96,79 @@ def _strays(sources: Array, arms: Array, num_nodes: int) -> int:
 
 @threaded
 def _expand(
-    part: int, parts: int, plan: _Plan, law: tuple[Any, ...], asked: _Asked, tables: Array, out: _Buffers
+    part: int, parts: int, plan: _Plan, inputs: tuple[Any, ...], asked: _Asked, tables: Array, out: _Buffers
 ) -> int:
     """Returns a negative number if a draw failed, and a positive one if it met a source that is no node.
 
     A batch that does not fit stops at the hop that overflows.
     """
     table, routes, static, direct = tables[part], asked.routes, plan.static, plan.direct
-    hops, room, lanes = len(asked.fanouts), out.arms.shape[1], max(routes.shape[2], 1)
+    hops, capacity, per_node = len(asked.fanouts), out.arms.shape[1], max(routes.shape[2], 1)
+    seed_offsets, excluded_offsets = asked.offsets[0], asked.offsets[1]
     for batch in range(part, len(out.nodes), parts):
         nodes, groups, firsts, rowptr = out.nodes[batch], out.groups[batch], out.firsts[batch], out.rowptr[batch]
         rows, counts = out.rows[batch] if len(routes) else nodes, out.counts[batch]
+        bad_seeds, num_nodes, num_edges = counts[:1], counts[1 : 2 + hops], counts[2 + hops :]
         edge_index, arms = out.edge_index[batch], out.arms[batch]
-        sources, targets = edge_index[:room], edge_index[room:]
-        first_seed, last_seed = asked.offsets[0, batch], asked.offsets[0, batch + 1]
-        excluded = asked.excluded[asked.offsets[1, batch] : asked.offsets[1, batch + 1]]
+        sources, targets = edge_index[:capacity], edge_index[capacity:]
+        first_seed, last_seed = seed_offsets[batch], seed_offsets[batch + 1]
+        excluded = asked.excluded[excluded_offsets[batch] : excluded_offsets[batch + 1]]
 
         first, last, edges = 0, last_seed - first_seed, 0
         for i in range(last):
             seed = asked.seeds[first_seed + i]
             nodes[i] = seed if 0 <= seed < len(asked.degrees) else -1
-            counts[0] += nodes[i] < 0 and not (static and seed == -1)
+            if nodes[i] < 0 and not (static and seed == -1):
+                bad_seeds[0] += 1
             if len(groups):
                 groups[i] = i if nodes[i] >= 0 else -1
         enter(table, direct, groups, nodes, firsts[:last])
-        rowptr[0], counts[1] = 0, last
+        rowptr[0], num_nodes[0] = 0, last
 
         for depth in range(hops):
-            at, end = first * lanes, last * lanes
+            at, end = first * per_node, last * per_node
             starts, stops = out.starts[batch][at:end], out.stops[batch][at:end]
             fanout = asked.fanouts[depth]
             hop = Rows(rows[at:end], rowptr[at : end + 1], starts, stops, excluded, fanout, depth, at, asked.askers)
             if len(routes):
-                route(asked.node_starts, routes[depth], nodes[first:last], hop)
+                route_nodes(asked.node_starts, routes[depth], nodes[first:last], hop)
             open_rows(asked.indptr, asked.times, asked.until[first_seed:], groups[first:], routes.shape[2], static, hop)
             begin, edges = edges, rowptr[end]
-            counts[2 + hops + depth] = edges - begin
-            if edges > room:
+            num_edges[depth] = edges - begin
+            if edges > capacity:
                 break
             if depth == hops - 1:  # the number of edges is now known, so close the gap between edge_index's rows
                 _copy(targets, edge_index, edges, begin)
                 targets = edge_index[edges:]
-            slots = Slots(arms, sources, targets, out.probs[batch], out.scale[batch])
+            slots = Slots(arms, sources, targets, out.probs[batch], out.degree_over_k[batch])
             threads = parts_for((edges - begin) * plan.cost, plan.threads)
-            status = in_parts(plan.fork, plan.draw, threads, (law, plan.state + batch, hop, slots))
+            status = in_parts(plan.fork, plan.draw, threads, (inputs, plan.state + batch, hop, slots))
             if status < 0:
                 return status
             if _strays(sources[begin:edges], arms[begin:edges], len(asked.degrees)):
                 return 1
-            if lanes > 1:
+            if per_node > 1:
                 for target in range(first, last):
-                    fill(targets, rowptr[target * lanes], rowptr[(target + 1) * lanes], target)
+                    fill(targets, rowptr[target * per_node], rowptr[(target + 1) * per_node], target)
             first, last = last, number(table, direct, groups, nodes, last, sources[begin:edges], targets[begin:])
             if static:
                 fill(nodes, last, first + edges - begin + 1, -1)
                 fill(groups, last, min(first + edges - begin + 1, len(groups)), -1)
                 last = first + edges - begin
-            counts[2 + depth] = last - first
-        if edges > room:
+            num_nodes[depth + 1] = last - first
+        if edges > capacity:
             continue
 
         if len(groups):  # a node may be in many groups, and only its first copy learns
             enter(table[: table_for(first, len(table))], direct, groups[:0], nodes, firsts[:first])
         else:
-            for i in range(counts[1], first):
+            for i in range(num_nodes[0], first):
                 firsts[i] = nodes[i]
         if len(routes):
             for i in range(first):
                 if firsts[i] < 0:
-                    fill(rows, i * lanes, (i + 1) * lanes, -1)
-        found = asked.degrees, nodes[: last + static], np.int64(0), out.degrees[batch]
+                    fill(rows, i * per_node, (i + 1) * per_node, -1)
+        found = asked.degrees, nodes[: last + 1 if static else last], np.int64(0), out.degrees[batch]
         in_parts(plan.fork, plan.look_up, parts_for(10 * last, plan.threads), found)
         if len(asked.edge_ids):
             found = asked.edge_ids, arms[:edges], np.int64(-1), out.edge_ids[batch]
@@ -185,27 +188,29 @@ def expand(
 ) -> list[Expansion]:
     static, batches, hops = request.static, len(request.sizes), len(request.fanouts)
     asked, stream = _arrays(graph, request), counters.stream.numpy()
-    draw, law, cost = method_for(asked.indptr, graph.indices.numpy(), graph.tickets, weights, gamma)
-    kernels = draw.address(law, *_ANY_HOP), look_up.address(NO_IDS, NO_IDS, 0, NO_IDS)
+    draw, inputs, cost = method_for(asked.indptr, graph.indices.numpy(), graph.tickets, weights, gamma)
+    kernels = draw.address(inputs, *_ANY_HOP), look_up.address(NO_IDS, NO_IDS, 0, NO_IDS)
 
-    def attempt(room: int) -> tuple[int, tuple[_Buffers, list[list[int]]]]:
-        out, team = _buffers(graph, request, room, workspace), team_for(batches * room * cost)
+    def attempt(capacity: int) -> tuple[int, tuple[_Buffers, int, list[tuple[list[int], list[int]]]]]:
+        out, team = _buffers(graph, request, capacity, workspace), team_for(batches * capacity * cost)
         # A large batch keeps more threads busy than there may be batches.
-        parts = min(batches, team.size) if 2 * batches > team.size or room * cost < 10**6 else 1
+        parts = min(batches, team.size) if 2 * batches > team.size or capacity * cost < 10**6 else 1
         size, direct = table_size(graph.num_nodes, out.nodes.shape[1], request.disjoint)
         plan = _Plan(team.fork, team.size if parts == 1 else 1, *kernels, cost, int(stream[0]), static, direct)
-        if run(_expand, team, parts, plan, law, asked, recycled(workspace, "tables", np.int32, parts, size), out):
+        tables = recycled(workspace, "tables", np.int32, parts, size)
+        if run(_expand, team, parts, plan, inputs, asked, tables, out):
             raise checks.stray_source(graph.num_nodes)
         counts = out.counts.tolist()
-        if not static and any(count[0] for count in counts):
+        bad_seeds, sizes = sum(row[0] for row in counts), [(row[1 : 2 + hops], row[2 + hops :]) for row in counts]
+        if bad_seeds and not static:
             checks.check_ids("seeds", request.seeds, graph.num_nodes)
-        return max(sum(count[2 + hops :]) for count in counts), (out, counts)
+        return max(sum(edges) for _, edges in sizes), (out, bad_seeds, sizes)
 
-    out, counts = with_room(attempt, graph, request, workspace)
+    out, bad_seeds, sizes = with_capacity(attempt, graph, request, workspace)
     stream[0] += batches
-    if bad := sum(count[0] for count in counts):
-        counters.bad_seeds.add_(bad)
-    return [_trimmed(out, i, count[1 : 2 + hops], count[2 + hops :], request) for i, count in enumerate(counts)]
+    if bad_seeds:
+        counters.bad_seeds.add_(bad_seeds)
+    return [_trimmed(out, i, nodes, edges, request) for i, (nodes, edges) in enumerate(sizes)]
 
 
 def _arrays(graph: Adjacency, request: Request) -> _Asked:
@@ -232,8 +237,9 @@ def _arrays(graph: Adjacency, request: Request) -> _Asked:
     )
 
 
-def _buffers(graph: Adjacency, request: Request, room: int, workspace: Workspace) -> _Buffers:
-    batches, max_nodes, max_rows = len(request.sizes), most_nodes(graph, request, room), most_rows(graph, request, room)
+def _buffers(graph: Adjacency, request: Request, capacity: int, workspace: Workspace) -> _Buffers:
+    batches = len(request.sizes)
+    max_nodes, max_rows = most_nodes(graph, request, capacity), most_rows(graph, request, capacity)
 
     def buffer(name: str, length: int, dtype: type = np.int64) -> Array:
         return recycled(workspace, name, dtype, batches, length)
@@ -247,26 +253,26 @@ def _buffers(graph: Adjacency, request: Request, room: int, workspace: Workspace
         buffer("rowptr", max_rows),
         buffer("starts", max_rows),
         buffer("stops", max_rows),
-        buffer("edge_index", 2 * room),
-        buffer("sources", room),
-        buffer("arms", room),
-        buffer("edge_ids", room),
-        buffer("probs", room, np.float32),
-        buffer("scale", room, np.float32),
+        buffer("edge_index", 2 * capacity),
+        buffer("sources", capacity),
+        buffer("arms", capacity),
+        buffer("edge_ids", capacity),
+        buffer("probs", capacity, np.float32),
+        buffer("degree_over_k", capacity, np.float32),
         np.zeros((batches, 2 + 2 * len(request.fanouts)), np.int64),
     )
 
 
 def _trimmed(out: _Buffers, i: int, per_hop: list[int], edges_per_hop: list[int], request: Request) -> Expansion:
-    num_rows, num_edges, tensor = sum(per_hop[:-1]) * request.lanes, sum(edges_per_hop), torch.from_numpy
-    nodes, edges = (i, slice(sum(per_hop) + request.static)), (i, slice(num_edges))
+    num_rows, num_edges, tensor = sum(per_hop[:-1]) * request.rows_per_node, sum(edges_per_hop), torch.from_numpy
+    nodes, edges = (i, slice(sum(per_hop) + request.spare_nodes)), (i, slice(num_edges))
     return Expansion(
         tensor(out.nodes[nodes]),
         tensor(out.degrees[nodes]),
         tensor(out.edge_index[i, : 2 * num_edges].reshape(2, num_edges)),
         tensor(out.arms[edges]),
         tensor(out.probs[edges]),
-        tensor(out.scale[edges]),
+        tensor(out.degree_over_k[edges]),
         tensor(out.rowptr[i, : num_rows + 1]),
         tensor((out.firsts if request.routes is None else out.rows)[i, :num_rows]),
         per_hop,

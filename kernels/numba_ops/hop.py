@@ -1,10 +1,10 @@
-"""What every kind of draw takes and gives. Each is a kernel of `part, parts, law, state, hop, out`."""
+"""What every kind of draw takes and gives. Each is a kernel of `part, parts, inputs, state, hop, out`."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from thanos_gnn.kernels.numba_ops.eligible import holes_in, past_holes
+from thanos_gnn.kernels.numba_ops.eligible import excluded_in, past_excluded
 from thanos_gnn.kernels.numba_ops.gather import take
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, inner
@@ -40,7 +40,7 @@ class Slots(NamedTuple):
     sources: Array
     targets: Array
     probs: Array
-    scale: Array
+    degree_over_k: Array
 
 
 class Span(NamedTuple):
@@ -80,15 +80,15 @@ def open_slots(indptr: Array, hop: Rows, row: int, out: Slots) -> Span:
     first, last = 0, len(hop.excluded)
     if len(hop.askers):
         first, last = hop.askers[row].first_excluded, hop.askers[row].last_excluded
-    low, high = holes_in(hop.excluded, first, last, start, stop)
+    low, high = excluded_in(hop.excluded, first, last, start, stop)
     degree = stop - start - (high - low)
     k = min(degree, end - at if hop.fanout < 0 else min(end - at, hop.fanout))
     prob, ratio = k / degree, degree / k
     for slot in range(np.uint64(at), np.uint64(end)):
         if slot < np.uint64(at + k):
-            out.targets[slot], out.probs[slot], out.scale[slot] = hop.first_target + row, prob, ratio
+            out.targets[slot], out.probs[slot], out.degree_over_k[slot] = hop.first_target + row, prob, ratio
         else:
-            out.arms[slot], out.targets[slot], out.probs[slot], out.scale[slot] = -1, -1, 1, 0
+            out.arms[slot], out.targets[slot], out.probs[slot], out.degree_over_k[slot] = -1, -1, 1, 0
     return Span(start, stop, low, high, degree, k)
 
 
@@ -99,11 +99,11 @@ def take_all(span: Span, arms: Array, at: int) -> None:
 
 
 @inner
-def skip_holes(excluded: Array, span: Span, arms: Array, at: int) -> None:
-    """Move the row's arms, which were drawn as if its holes were closed up, to their real places."""
+def skip_excluded(excluded: Array, span: Span, arms: Array, at: int) -> None:
+    """Move the row's arms, which were drawn as if it lacked the excluded ones, to their real places."""
     if span.low < span.high:
         for slot in range(at, at + span.k):
-            arms[slot] = past_holes(excluded, span.low, span.high, arms[slot])
+            arms[slot] = past_excluded(excluded, span.low, span.high, arms[slot])
 
 
 @inner

@@ -86,6 +86,6 @@ def _split_edges(
 
 def split_edges(edge_index: Tensor, order: Tensor, ranks: Tensor, parts: Sequence[Part]) -> SplitEdges:
     given, table = (edge_index.numpy(), order.numpy(), ranks.numpy()), np.array(parts, np.int64)
-    out = np.empty_like(given[0]), np.empty_like(given[1]), np.empty_like(given[1])
+    out = tuple(np.empty(like.shape[0], np.int64) for like in (edge_index, order, order))
     launch(_split_edges, 5 * order.shape[0], *given, table.reshape(-1, len(Part._fields)), out)
     return SplitEdges(*map(torch.from_numpy, out))

@@ -42,9 +42,9 @@ ROW = np.dtype(
         ("slot", np.int64),  # its first in the output
         ("k", np.int64),
         ("start", np.int64),
-        ("degree", np.int64),  # the arms in its range, holes included
-        ("hole", np.int64),  # its first among the excluded arms
-        ("holes", np.int64),
+        ("degree", np.int64),  # the arms in its range, excluded ones too
+        ("first_excluded", np.int64),  # where its own begin in the hop's
+        ("num_excluded", np.int64),
         ("summary", np.int64),
         ("cut", np.bool_),  # whether it has more arms than those
         ("first", np.int64),  # where it begins in `Blocks`
@@ -98,7 +98,7 @@ def _read(log_weights: Array, summaries: Array, excluded: Array, blocks: Blocks,
         at, left = 2 * (row.summary + done), 2 * (count - done)
         low = load(summaries, at, first_lanes(left), -np.inf)
         # A load waits for its cache lines even with no lane on, so an empty one stays on lines already here.
-        high = load(summaries, at + BLOCK * (left > BLOCK), first_lanes(left - BLOCK), -np.inf)
+        high = load(summaries, at + BLOCK if left > BLOCK else at, first_lanes(left - BLOCK), -np.inf)
         store(blocks.tops, first + done, ALL_LANES, unzip(low, high, 0))
         store(blocks.sums, first + done, ALL_LANES, where(first_lanes(count - done), unzip(low, high, 1), 0))
         rest = load(_LANE_STARTS, 0, ALL_LANES, 0) * -1 + min(row.degree - done * BLOCK, BLOCK * BLOCK)
@@ -109,8 +109,8 @@ def _read(log_weights: Array, summaries: Array, excluded: Array, blocks: Blocks,
     if row.cut:
         at = row.start + (count - 1) * BLOCK
         blocks.tops[last], blocks.sums[last] = block_summary(log_weights, at, blocks.uncapped[last])
-    for hole in range(row.hole, row.hole + row.holes):
-        _take_out(log_weights, blocks, row, excluded[hole])
+    for i in range(row.first_excluded, row.first_excluded + row.num_excluded):
+        _take_out(log_weights, blocks, row, excluded[i])
 
 
 @inner
@@ -147,8 +147,8 @@ def _cap_heaviest(log_weights: Array, blocks: Blocks, row: Any) -> int:
 
 @inner
 def _cap(log_weights: Array, blocks: Blocks, row: Any, gamma: float, arms: Array, probs: Array) -> None:
-    """Emit the capped arms, and find the law of the others."""
-    k, eligible = row.k, row.degree - row.holes
+    """Emit the capped arms, and find the distribution of the others."""
+    k, eligible = row.k, row.degree - row.num_excluded
     capped, floor = 0, k * gamma / eligible
     while True:
         factor = max(k - capped - floor * (eligible - capped), 0.0) / row.weight
@@ -284,7 +284,7 @@ def settle(log_weights: Array, blocks: Blocks, row: Any, arms: Array, probs: Arr
     for j in range(1, row.k - row.capped):
         slot, coin = row.slot + row.capped + j, uniform(row.key, 2 * j + 1)
         if arms[slot] == arms[slot - 1]:
-            end = _arm_at(log_weights, blocks, row, j + uniform(row.key, 2 * j))[2]
+            _, _, end = _arm_at(log_weights, blocks, row, j + uniform(row.key, 2 * j))
             # The nudge keeps a coin of nearly 0 from rounding back onto the same arm.
             arm, prob, _ = _arm_at(log_weights, blocks, row, max(end + coin * (j + 1 - end), end * (1 + 2.0**-44)))
             arms[slot], probs[slot] = arm, min(prob, 1.0)

@@ -129,7 +129,8 @@ def update_policy(
 ) -> None:
     if messages is not None:
         write_rewards(feedback.rewards.numpy(), *messages)
-    policy, given = tuple(map(Tensor.numpy, (indptr, *weights[:4]))), tuple(map(Tensor.numpy, feedback))
+    tensors = indptr, weights.log_weights, weights.summaries, weights.stamps, weights.generation
+    policy, given = tuple(map(Tensor.numpy, tensors)), tuple(map(Tensor.numpy, feedback))
     if count := launch(_update_policy, 40 * feedback.arms.shape[0], float(eta), float(max_step), policy, given):
         dropped += count
     if clock is not None:

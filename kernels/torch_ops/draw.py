@@ -21,8 +21,8 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
     real = picks < counts[row]
     probs = torch.ones(hop.num_edges, dtype=torch.float32, device=indptr.device)
     for k, choosing in by_fanout(degrees, counts):
-        lanes = torch.arange(2 * k, device=indptr.device)
-        slots = hop.rowptr[choosing, None] + lanes[:k]
+        counters = torch.arange(2 * k, device=indptr.device)  # a stratum takes two random numbers
+        slots = hop.rowptr[choosing, None] + counters[:k]
         probs[slots] = (k / degrees[choosing, None].double()).float()
         if hop.tickets is not None and weights is None:
             owner, position = expand(degrees[choosing])
@@ -30,7 +30,7 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
             numbers = ticket_number(hop_keys[choosing][owner], tickets.long())
             picks[slots] = position[_smallest(numbers, owner, degrees[choosing], k)]
             continue
-        numbers = uniform(fold(hop_keys[choosing], positions[choosing])[:, None], lanes)
+        numbers = uniform(fold(hop_keys[choosing], positions[choosing])[:, None], counters)
         picks[slots] = _floyd(degrees[choosing], numbers[:, :k])
         if weights is not None and len(at := where(weights.stamps[hop.rows[choosing]] == weights.generation)):
             learned = choosing[at]
@@ -45,7 +45,7 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
         sources=torch.where(real, indices[arms].long(), -1) if len(indices) else arms.clone(),
         targets=torch.where(real, row + hop.first_target, -1),
         probs=probs,
-        scale=torch.where(real, (degrees.double() / counts).float()[row], 0),
+        degree_over_k=torch.where(real, (degrees.double() / counts).float()[row], 0),
     )
 
 

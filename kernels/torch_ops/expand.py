@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.room import effective
+from thanos_gnn.kernels.capacity import effective
 from thanos_gnn.kernels.torch_ops.draw import draw
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, rank_of, whole
 from thanos_gnn.kernels.torch_ops.rows import arange, offsets
@@ -47,16 +47,16 @@ def expand_with(
 
 def _walk(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request) -> Expansion:
     """A node is known by its key, group * N + node, or -1 for padding."""
-    seeds, static, stride, lanes = request.seeds, request.static, max(graph.num_nodes, 1), request.lanes
-    keys = torch.where(seeds >= 0, seeds + arange(seeds) * stride * request.disjoint, -1)
+    seeds, static, stride, per_node = request.seeds, request.static, max(graph.num_nodes, 1), request.rows_per_node
+    keys = torch.where(seeds >= 0, arange(seeds) * stride + seeds, -1) if request.disjoint else seeds
     rowptr, rows, hops, num_nodes = seeds.new_zeros(1), [], [], [len(seeds)]
     stops_at, none = partial(not_later, graph.indptr, graph.times, graph.max_degree), seeds[:0]
     for depth in range(len(request.fanouts)):
         first = len(keys) - num_nodes[-1]
-        hop = hop_of(graph, request, *_unpack(keys[first:], stride), depth, first * lanes, stops_at)
+        hop = hop_of(graph, request, *_unpack(keys[first:], stride), depth, first * per_node, stops_at)
         drawn = draw(hop) if hop.num_edges else Drawn(none, none, none, none.float(), none.float())
         check_sources(drawn, graph.num_nodes)
-        targets = drawn.targets // lanes
+        targets = drawn.targets // per_node
         reached = torch.where(drawn.sources >= 0, keys.take(targets) // stride * stride + drawn.sources, -1)
         local, new = number(keys, reached, static)
         hops.append(drawn._replace(sources=local, targets=targets))
@@ -64,7 +64,7 @@ def _walk(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request) -> E
         keys, rowptr = torch.cat([keys, new]), torch.cat([rowptr, hop.rowptr[1:] + rowptr[-1:]])
         num_nodes.append(len(new))
 
-    groups, nodes = _unpack(torch.nn.functional.pad(keys, (0, int(static)), value=-1), stride)
+    groups, nodes = _unpack(torch.nn.functional.pad(keys, (0, request.spare_nodes), value=-1), stride)
     arms, sources, targets, probs, degree_over_k = map(torch.cat, zip(*hops, strict=True))
     expanded = nodes[: sum(num_nodes[:-1])]
     is_first = first_positions(expanded) == arange(expanded)
@@ -76,7 +76,7 @@ def _walk(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request) -> E
         probs=probs,
         degree_over_k=degree_over_k,
         rowptr=rowptr,
-        rows=torch.where(is_first[:, None], torch.cat(rows).view(-1, lanes), -1).flatten(),
+        rows=torch.where(is_first[:, None], torch.cat(rows).view(-1, per_node), -1).flatten(),
         num_sampled_nodes=num_nodes,
         num_sampled_edges=[len(hop.arms) for hop in hops],
         sources=sources,
@@ -106,7 +106,7 @@ def hop_of(
     if routes is not None:
         kinds = torch.searchsorted(routes.node_starts, nodes, right=True) - 1
         shifts, most, windows = routes.table[depth, kinds].flatten(0, 1).unbind(1)
-        nodes, groups = (values.repeat_interleave(request.lanes) for values in (nodes, groups))
+        nodes, groups = (values.repeat_interleave(request.rows_per_node) for values in (nodes, groups))
         rows = torch.where(most > 0, nodes + shifts, -1)
     starts, stops = whole(graph.indptr, rows)
     if request.until is not None:
@@ -146,9 +146,8 @@ def number(known: Tensor, reached: Tensor, static: bool) -> tuple[Tensor, Tensor
     ranks = new.cumsum(0) - 1
     local = torch.where(owners < base, owners, base + ranks[(owners - base).clamp_(min=0)])
     if static:  # all that are not new go to one slot past the end
-        keys = reached.new_full((len(reached) + 1,), -1).scatter_(0, torch.where(new, ranks, len(reached)), reached)[
-            :-1
-        ]
+        slots = torch.where(new, ranks, len(reached))
+        keys = reached.new_full((len(reached) + 1,), -1).scatter_(0, slots, reached)[:-1]
     else:
         keys = reached[new]
     return local.masked_fill_(reached < 0, -1), keys

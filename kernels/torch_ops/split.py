@@ -28,8 +28,8 @@ def split_types(ids: Tensor, starts: Tensor, sizes: Sequence[Sequence[int]]) -> 
 def split_edges(edge_index: Tensor, order: Tensor, ranks: Tensor, parts: Sequence[Part]) -> SplitEdges:
     table = torch.tensor(parts, dtype=torch.int64, device="cpu").view(-1, len(Part._fields))
     table = table.to(order.device, non_blocking=order.is_cuda)
-    own = table.repeat_interleave(table[:, 1] - table[:, 0], dim=0, output_size=len(order))
-    start, stop, first_edge, last_edge, first_node, first_source = own.unbind(1)
+    part_of_edge = table.repeat_interleave(table[:, 1] - table[:, 0], dim=0, output_size=len(order))
+    start, stop, first_edge, last_edge, first_node, first_source = part_of_edge.unbind(1)
     positions, out = first_edge + order, torch.empty_like(edge_index)
     sources, targets = (ranks[first_node + edge_index[positions + end]] for end in (first_edge, last_edge))
     out[arange(order) + start], out[arange(order) + stop] = sources, targets

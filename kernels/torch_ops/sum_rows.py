@@ -12,9 +12,9 @@ def sum_rows(values: Tensor, indptr: Tensor, indices: Tensor, rows: Tensor, weig
     arms = starts[row] + place
     out = torch.zeros(len(rows), values.shape[1], dtype=torch.float32, device=values.device)
     for part in chunks(len(arms), values.shape[1], values.device):
-        own, reached = arms[part], row[part]
-        messages = values.index_select(0, indices[own]).float()
+        chunk, reached = arms[part], row[part]
+        messages = values.index_select(0, indices[chunk]).float()
         distinct, lengths = reached.unique_consecutive(return_counts=True)
-        messages = messages if weight is None else messages.mul_(weight[own, None])
+        messages = messages if weight is None else messages.mul_(weight[chunk, None])
         out[distinct] += torch.segment_reduce(messages, "sum", lengths=lengths)  # in a fixed order, unlike index_add_
     return out

@@ -18,11 +18,11 @@ def all_blocks(degrees: Tensor) -> tuple[Tensor, Tensor]:
 
 def refresh(indptr: Tensor, weights: Weights, rows: Tensor, blocks: Tensor) -> None:
     """Recompute block `blocks[i]` of row `rows[i]`. A block may be named more than once."""
-    lanes = torch.arange(BLOCK, device=rows.device)
+    in_block = torch.arange(BLOCK, device=rows.device)
     for part in chunks(len(rows), BLOCK, rows.device):
         row, block = rows[part], blocks[part]
         start, last = indptr[row], indptr[row + 1, None] - 1
-        arms = (start + block * BLOCK)[:, None] + lanes
+        arms = (start + block * BLOCK)[:, None] + in_block
         log_w = weights.log_weights[arms.minimum(last)]
         top = log_w.amax(1, keepdim=True)
         total = (log_w - top).exp_().masked_fill_(arms > last, 0).sum(1, keepdim=True)

@@ -103,7 +103,7 @@ def deliver(
 ) -> list[Expansion]:
     """`sizes` has each batch's `num_sampled_nodes` and `num_sampled_edges`."""
     nodes = [sum(per_hop) + request.static for per_hop, _ in sizes]
-    rows = [sum(per_hop[:-1]) * request.lanes for per_hop, _ in sizes]
+    rows = [sum(per_hop[:-1]) * request.rows_per_node for per_hop, _ in sizes]
     edges = [sum(per_hop) for _, per_hop in sizes]
     lengths = {
         "nodes": nodes,
@@ -126,7 +126,7 @@ def deliver(
     size = 256
     memory = scratch.words, scratch.places, scratch.values, scratch.counts
     args = *memory, scratch.max_nodes, scratch.room, scratch.width, scratch.hops
-    tables = int(request.static), request.lanes, graph.degrees, graph.edge_ids, *counters
+    tables = int(request.static), request.rows_per_node, graph.degrees, graph.edge_ids, *counters
     launch(deliver_kernel, (-(-longest // size), len(sizes)), *args, *tables, *out.values(), SIZE=size)
 
     split: dict[str, Any] = {name: pieces(out[name], each) for name, each in lengths.items() if each}

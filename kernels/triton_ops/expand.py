@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.room import most_edges, with_room
+from thanos_gnn.kernels.capacity import most_edges, with_capacity
 from thanos_gnn.kernels.triton_ops.deliver import deliver
 from thanos_gnn.kernels.triton_ops.draw import (
     ALL,
@@ -130,7 +130,7 @@ class Plan:
 
     def launches(self, seeds: Tensor, until: Tensor | None, excluded: Tensor | None) -> None:
         graph, request, scratch, batches = self.graph, self.request, self.scratch, len(self.request.sizes)
-        routes, lanes = request.routes, request.lanes
+        routes, lanes = request.routes, request.rows_per_node
         most = ALL if request.static or routes else graph.max_degree  # from which a row surely takes all of its arms
         fanouts = [fanout if 0 <= fanout < most else ALL for fanout in request.fanouts]
         bounds = most_edges(graph, request, scratch.width)
@@ -226,4 +226,4 @@ def expand(
         # The caller's own graph must own the memory that it records, and only one stream may use a plan's.
         plans = {} if is_capturing(device) else workspace.setdefault("plans", {})
         queue = torch.cuda.current_stream().cuda_stream if can_replay(device) else None
-        return with_room(attempt, graph, widest, workspace)
+        return with_capacity(attempt, graph, widest, workspace)

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.room import most_nodes, most_rows
+from thanos_gnn.kernels.capacity import most_nodes, most_rows
 from thanos_gnn.kernels.triton_ops.numbering import EMPTY
 from thanos_gnn.kernels.types import Adjacency, Request
 

@@ -189,7 +189,7 @@ class Sharded(Mapped):
         )
 
     def _answers(self, drawn: Drawn) -> Tensor:
-        columns = [drawn.arms + self.arms.start, drawn.sources, paired(drawn.probs, drawn.scale)]
+        columns = [drawn.arms + self.arms.start, drawn.sources, paired(drawn.probs, drawn.degree_over_k)]
         if self.held.edge_order is not None:
             columns.append(self.held.edge_order[drawn.arms])
         return torch.stack(columns, dim=1)

@@ -33,7 +33,7 @@ def expand_together(
     counters: Counters,
 ) -> list[Expansion]:
     """`Backend.expand`, but not static. `draw` gets each hop once, with its `askers`, and adds the edges' numbers."""
-    seeds, stride, rows_each = request.seeds, max(graph.num_nodes, 1), request.lanes
+    seeds, stride, rows_each = request.seeds, max(graph.num_nodes, 1), request.rows_per_node
     checks.check_ids("seeds", seeds, graph.num_nodes)
     sizes = seeds.new_tensor(request.sizes)
     batch_of_seed = torch.repeat_interleave(sizes, output_size=len(seeds))
@@ -87,14 +87,14 @@ def _expansions(walk: _Walk, batch_of_group: Tensor, graph: Adjacency, request: 
     batches = batch_of_group[groups]
     by_hop = batches.split([*map(len, walk.keys)])
     nodes = _ByBatch(by_hop, count)
-    rows = _ByBatch([hop.repeat_interleave(request.lanes) for hop in by_hop[:-1]], count)
+    rows = _ByBatch([hop.repeat_interleave(request.rows_per_node) for hop in by_hop[:-1]], count)
     edges = _ByBatch([batches[drawn.targets] for drawn in walk.drawn], count)
 
     arms, sources, targets, probs, degree_over_k = map(torch.cat, zip(*walk.drawn, strict=True))
     places = nodes.places()
     sources, targets = places[sources], places[targets]
     expanded = (batches * stride + ids)[: len(ids) - len(walk.keys[-1])]
-    is_first = (first_positions(expanded) == arange(expanded)).repeat_interleave(request.lanes)
+    is_first = (first_positions(expanded) == arange(expanded)).repeat_interleave(request.rows_per_node)
     first_groups = torch.searchsorted(batch_of_group, batches)
     columns = {
         "nodes": nodes.split(ids),

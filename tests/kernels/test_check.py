@@ -4,12 +4,13 @@ import torch
 from thanos_gnn.kernels import torch_ops
 from thanos_gnn.kernels.backend import OPERATIONS
 from thanos_gnn.kernels.check import check_kernels, relative_error
+from thanos_gnn.kernels.types import SHIFT, WINDOW
 
 CPU = torch.device("cpu")
 
 
 def rerouted(request, column, value):
-    """With one column of its routes overwritten: 0 for the rows, 2 for the windows."""
+    """With one column of its routes overwritten."""
     if (routes := request.routes) is None:
         return request
     return request._replace(routes=routes._replace(table=routes.table.index_fill(3, torch.tensor(column), value)))
@@ -34,8 +35,8 @@ FAULTS = [
     ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, request._replace(until=None), *a)),
     ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, request._replace(excluded=None), *a)),
     ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, request._replace(routes=None), *a)),
-    ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, rerouted(request, 0, 0), *a)),
-    ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, rerouted(request, 2, 10**6), *a)),
+    ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, rerouted(request, SHIFT, 0), *a)),
+    ("expand", lambda right, g, w, gamma, request, *a: right(g, w, gamma, rerouted(request, WINDOW, 10**6), *a)),
     ("expand", lambda right, *a: [found._replace(rows=found.nodes[: len(found.rows)]) for found in right(*a)]),
     ("expand", lambda right, *a: right(*a[:4], a[4]._replace(stream=a[4].stream.clone()), a[5])),
     ("split_types", lambda right, ids, starts, sizes: right(ids, starts.unique(), sizes)),

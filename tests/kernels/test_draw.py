@@ -95,11 +95,12 @@ def test_one_call_gives_the_rows_of_many_askers_the_picks_of_their_own_hops(chec
         return check.tensor(values, torch.int64)
 
     def picks(rows, slots, stops, excluded, state, askers=None):
-        """For each row, the arm, source, probability and scale in each of its slots."""
+        """For each row, the arm, source, probability and degree / k in each of its slots."""
         limits = ((ids(indptr[rows]), ids(stops)), ids(excluded)) if narrowed else (None, None)
         hop = Hop(ids(rows), ids([0, *slots.cumsum()]), int(slots.sum()), k, 2, 0, *limits, tickets, askers)
         drawn = ops.draw(policy.indptr, policy.indices, weights, 0.2, hop, ids([state]))
-        fields = torch.stack([values.double() for values in (drawn.arms, drawn.sources, drawn.probs, drawn.scale)], 1)
+        wanted = drawn.arms, drawn.sources, drawn.probs, drawn.degree_over_k
+        fields = torch.stack([values.double() for values in wanted], 1)
         return [row.tolist() for row in fields.cpu().split(slots.tolist())]
 
     states, numbers = np.array([STATE, STATE + 1, stream_start(0, 1)]), np.array([0, 1, 5])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.kernels import laws
 from tests.kernels.examples import DEGREES, gammas, varied_rows
-from thanos_gnn.kernels import reference, room
+from thanos_gnn.kernels import capacity, reference
 from thanos_gnn.kernels.check import TOLERANCE, Checker
 from thanos_gnn.kernels.torch_ops.expand import expand_with
 from thanos_gnn.kernels.types import Adjacency, Counters, Request, Routes
@@ -85,24 +85,24 @@ def test_a_batch_far_smaller_than_the_graph(check):
 
 @pytest.mark.parametrize("mode", ["plain", "timed", "routed"])
 def test_buffers_grow_until_the_batch_fits_and_shrink_again(check, policy, monkeypatch, mode):
-    monkeypatch.setattr(room, "AFFORDABLE", 4)
-    monkeypatch.setattr(room, "_FIRST_GUESS", 4)
+    monkeypatch.setattr(capacity, "AFFORDABLE", 4)
+    monkeypatch.setattr(capacity, "_FIRST_GUESS", 4)
     calls = [[[1], [2]], [[11], [1]], [[0], [0]], [[0], [0]], [[9], [10]]]
     assert check.expand_error(policy, calls, [-1, 3], 0.2, **MODES[mode]) <= TOLERANCE
 
 
-def test_each_attempt_that_lacks_room_gets_a_hop_further():
+def test_each_attempt_that_does_not_fit_gets_a_hop_further():
     graph = Adjacency(torch.zeros(1001), torch.zeros(1).expand(10**9), 10**6, torch.zeros(1000))
-    request, workspace, rooms = Request(torch.zeros(5), (5,), (-1, -1)), {}, []
+    request, workspace, tried = Request(torch.zeros(5), (5,), (-1, -1)), {}, []
 
     def attempt(size):
-        rooms.append(size)
+        tried.append(size)
         return next((total for total in (10**5, 10**7) if total > size), 10**7), size
 
-    assert 10**7 <= room.with_room(attempt, graph, request, workspace) < 3 * 10**7 and len(rooms) == 3
-    assert room.with_room(attempt, graph, request, workspace) == rooms[2] and len(rooms) == 4
+    assert 10**7 <= capacity.with_capacity(attempt, graph, request, workspace) < 3 * 10**7 and len(tried) == 3
+    assert capacity.with_capacity(attempt, graph, request, workspace) == tried[2] and len(tried) == 4
     with pytest.raises(ValueError, match="smaller fan-outs"):
-        room.with_room(attempt, graph, request._replace(fanouts=(10**5, 10**5), static=True), workspace)
+        capacity.with_capacity(attempt, graph, request._replace(fanouts=(10**5, 10**5), static=True), workspace)
 
 
 @pytest.mark.parametrize("bad", [-1, ROWS, 2**40])
@@ -114,16 +114,16 @@ def test_a_bad_seed_in_any_batch_is_named_and_nothing_advances(expand, policy, b
     assert expand(policy, [9, 8, 7], (3,), sizes=(2, 1), workspace=workspace)[1].nodes[0] == 7
 
 
-@pytest.mark.parametrize("holes", [[], [0, 5, *range(16, 32), 33]], ids=["whole", "holes"])
-def test_frequencies_over_the_eligible_arms_are_their_own_probabilities(check, expand, holes):
-    """The heaviest arms are the holes, which fill a block, and those just past the range, in its last block."""
+@pytest.mark.parametrize("left_out", [[], [0, 5, *range(16, 32), 33]], ids=["whole", "excluded"])
+def test_frequencies_over_the_eligible_arms_are_their_own_probabilities(check, expand, left_out):
+    """The heaviest arms are the excluded ones, which fill a block, and those just past the range, in its last block."""
     trials, last = 20_000, 36
-    eligible = np.setdiff1d(range(last + 1), holes)
+    eligible = np.setdiff1d(range(last + 1), left_out)
     log_weights = np.where(np.arange(60) % 2, 50, 1e30)
     log_weights[eligible] = np.random.default_rng(0).normal(0, 1.5, len(eligible))
     log_weights[3] = 9
-    times, until, excluded = (check.tensor(ids, torch.int64) for ids in (range(60), [last] * trials, holes))
-    options = {"times": times, "disjoint": True, "until": until, "excluded": excluded if holes else None}
+    times, until, excluded = (check.tensor(ids, torch.int64) for ids in (range(60), [last] * trials, left_out))
+    options = {"times": times, "disjoint": True, "until": until, "excluded": excluded if left_out else None}
     (found,) = expand(check.policy([log_weights]), [0] * trials, (4,), **options)
     arms, expected = found.arms.cpu().numpy(), np.zeros(60)
     expected[eligible] = reference.exp3m_probabilities(log_weights[eligible], 4, 0.2)[0]
@@ -139,27 +139,27 @@ def test_rows_that_lose_most_of_their_arms_or_all(check, share, static):
     assert check.expand_error(policy, [[range(5)]], [3], 0.2, static, excluded_share=share) <= TOLERANCE
 
 
-LANES = {
-    "no lane draws": (0, [(0, 0, 1), (1, 0, 1)]),
-    "no lane draws in a hop that takes all": (-1, [(0, 0, 1)]),
+ROUTES = {
+    "no route draws": (0, [(0, 0, 1), (1, 0, 1)]),
+    "no route draws in a hop that takes all": (-1, [(0, 0, 1)]),
     "every arm beside a few": (70, [(0, 2, 70), (1, 70, 70), (2, 1, 70)]),
     "with replacement": (1, [(1, 1, 70)] * 3),
     "the last few of learned rows": (3, [(0, 3, 3), (1, 2, 2)]),
 }
 
 
-@pytest.mark.parametrize(("fanout", "lanes"), LANES.values(), ids=LANES)
-def test_lanes(check, fanout, lanes):
-    """Nodes 0 to 2 have these lanes. The first type has no nodes, and the last no edges."""
-    policy, idle = check.policy(varied_rows([9, 70, 20, 0, 5], seed=1), fresh=[2]), [(0, 0, 1)] * len(lanes)
-    table, width = check.tensor([[idle, lanes, idle]], torch.int64), sum(k for _, k, _ in lanes)
+@pytest.mark.parametrize(("fanout", "entries"), ROUTES.values(), ids=ROUTES)
+def test_routes(check, fanout, entries):
+    """Nodes 0 to 2 have these routes. The first type has no nodes, and the last no edges."""
+    policy, idle = check.policy(varied_rows([9, 70, 20, 0, 5], seed=1), fresh=[2]), [(0, 0, 1)] * len(entries)
+    table, width = check.tensor([[idle, entries, idle]], torch.int64), sum(k for _, k, _ in entries)
     routes = Routes(check.tensor([0, 0, 3, 5], torch.int64), table, (width,))
     assert check.expand_error(policy, [[[0, 4, 1, 2, 0], []]], [fanout], 0.2, routed=routes) <= TOLERANCE
 
 
 @pytest.mark.parametrize("fanout", [3, -1])
-def test_a_lone_draw_keeps_to_ranges_and_holes(check, ops, policy, fanout):
-    """As a sampler calls it that overrides how a hop is drawn. The second batch's holes include negative numbers."""
+def test_a_lone_draw_keeps_to_ranges_and_exclusions(check, ops, policy, fanout):
+    """As a sampler calls it that overrides how a hop is drawn. The second batch excludes negative numbers too."""
 
     def by_hops(graph, weights, gamma, request, counters, workspace):
         draw = partial(ops.draw, graph.indptr, graph.indices, weights, gamma, stream=counters.stream)

@@ -36,7 +36,7 @@ def test_rows_of_every_kind_share_a_warp(check, k, mode):
 
 
 @pytest.mark.parametrize("mode", [{"disjoint": True, "timed": True}, {"excluded_share": 0.03, "routed": True}], ids=str)
-def test_rows_with_ranges_and_holes_share_a_warp(check, mode):
+def test_rows_with_ranges_and_exclusions_share_a_warp(check, mode):
     random = np.random.default_rng(0)
     policy = check.policy(varied_rows(random.choice([0, 3, 6, 17, 40, 90], 400)), fresh=range(0, 400, 5))
     assert check.expand_error(policy, [[random.integers(0, 400, 1100).tolist()]], [4], 0.2, **mode) <= TOLERANCE

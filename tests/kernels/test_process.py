@@ -31,12 +31,12 @@ def run_every_operation(backend, num_rows):
     probs = ops.exp3m_probabilities(weights.log_weights, indptr, 3, 0.2)
     drawn = ops.draw(indptr, indices, weights, 0.2, hop, stream)
     edges, weight = (hop.rowptr, drawn.sources), drawn.probs[:, None].repeat(1, 2)
-    rewards = ops.thanos_reward(x.flatten(1), *edges, drawn.scale, True)
+    rewards = ops.thanos_reward(x.flatten(1), *edges, drawn.degree_over_k, True)
     feedback = Feedback(hop.rows, hop.rowptr, drawn.arms, rewards, drawn.probs)
     ops.update_policy(indptr, weights, feedback, 0.1, 9.0, torch.tensor([0]))
     return [
         *drawn,
-        *weights[:4],
+        *weights,
         probs,
         ops.depround(probs, indptr, ops.uniforms(stream, len(probs))),
         ops.aggregate(x, *edges, weight),

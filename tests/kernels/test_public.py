@@ -1,5 +1,6 @@
 """The three public functions' arguments, and the choice of a back end."""
 
+import doctest
 import importlib
 import inspect
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 from thanos_gnn.kernels import backend as interface
-from thanos_gnn.kernels import depround, exp3m_probabilities, torch_ops, update_weights
+from thanos_gnn.kernels import depround, exp3m_probabilities, torch_ops, types, update_weights
 from thanos_gnn.kernels.backend import OPERATIONS, Backend, get_backend
 
 CPU, NAN, INF = torch.device("cpu"), float("nan"), float("inf")
@@ -131,6 +132,11 @@ def test_update_refuses_and_changes_nothing(change, error, message):
     with pytest.raises(error, match=message):
         update_weights(**{"log_weights": log_weights} | valid | change)
     assert not log_weights.any()
+
+
+def test_the_worked_example_of_the_records():
+    failed, attempted = doctest.testmod(types)
+    assert attempted > 0 and not failed
 
 
 def test_a_back_end_has_the_whole_interface(ops, backend):

@@ -1,4 +1,4 @@
-"""How much room an expansion needs: the most that it can draw, or a guess that grows until the batch fits."""
+"""A batch's *capacity*, the edges that its buffers hold: the most that it can draw, or a guess that grows to fit."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -31,41 +31,41 @@ def effective(fanout: int, graph: Adjacency) -> int:
     return graph.max_degree if fanout == -1 else min(fanout, graph.max_degree)
 
 
-def most_nodes(graph: Adjacency, request: Request, room: int) -> int:
-    """The most nodes in a batch of `room` edges, the spare one included."""
-    new = room if request.static or request.disjoint else min(room, graph.num_nodes)
+def most_nodes(graph: Adjacency, request: Request, capacity: int) -> int:
+    """The most nodes in a batch of `capacity` edges, the spare one included."""
+    new = capacity if request.static or request.disjoint else min(capacity, graph.num_nodes)
     return max(request.sizes) + new + 1
 
 
-def most_rows(graph: Adjacency, request: Request, room: int) -> int:
+def most_rows(graph: Adjacency, request: Request, capacity: int) -> int:
     """The length of a batch's `rowptr`, at most."""
-    nodes, seeds = most_nodes(graph, request, room), max(request.sizes)
+    nodes, seeds = most_nodes(graph, request, capacity), max(request.sizes)
     if request.routes is None:
         return nodes
-    rows = min(nodes, seeds + sum(most_edges(graph, request, seeds)[:-1])) * request.lanes + 1
+    rows = min(nodes, seeds + sum(most_edges(graph, request, seeds)[:-1])) * request.rows_per_node + 1
     if rows > MAX_INT32:
         raise ValueError(f"a batch may have {MAX_INT32} rows, and this may need {rows}: use fewer seeds")
     return rows
 
 
-def with_room(
+def with_capacity(
     attempt: Callable[[int], tuple[int, Result]], graph: Adjacency, request: Request, workspace: Workspace
 ) -> Result:
-    """The result of the first `attempt(room)` that fits, where `room` is the edges of one batch.
+    """The result of the first `attempt(capacity)` that fits.
 
     An attempt stops at the first hop that does not fit, and says how many edges it needed up to there. So
-    each one that fails gets a hop further, and the next call starts from the room that sufficed.
+    each one that fails gets a hop further, and the next call starts from the capacity that sufficed.
     """
     seeds = max(request.sizes)
     bound = sum(most_edges(graph, request, seeds))
     limit = MAX_INT32 - seeds - 1
     guessing = bound * len(request.sizes) > AFFORDABLE and not request.static
-    room = needed = min(workspace.get("room", _FIRST_GUESS), bound) if guessing else bound
+    capacity = needed = min(workspace.get("capacity", _FIRST_GUESS), bound) if guessing else bound
     while needed <= limit:
-        needed, result = attempt(min(room, limit))
-        if needed <= min(room, limit):
+        needed, result = attempt(min(capacity, limit))
+        if needed <= min(capacity, limit):
             if guessing:
-                workspace["room"] = room if 8 * needed > room else max(room // 2, _FIRST_GUESS)
+                workspace["capacity"] = capacity if 8 * needed > capacity else max(capacity // 2, _FIRST_GUESS)
             return result
-        room = min(1 << (needed + needed // 4).bit_length(), bound)
+        capacity = min(1 << (needed + needed // 4).bit_length(), bound)
     raise ValueError(f"a batch may have {limit} edges, and this needs {needed}: use fewer seeds or smaller fan-outs")
