@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
-from typing import Any
+from functools import cache
 
 import torch
 
@@ -14,7 +13,12 @@ NODES, DEGREE, FEATURES = 20_000, 20, 100
 """A random graph on which every kernel takes the path that it takes on a large one, and almost no time."""
 
 
-def cold_start(empty_cache: str, watch: Callable[[bool], None]) -> dict[str, Any]:
+def cpu_seconds(empty_cache: str, task: str) -> dict[str, float]:
+    return {"seconds": _cold_start(empty_cache)[task]}
+
+
+@cache
+def _cold_start(empty_cache: str) -> dict[str, float]:
     """CPU seconds until a uniform loader's first batch, and until a learning one has then made its first update.
 
     It must run in a process that has not imported Numba.

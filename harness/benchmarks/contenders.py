@@ -1,22 +1,25 @@
-"""This package's contenders, as factories for `streams.build`. `given` holds the settings that the user gave."""
+"""This package's contenders, as jobs for the runner. `given` holds the settings that the user gave."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from thanos_gnn.harness.benchmarks.epoch import seeded_trainer
 from thanos_gnn.harness.benchmarks.peers import Files
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
-from thanos_gnn.harness.benchmarks.streams import Stream
+from thanos_gnn.harness.benchmarks.streams import UNCOUNTED, Stream
 from thanos_gnn.harness.benchmarks.workloads import NEVER, WORKLOADS, draw_and_update, seeded_sampler, updater
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device
-from thanos_gnn.harness.training.presets import dataset_of, resolve
-from thanos_gnn.harness.training.registry import build_trainer
-from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.sampler import Batch, Graph, LearningSampler, Sampler, ThanosSampler
+from thanos_gnn.harness.training import Settings, dataset_of, resolve
+from thanos_gnn.kernels.backend import get_backend
+from thanos_gnn.sampler import Batch, Graph, Sampler, ThanosSampler
+from thanos_gnn.sampler.policy import Policy
 
 HUB_DEGREE = 1_000_000
 PAPER = WORKLOADS["paper"]
@@ -41,7 +44,7 @@ def sampling_many(seeds: Tensor, given: dict[str, Any], workload: str, policy: s
             for batch in sampler.sample_many(rows[first : first + lookahead]):
                 yield _sizes(update(batch))
 
-    return _passes(one_pass, len(rows), lookahead)
+    return _passes(one_pass, lookahead)
 
 
 def loading(seeds: Tensor, given: dict[str, Any], workload: str, policy: str) -> Stream:
@@ -87,7 +90,7 @@ def _loop(data: Any, sampler: Sampler, mode: str, train: Tensor, batch_size: int
     as_pyg: dict[str, Any] = {"exclude": None} if mode == "links" else {}  # its batches hold their links
     arguments = modes.arguments_of(data, mode, train, batch_size) | as_pyg | more
     loader = (ThanosLinkLoader if mode == "links" else ThanosLoader)(data, neighbor_sampler=sampler, **arguments)
-    return _passes(partial(modes.epoch, loader, sampler.learns), len(loader), loader.lookahead)
+    return _passes(partial(modes.epoch, loader, sampler.learns), loader.lookahead)
 
 
 def restarting(seeds: Tensor, given: dict[str, Any], draw: bool) -> Stream:
@@ -117,43 +120,49 @@ def hub(seeds: Tensor, given: dict[str, Any], policy: str, present: bool) -> Str
 
 
 def training(
-    seeds: Tensor, given: dict[str, Any], policy: str, model: str = "gcn", workload: str = "paper", ahead: bool = True
+    seeds: Tensor, given: dict[str, Any], policy: str, model: str = "gcn", workload: str = "paper", lookahead: int = 0
 ) -> Stream:
-    """The steps of `thanos-gnn train`. Unless `policy` is uniform or shared, the sampler is Thanos.
-
-    How far it draws ahead depends on the length of an epoch, so graphs of two sizes are compared without `ahead`.
-    """
+    """The steps of `thanos-gnn train` on the peers' seeds. Unless `policy` is uniform or shared, it is Thanos's."""
     sampler = {"uniform": "graphsage", "shared": "shared"}.get(policy, "thanos")
-    settings = resolve(**given, **WORKLOADS[workload]._asdict(), model=model, sampler=sampler, restart_every=NEVER)
-    trainer, rows = build_trainer(_dataset(resolve(**given)), settings), list(seeds)
+    options = {"model": model, "sampler": sampler, "lookahead": lookahead, **WORKLOADS[workload]._asdict()}
+    trainer = seeded_trainer(_dataset(resolve(**given)), resolve(**given, **options, restart_every=NEVER), policy)
     trainer.captured = None  # the peers are not captured, and a padded batch would count its padding
-    if isinstance(trainer.sampler, LearningSampler):
-        trainer.sampler.set_log_weights(seeded_log_weights(policy, trainer.graph.num_edges).to(trainer.device))
-
-    def one_pass() -> Iterator[tuple[int, int]]:
-        for _ in trainer.train_on(rows) if ahead else map(trainer.step, rows):
-            assert trainer.batch is not None
-            yield _sizes(trainer.batch)
-
-    return _passes(one_pass, len(rows), trainer.lookahead if ahead else 1)
-
-
-def _one_at_a_time(step: Callable[[Tensor], Batch], seeds: Tensor) -> Stream:
     rows = list(seeds)
 
     def one_pass() -> Iterator[tuple[int, int]]:
-        for row in rows:
-            batch = step(row)  # held while the next is drawn
-            yield _sizes(batch)
+        for _ in trainer.train_on(rows):
+            assert trainer.batch is not None
+            yield _sizes(trainer.batch)
 
-    return _passes(one_pass, len(rows), 1)
+    return _passes(one_pass, trainer.lookahead)
 
 
-def _passes(one_pass: Callable[[], Iterable[tuple[int, int]]], length: int, lookahead: int) -> Stream:
-    """Repeat a pass of `length` batches, which draws them in groups of `lookahead`."""
+def policy_state(given: dict[str, Any]) -> dict[str, float]:
+    """What a policy holds for the nodes alone, and what the edges add to that."""
+
+    def held(graph: Graph) -> int:
+        policy = Policy(graph, get_backend("torch", graph.device), gamma=0.4)
+        return sum(value.nbytes for value in (*vars(policy).values(), *policy.weights) if isinstance(value, Tensor))
+
+    graph = dataset_of(resolve(**given)).graph
+    bare = held(Graph.from_csc(torch.zeros_like(graph.indptr), graph.indices[:0]))
+    an_edge = (held(graph) - bare) / max(graph.num_edges, 1)
+    return {"seconds": UNCOUNTED, "bytes_an_edge": an_edge, "bytes_a_node": bare / graph.num_nodes}
+
+
+def _one_at_a_time(step: Callable[[Tensor], Batch], seeds: Tensor) -> Stream:
+    for row in cycle(seeds.unbind()):
+        batch = step(row)  # held while the next is drawn
+        yield *_sizes(batch), 1
+
+
+def _passes(one_pass: Callable[[], Iterator[tuple[int, int]]], lookahead: int) -> Stream:
+    """Repeat a pass over batches, a step for each group of `lookahead` that it draws together."""
     while True:
-        for number, (nodes, edges) in enumerate(one_pass(), 1):
-            yield nodes, edges, number % lookahead > 0 and number < length
+        sizes = one_pass()
+        while group := list(islice(sizes, lookahead)):
+            nodes, edges = zip(*group, strict=True)
+            yield sum(nodes), sum(edges), len(group)
 
 
 def _sizes(batch: Batch) -> tuple[int, int]:

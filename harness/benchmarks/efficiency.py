@@ -1,15 +1,14 @@
 """`thanos-gnn bench`: the efficiency table, after Table 11 of the Thanos paper."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from thanos_gnn.harness.benchmarks.efficiency_report import report
-from thanos_gnn.harness.benchmarks.epoch import time_epochs
+from thanos_gnn.harness.benchmarks.epoch import efficiency_of
+from thanos_gnn.harness.benchmarks.runner import Case, Schedule, check_budget, measure
 from thanos_gnn.harness.benchmarks.serve import OUT_OF_MEMORY
-from thanos_gnn.harness.benchmarks.workers import measure_alone
-from thanos_gnn.harness.benchmarks.workloads import check_budget
 from thanos_gnn.harness.devices import choose_device
-from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.environment import environment, versions
 from thanos_gnn.harness.reporting.results import write_csv, write_json
 from thanos_gnn.harness.training.presets import dataset_of, resolve
@@ -40,14 +39,27 @@ def efficiency(given: dict[str, Any], models: list[str], samplers: list[str], bu
     device = choose_device(first.device)
     label = dataset_of(first).label  # also fills the cache, so that no row pays for that
     out.mkdir(parents=True, exist_ok=True)
-    stamp = {f"{name.replace('-', '_')}_version": version for name, version in versions().items()}
+    made_with = {f"{name.replace('-', '_')}_version": version for name, version in versions().items()}
     rows = []
-    for number, ((model, sampler), settings) in enumerate(runs.items(), 1):
-        say(f"[{number}/{len(runs)}] {model} with {sampler} on {label}")
-        row = {"dataset": label, "model": model, "sampler": sampler, "device": str(device)}
-        row |= measure_alone(time_epochs, settings, budget)
-        rows.append({column: row.get(column) for column in COLUMNS} | stamp)
+    for (model, sampler), settings in runs.items():
+        labels = {"dataset": label, "model": model, "sampler": sampler, "device": str(device)}
+        case = Case(labels, partial(efficiency_of, settings))
+        measure([case], Schedule(most=settings.epochs, budget=budget, turn_seconds=budget, memory="rss"))
+        row = _cells(case)
+        rows.append({column: row.get(column) for column in COLUMNS} | made_with)
         write_csv(rows, out / "efficiency.csv")
     write_json(environment(device), out / "environment.json")
     report(out)
     return all(row["status"] in ("ok", OUT_OF_MEMORY) for row in rows)
+
+
+def _cells(case: Case) -> dict[str, Any]:
+    cells = case.labels | case.figures | {"status": case.status}
+    if case.status == "ok":
+        cells |= {"epoch_seconds": cells["seconds"], "estimated": case.extrapolated}
+        cells |= {
+            f"{phase}_seconds": share * case.figures["seconds"] for phase, share in case.figures["phases"].items()
+        }
+        if not case.extrapolated:
+            cells |= {"epoch_seconds_min": min(case.timings), "epoch_seconds_max": max(case.timings)}
+    return cells

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from thanos_gnn.harness.reporting.plots import plotting
+from thanos_gnn.harness.reporting import plots
 from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.harness.reporting.tables import number, publish
 
@@ -23,26 +23,24 @@ def report(folder: Path) -> None:
         title += f" ({gpu})"
     if len(done):
         title += f", back end {', '.join(done.backend.unique())}"
-    note = "~ marks a time extrapolated from part of an epoch." if done.estimated.any() else ""
+    if done.estimated.any():
+        title += ". ~ marks a time extrapolated from part of an epoch"
     with_history = "stored_rows" in table and table.stored_rows.notna().any()
     rows = [_cells(row, table.gpu_peak_gb.notna().any(), with_history) for row in table.itertuples()]
-    publish(title, rows, folder / "efficiency.md", note)
-    if not note:
-        print(f"saved in {folder}")
+    publish(folder / "efficiency.md", {title: rows})
+    print(f"saved in {folder}")
 
-    with plotting(folder / "efficiency.png", 11, 1.4 + 0.3 * len(done)) as figure:
-        figure.suptitle(f"{title}. {note}", parse_math=False)
-        labels = [f"{row.model} {row.sampler}{' ~' * bool(row.estimated)}" for row in done.itertuples()]
-        colours = ["tab:purple" if name.startswith("thanos") else "tab:gray" for name in done.sampler]
+    with plots.plotting(folder / "efficiency.png", 11, 1.4 + 0.3 * len(done)) as figure:
+        figure.suptitle(title, parse_math=False)
+        labels = [f"{row.model} {row.sampler}{' ~' if row.estimated else ''}" for row in done.itertuples()]
+        thanos = done.sampler.str.startswith("thanos")
         for axes, (column, name) in zip(figure.subplots(1, 3, sharey=True), _PANELS.items(), strict=True):
-            bars = axes.barh(labels, done[column], color=colours, log=column != "rss_peak_gb" and len(done) > 0)
-            axes.bar_label(bars, [number(value) for value in done[column]], padding=3)
-            axes.set(xlabel=name, ylim=(max(len(done), 1) - 0.5, -0.5))
-            axes.margins(x=0.2)
+            plots.bars(axes, labels, done[column], thanos, log=column != "rss_peak_gb" and len(done) > 0)
+            axes.set_xlabel(name)
 
 
 def _cells(row: Any, gpu: bool, with_history: bool) -> dict[str, str]:
-    time = "~" * bool(row.estimated) + f"{number(row.epoch_seconds)} s" if row.status == "ok" else row.status
+    time = f"{'~' if row.estimated else ''}{number(row.epoch_seconds)} s" if row.status == "ok" else row.status
     return {
         "Model": row.model,
         "Sampler": row.sampler,

@@ -1,77 +1,80 @@
-"""Timing one model and sampler. This runs in a process of its own; see `workers.py`."""
+"""Training as a stream: the epochs of `thanos-gnn train`, from a policy that has learned everywhere."""
 
 import time
 import warnings
-from collections.abc import Callable
-from itertools import cycle, islice
+from fractions import Fraction
+from itertools import count, cycle, islice
 from typing import Any
 
-import numpy as np
 import torch
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
+from thanos_gnn.harness.benchmarks.streams import UNCOUNTED, Stream, Work
+from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import synchronize
+from thanos_gnn.harness.training import Settings, Trainer, build_trainer, dataset_of
 from thanos_gnn.harness.training.capture import WARM_UP_STEPS
-from thanos_gnn.harness.training.presets import dataset_of
-from thanos_gnn.harness.training.registry import build_trainer
-from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.harness.training.trainer import PHASES, Trainer
+from thanos_gnn.harness.training.trainer import PHASES
 from thanos_gnn.sampler import LearningSampler, StepSizeWarning
 
 
-def time_epochs(settings: Settings, budget: float, watch: Callable[[bool], None]) -> dict[str, Any]:
-    """Time `settings.epochs` epochs, or `budget` seconds of them. `watch` is told when timing starts and ends."""
+def seeded_trainer(dataset: Dataset, settings: Settings, policy: str = "learned", group: Any = None) -> Trainer:
     warnings.simplefilter("ignore", StepSizeWarning)
-    trainer = build_trainer(dataset_of(settings), settings)
-    sampler, device = trainer.sampler, trainer.device
-    if isinstance(sampler, LearningSampler):
-        sampler.set_log_weights(seeded_log_weights("learned", trainer.graph.num_edges, settings.seed))
-    warm_up = WARM_UP_STEPS + 2 if trainer.captured else 2 * trainer.lookahead
-    list(trainer.train_on(list(islice(cycle(trainer.start_epoch(0)), warm_up))))
-    synchronize(device)
-    trainer.feature_nodes.zero_()
-    history = trainer.history
+    trainer = build_trainer(dataset, settings, group)
+    if isinstance(trainer.sampler, LearningSampler):
+        weights = seeded_log_weights(policy, trainer.graph.num_edges, settings.seed)
+        trainer.sampler.set_log_weights(weights[trainer.graph.store.arms])
+    return trainer
+
+
+class Epochs:
+    """A trainer that is past its warm-up steps, and the count of those that it has taken since."""
+
+    def __init__(self, settings: Settings, group: Any = None) -> None:
+        self.trainer = trainer = seeded_trainer(dataset_of(settings), settings, group=group)
+        warm_up = WARM_UP_STEPS + 2 if trainer.captured else 2 * trainer.lookahead
+        list(trainer.train_on(list(islice(cycle(trainer.start_epoch(0)), warm_up))))
+        synchronize(trainer.device)
+        trainer.feature_nodes.zero_()
+        self.steps = 0
+
+    def stream(self) -> Stream:
+        """A step's share of its epoch is that of its examples. A rank with none takes part too, and counts one."""
+        trainer, lookahead = self.trainer, self.trainer.lookahead
+        for epoch in count(1):
+            batches = trainer.start_epoch(epoch)
+            sizes = [max(batch.shape[0], 1) for batch in batches]
+            total = sum(sizes)
+            trainer.phase_ended("")
+            for first in range(0, len(batches), lookahead):
+                group = slice(first, first + lookahead)
+                self.steps += sum(1 for _ in trainer.train_on(batches[group]))
+                yield UNCOUNTED, UNCOUNTED, Fraction(sum(sizes[group]), total)
+
+
+def efficiency_of(settings: Settings) -> Work:
+    """Its figures are those of the efficiency table, but that each phase has its share of the time."""
+    epochs = Epochs(settings)
+    trainer, history, device = epochs.trainer, epochs.trainer.history, epochs.trainer.device
     stored_rows = 0 if history is None else int(history.reads)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     phases = _time_phases(trainer) if device.type == "cpu" else {}
 
-    watch(True)
-    whole, steps = [], 0
-    began = time.perf_counter()
-    for epoch in range(1, settings.epochs + 1):
-        start = time.perf_counter()
-        batches = trainer.start_epoch(epoch)
-        trainer.phase_ended("")
-        done = 0
-        while done < len(batches) and (steps == 0 or time.perf_counter() - began < budget):
-            taken = sum(1 for _ in trainer.train_on(batches[done : done + trainer.lookahead]))
-            done, steps = done + taken, steps + taken
-        synchronize(device)
-        seconds = time.perf_counter() - start
-        if done < len(batches):
-            break
-        whole.append(seconds)
-    watch(False)
+    def figures() -> dict[str, Any]:
+        spent = sum(phases.get(phase, 0) for phase in PHASES)
+        return {
+            "backend": trainer.sampler.backend,
+            "feature_nodes": int(trainer.feature_nodes) / epochs.steps,
+            "stored_rows": None if history is None else (int(history.reads) - stored_rows) / epochs.steps,
+            "gpu_peak_gb": torch.cuda.max_memory_reserved(device) / 1e9 if device.type == "cuda" else None,
+            "timed_steps": epochs.steps,
+            "phases": {phase: phases[phase] / spent for phase in PHASES if spent},
+            "learned_row_share": trainer.sampler.stats().get("learned_row_share"),
+            "cuda_graph": trainer.captured is not None,
+        }
 
-    share = sum(map(len, batches[:done])) / len(trainer.task.train)
-    low, median, high = np.quantile(whole or [seconds / share], [0, 0.5, 1])
-    spent = sum(phases.get(phase, 0) for phase in PHASES)
-    return {
-        "backend": sampler.backend,
-        "device": str(device),
-        "feature_nodes": int(trainer.feature_nodes) / steps,
-        "stored_rows": None if history is None else (int(history.reads) - stored_rows) / steps,
-        "gpu_peak_gb": torch.cuda.max_memory_reserved(device) / 1e9 if device.type == "cuda" else None,
-        "epoch_seconds": median,
-        "estimated": not whole,
-        "epoch_seconds_min": low if whole else None,
-        "epoch_seconds_max": high if whole else None,
-        "timed_steps": steps,
-        **{f"{phase}_seconds": median * phases[phase] / spent for phase in PHASES if spent},
-        "learned_row_share": sampler.stats().get("learned_row_share"),
-        "cuda_graph": trainer.captured is not None,
-    }
+    return Work(epochs.stream(), figures)
 
 
 def _time_phases(trainer: Trainer) -> dict[str, float]:

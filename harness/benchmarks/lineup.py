@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -9,12 +10,24 @@ from typing import Any, NamedTuple
 
 import torch
 
-from thanos_gnn.harness.benchmarks.rounds import Contender
+from thanos_gnn.harness.benchmarks import compiling, contenders, peer_pyg, peers
+from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
+from thanos_gnn.harness.benchmarks.runner import Case
 from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
-from thanos_gnn.harness.benchmarks.workloads import MODE_WORKLOADS, POLICIES, WORKLOADS, Epoch, Workload, timed_backends
-from thanos_gnn.harness.training.presets import resolve
+from thanos_gnn.harness.benchmarks.streams import Job, once
+from thanos_gnn.harness.benchmarks.workloads import (
+    EPOCHS,
+    MODE_WORKLOADS,
+    POLICIES,
+    WORKLOADS,
+    Workload,
+    seed_batches,
+    timed_backends,
+)
+from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.training import dataset_of, resolve
+from thanos_gnn.sampler.store.folder import FolderWriter
 
-OURS = "thanos-gnn"
 DRAW, DRAW_MANY, LOADER, GATHER, REUSE = "draw", "draw many", "loader", "draw and gather", "draw and gather, reusing"
 """Tasks. In the last two a peer's bare sampler stands for a loader: it gathers into a new tensor, or a kept one."""
 
@@ -51,7 +64,7 @@ SAMPLERS = (
 )
 SHARED_SAMPLER = Peer("GraphBolt", *_DGL, "peer_dgl:graphbolt", _anywhere("int32"), ("shared",))
 SLOW_SAMPLER = Peer("torch-sparse", "pyg", ("torch_sparse",), "peer_pyg:torch_sparse", {"cpu": ("int64",)})
-PYG_LOADER = Peer("PyG", *_PYG, "peer_pyg:loading", {"cpu": ("main process", "workers")})
+PYG_LOADER = Peer("PyG", *_PYG, "", {"cpu": ("main process", "workers")})
 TRAINERS = (
     Peer("PyG", *_PYG, "peer_pyg:training", {"cpu": ("trim_to_layer", "aggregate first", "aggregate first, CSR")}),
     Peer("DGL", *_DGL, "peer_dgl:training", _anywhere("own layers", "aggregate first")),
@@ -61,115 +74,138 @@ TRAINERS = (
 
 @dataclass(frozen=True)
 class Lineup:
-    """Makes the contenders of each part, on the graph whose files are in `folder`. Ours come first."""
+    """Makes the cases of each part. Ours come first."""
 
     given: dict[str, Any]
     device: torch.device
-    peers: Path
+    environments: Path
+    """The folder of the peers'."""
     folder: Path
+    """In the format of the store, whose arrays any NumPy can read."""
+    num_features: int
+    num_classes: int
 
     @property
     def has_peers(self) -> bool:
         return any(self._python(peer).is_file() for peer in (*SAMPLERS, SLOW_SAMPLER))
 
-    def sampling(self, workload: str) -> list[Contender]:
-        contenders = [
-            self.ours(DRAW, "sampling", policy, backend, workload=workload)
+    def save(self, dataset: Dataset, with_graph: bool) -> None:
+        """Fill `folder` with each workload's seeds, and with what a worker needs that cannot load the data set."""
+        writer = FolderWriter(self.folder)
+        for name, workload in WORKLOADS.items():
+            writer.append(name, seed_batches(dataset.train, workload.batch_size))
+        if with_graph:
+            writer.add_graph(dataset.graph)
+            writer.append("weights", seeded_log_weights("learned", dataset.graph.num_edges).exp_())
+            writer.append("x", dataset.x)
+            writer.append("y", dataset.y)
+        writer.finish()
+
+    def sampling(self, workload: str) -> list[Case]:
+        cases = [
+            self.ours(DRAW, contenders.sampling, policy, backend, workload=workload)
             for backend, policy in product(timed_backends(self.device), POLICIES)
         ]
-        contenders += [self.ours(DRAW_MANY, "sampling_many", policy, workload=workload) for policy in POLICIES]
+        cases += [self.ours(DRAW_MANY, contenders.sampling_many, policy, workload=workload) for policy in POLICIES]
         for peer in (*SAMPLERS, SLOW_SAMPLER):
-            contenders += self._theirs(peer, DRAW, "sampling", workload)
-        return contenders
+            cases += self._theirs(peer, DRAW, peers.sampling, workload)
+        return cases
 
-    def loading(self, workload: str) -> list[Contender]:
+    def loading(self, workload: str) -> list[Case]:
         # On a GPU, torch's allocator reuses memory for everyone.
         gathers = {GATHER: "new"} | ({REUSE: "reused"} if self.device.type == "cpu" else {})
         theirs = self._pyg_loaders(LOADER, "nodes", WORKLOADS[workload])
         for peer, (task, memory) in product((*SAMPLERS, SHARED_SAMPLER), gathers.items()):
-            theirs += self._theirs(peer, task, "sampling", workload, gather=memory)
-        ours = [self.ours(LOADER, "loading", policy, workload=workload) for policy in ("uniform", "shared", "learned")]
+            theirs += self._theirs(peer, task, peers.sampling, workload, gather=memory)
+        policies = "uniform", "shared", "learned"
+        ours = [self.ours(LOADER, contenders.loading, policy, workload=workload) for policy in policies]
         # One process an environment, and so one copy of the features.
-        return ours + [replace(contender, process="peers") for contender in theirs]
+        return ours + [replace(case, process="peers") for case in theirs]
 
-    def modes(self, mode: str) -> list[Contender]:
+    def modes(self, mode: str) -> list[Case]:
         """PyG samples these only on a CPU, so its loader runs there even beside ours on a GPU."""
-        contenders, on_cpu = [], replace(self, device=torch.device("cpu"))
+        cases, on_cpu = [], replace(self, device=torch.device("cpu"))
         for size, workload in MODE_WORKLOADS.items():
-            job, task = {"folder": str(self.folder), "mode": mode, **workload._asdict()}, f"{LOADER}, {size}"
-            contenders += [self.ours(task, "loading_mode", policy, **job) for policy in ("uniform", "learned")]
+            task = f"{LOADER}, {size}"
+            job = partial(contenders.loading_mode, folder=str(self.folder), mode=mode, **workload._asdict())
+            cases += [self.ours(task, job, policy) for policy in ("uniform", "learned")]
             if mode == "links":
-                contenders.append(self.ours(f"{task}, excluding", "loading_mode", "uniform", **job, exclude="both"))
-            contenders += on_cpu._pyg_loaders(task, mode, workload)
-        return contenders
+                cases.append(self.ours(f"{task}, excluding", job, "uniform", exclude="both"))
+            cases += on_cpu._pyg_loaders(task, mode, workload)
+        return cases
 
-    def _pyg_loaders(self, task: str, mode: str, workload: Workload) -> list[Contender]:
-        job, factory = (
-            {"folder": str(self.folder), "mode": mode, **workload._asdict()},
-            f"{__package__}.{PYG_LOADER.adapter}",
-        )
-        return [
-            replace(c, factory=factory, arguments=job | {"form": c.labels["form"]})
-            for c in self._theirs(PYG_LOADER, task, "", "paper")
-        ]
+    def _pyg_loaders(self, task: str, mode: str, workload: Workload) -> list[Case]:
+        job = partial(peer_pyg.loading, folder=str(self.folder), mode=mode, **workload._asdict())
+        cases = self._theirs(PYG_LOADER, task, job, "paper")
+        return [replace(case, job=partial(job, form=case.labels["form"])) for case in cases]
 
-    def epoch(self, epoch: Epoch, inputs: int, classes: int) -> list[Contender]:
-        settings, (model, workload, policies, apart) = resolve(**self.given), epoch
-        contenders = [
-            replace(self.ours("epoch", "training", policy, model=model, workload=workload), process=policy)
+    def epoch(self, part: str) -> list[Case]:
+        settings, (model, workload, policies, apart) = resolve(**self.given), EPOCHS[part]
+        cases = [
+            replace(self.ours("epoch", contenders.training, policy, model=model, workload=workload), process=policy)
             for policy in policies
         ]
-        sizes = [inputs, *[settings.hidden] * (len(WORKLOADS[workload].fanouts) - 1), classes]
+        sizes = [self.num_features, *[settings.hidden] * (len(WORKLOADS[workload].fanouts) - 1), self.num_classes]
         network = {"model": model, "sizes": sizes, "dropout": settings.dropout, "lr": settings.lr}
         for peer in TRAINERS:
-            theirs = self._theirs(peer, "epoch", "stepping", workload, **network)
-            contenders += [contender for contender in theirs if contender.labels["policy"] in policies]
-        return contenders if apart else [replace(c, process="peers" if c.packages else "ours") for c in contenders]
+            theirs = self._theirs(peer, "epoch", peers.stepping, workload, **network)
+            cases += [case for case in theirs if case.labels["policy"] in policies]
+        return cases if apart else [replace(case, process="peers" if case.packages else "ours") for case in cases]
 
-    def growth(self) -> list[Contender]:
+    def growth(self) -> list[Case]:
+        """On a tenth of the graph and on all of it. Training would draw further ahead in the longer epoch."""
+        smaller = self.given | {"scale": float(f"{resolve(**self.given).scale / 10:.6g}")}
+        tenth = replace(self, given=smaller, folder=self.folder / "tenth")
+        tenth.save(dataset_of(resolve(**smaller)), with_graph=False)
         return [
-            self.ours(DRAW, "sampling", "learned", workload="paper"),
-            self.ours("training step", "training", "learned", ahead=False),
-            self.ours("restart", "restarting", draw=False),
-            self.ours("draw after a restart", "restarting", draw=True),
+            case
+            for lineup in (tenth, self)
+            for case in (
+                lineup.ours(DRAW, contenders.sampling, "learned", workload="paper"),
+                lineup.ours("training step", contenders.training, "learned", lookahead=1),
+                lineup.ours("restart", contenders.restarting, draw=False),
+                lineup.ours("draw after a restart", contenders.restarting, draw=True),
+            )
         ]
 
-    def hub(self) -> list[Contender]:
+    def hub(self) -> list[Case]:
         return [
-            self.ours(task, "hub", policy, present=present)
+            self.ours(task, contenders.hub, policy, present=present)
             for policy in POLICIES
             for task, present in (("without the hub", False), ("with the hub", True))
         ]
 
-    def ours(self, task: str, factory: str, policy: str = "", backend: str = "", **arguments: Any) -> Contender:
-        """`factory` is a function of `contenders.py`, or "module:function" for one of another file here."""
+    def state(self) -> list[Case]:
+        job = partial(once, contenders.policy_state, self.given)
+        return [Case({"task": "policy state", "device": "cpu"}, job, python=None)]
+
+    def compiling(self) -> list[Case]:
+        job = partial(once, compiling.cpu_seconds, str(self.folder / "numba"))
+        tasks = compiling.FIRST_BATCH, compiling.FIRST_UPDATE
+        return [Case({"task": task, "form": "numba", "device": "cpu"}, partial(job, task)) for task in tasks]
+
+    def ours(self, task: str, job: Job, policy: str = "", backend: str = "", **arguments: Any) -> Case:
+        """`job` takes the seeds, the `given` settings, any `policy`, and `arguments`."""
         backend = backend or timed_backends(self.device)[0]
-        labels = {"scale": resolve(**self.given).scale, "task": task, "library": OURS, "form": backend}
+        labels = {"scale": resolve(**self.given).scale, "task": task, "form": backend, "policy": policy}
         arguments |= {"given": self.given | {"backend": backend}} | ({"policy": policy} if policy else {})
-        return Contender(
-            labels | {"policy": policy, "device": str(self.device)},
-            Path(sys.executable),
-            "ours",
-            f"{__package__}.{factory if ':' in factory else f'contenders:{factory}'}",
-            arguments,
-            self.folder / f"{arguments.get('workload', 'paper')}.npy",
-        )
+        seeds = self.folder / f"{arguments.get('workload', 'paper')}.npy"
+        return Case(labels | {"device": str(self.device)}, partial(job, **arguments), seeds=seeds)
 
-    def _theirs(self, peer: Peer, task: str, factory: str, workload: str, **more: Any) -> list[Contender]:
+    def _theirs(self, peer: Peer, task: str, job: Job, workload: str, **more: Any) -> list[Case]:
         """One for each form and policy. On a GPU, a peer that samples on a CPU only gets one row that says so."""
+        job = partial(job, adapter=f"{__package__}.{peer.adapter}", folder=str(self.folder), **more)
 
-        def contender(form: str, policy: str) -> Contender:
+        def case(form: str, policy: str) -> Case:
             labels = {"task": task, "library": peer.library, "form": form, "policy": policy, "device": str(self.device)}
-            arguments: dict[str, Any] = {"adapter": f"{__package__}.{peer.adapter}", "folder": str(self.folder)}
-            arguments |= {"form": form, "policy": policy, "fanouts": WORKLOADS[workload].fanouts, **more}
-            name, seeds = f"{__package__}.peers:{factory}", self.folder / f"{workload}.npy"
-            return Contender(labels, self._python(peer), peer.library, name, arguments, seeds, peer.packages)
+            work = partial(job, form=form, policy=policy, fanouts=WORKLOADS[workload].fanouts)
+            return Case(labels, work, peer.library, self._python(peer), self.folder / f"{workload}.npy", peer.packages)
 
         if self.device.type not in ("cpu", *peer.forms):
-            return [replace(contender("", "uniform"), status=UNSUPPORTED)]
-        return [contender(*pair) for pair in product(peer.forms.get(self.device.type, ()), peer.policies)]
+            return [replace(case("", "uniform"), status=UNSUPPORTED)]
+        return [case(*pair) for pair in product(peer.forms.get(self.device.type, ()), peer.policies)]
 
     def _python(self, peer: Peer) -> Path:
         """That of its environment, or failing that our own if the peer is installed beside us."""
-        python = self.peers / peer.home / "bin" / "python"
+        python = self.environments / peer.home / "bin" / "python"
         return Path(sys.executable) if not python.is_file() and all(map(find_spec, peer.packages)) else python

@@ -3,25 +3,21 @@
 import gzip
 import shutil
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import psutil
 import pyarrow as pa
-import torch
 from pyarrow import csv, parquet
 
-from thanos_gnn.harness.benchmarks.workers import measure_alone
+from thanos_gnn.harness.benchmarks.runner import Case, Schedule
+from thanos_gnn.harness.benchmarks.streams import once
+from thanos_gnn.harness.benchmarks.trials import Trial, run_trials
 from thanos_gnn.harness.datasets import load_dataset
-from thanos_gnn.harness.errors import UserError
-from thanos_gnn.harness.reporting.console import say
-from thanos_gnn.harness.reporting.environment import environment
-from thanos_gnn.harness.reporting.results import read_csv, write_csv, write_json
-from thanos_gnn.harness.reporting.tables import number, publish
 
 KINDS = ("csv", "csv.gz", "parquet")
 EDGES_A_NODE, FEATURES = 20, 10
@@ -46,35 +42,23 @@ def write_graph(folder: Path, num_edges: int) -> None:
         parquet.write_table(table, columnar)
 
 
-def time_loading(folder: Path, watch: Callable[[bool], None]) -> dict[str, Any]:
+def _load(folder: Path) -> dict[str, float]:
     idle = psutil.Process().memory_info().rss / 1e9
-    watch(True)
-    start = time.perf_counter()
     load_dataset(str(folder), folder)
-    return {"seconds": time.perf_counter() - start, "rss_idle_gb": idle}
+    return {"rss_idle_gb": idle}
 
 
 def bench_loading(num_edges: int, repeats: int, out: Path) -> None:
-    rows = []
-    for size in (num_edges // 4, num_edges):
-        with tempfile.TemporaryDirectory() as folder:
-            write_graph(Path(folder), size)
-            for kind in KINDS * repeats:
-                say(f"{size:,} edges from {kind}")
-                rows.append({"file": kind, "edges": size} | measure_alone(time_loading, Path(folder, kind)))
-                if rows[-1]["status"] != "ok":
-                    raise UserError(f"loading {size:,} edges from {kind} ended as {rows[-1]['status']}; try fewer")
-    write_csv(rows, out / "loading.csv")
-    write_json(environment(torch.device("cpu")), out / "environment.json")
-    report(out)
+    """Each load is a trial, and so has a fresh process."""
 
+    def trials() -> Generator[Trial, None, None]:
+        for size in (num_edges // 4, num_edges):
+            with tempfile.TemporaryDirectory() as folder:
+                write_graph(Path(folder), size)
+                for repeat, kind in product(range(repeats), KINDS):
+                    labels = {"form": kind, "device": "cpu", "replica": repeat}
+                    case = Case(labels, partial(once, _load, Path(folder, kind)))
+                    yield Trial(f"{size:,} edges", [case], Schedule(memory="rss"))
 
-def report(out: Path) -> None:
-    table: pd.DataFrame = read_csv(out / "loading.csv").eval("rise = rss_peak_gb - rss_idle_gb")
-    medians = table.groupby(["edges", "file"], sort=False)[["seconds", "rise"]].median()
-    lines = [
-        {"file": kind, "edges": f"{edges:,}", "seconds": number(seconds), "rise in peak RSS (GB)": number(rise)}
-        | {"time over CSV's": number(seconds / medians.seconds[edges, "csv"])}
-        for (edges, kind), seconds, rise in medians.itertuples()
-    ]
-    publish("Loading synthetic tables: medians of fresh processes", lines, out / "loading.md")
+    with closing(trials()) as listed:
+        run_trials(listed, {"dataset": "synthetic tables"}, out / "loading.csv", cure="try fewer --edges")

@@ -42,9 +42,9 @@ def _typed(x: Tensor, y: Tensor, indptr: np.ndarray, sources: np.ndarray, target
         data[name].update({"x": x[first:last], "y": y[first:last]})
         ends = sources[indptr[first] : indptr[last]], targets[indptr[first] : indptr[last]]
         for source, (low, high) in parts.items():
-            own = (low <= ends[0]) & (ends[0] < high)
+            inside = (low <= ends[0]) & (ends[0] < high)
             data[source, "to", name].edge_index = torch.from_numpy(
-                np.stack([ends[0][own] - low, ends[1][own] - first], dtype=np.int64)
+                np.stack([ends[0][inside] - low, ends[1][inside] - first], dtype=np.int64)
             )
     return data
 
@@ -54,8 +54,8 @@ def arguments_of(data: Any, mode: str, train: Tensor, batch_size: int) -> dict[s
     generator = torch.Generator().manual_seed(0)
     if mode == "links":  # each node's first edge, or that of the next node that has one
         edges = data.edge_index
-        own = torch.searchsorted(edges[1], train).clamp(max=edges.shape[1] - 1)
-        inputs = {"edge_label_index": edges[:, own], "neg_sampling": "binary"}
+        firsts = torch.searchsorted(edges[1], train).clamp(max=edges.shape[1] - 1)
+        inputs = {"edge_label_index": edges[:, firsts], "neg_sampling": "binary"}
     elif mode == "typed":
         train = train[train < data[NODE_TYPES[0]].num_nodes]
         inputs = {"input_nodes": (NODE_TYPES[0], train)}
@@ -76,6 +76,6 @@ def epoch(loader: Any, learns: bool = False) -> Iterator[tuple[int, int]]:
             yield batch.x.shape[0], batch.edge_index.shape[1]
         else:
             yield (
-                sum(own["x"].shape[0] for own in batch.node_stores),
-                sum(own["e_id"].shape[0] for own in batch.edge_stores),
+                sum(nodes["x"].shape[0] for nodes in batch.node_stores),
+                sum(edges["e_id"].shape[0] for edges in batch.edge_stores),
             )

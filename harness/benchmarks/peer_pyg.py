@@ -57,11 +57,11 @@ def loader_of(seeds: Tensor, folder: str, mode: str, batch_size: int, fanouts: l
 
 
 def loading(seeds: Tensor, **options: Any) -> Stream:
-    """A factory for `streams.build`: a user's loop over PyG's own loader, epoch after epoch."""
+    """A job for the runner: a user's loop over PyG's own loader, epoch after epoch."""
     from thanos_gnn.harness.benchmarks import modes
 
     loader = loader_of(seeds, **options)
-    return ((*sizes, False) for _ in count() for sizes in modes.epoch(loader))
+    return ((*sizes, 1) for _ in count() for sizes in modes.epoch(loader))
 
 
 @cache

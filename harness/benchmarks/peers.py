@@ -1,4 +1,4 @@
-"""The peers' contenders, as factories for `streams.build`. A library's adapters are in its own `peer_*.py`.
+"""The peers' contenders, as jobs for the runner. A library's adapters are in its own `peer_*.py`.
 
 All of them run in the peer's interpreter, so of this package they may import only what needs just torch and NumPy.
 """
@@ -60,7 +60,7 @@ def _stream(draw: Draw, seeds: Tensor, read: Callable[[Tensor], Tensor | None]) 
     """As in a user's loop, a batch and its features are held until the next one is made."""
     for row in cycle(seeds.unbind()):
         held = (batch := draw(row)), read(batch.nodes)  # noqa: F841
-        yield batch.nodes.shape[0], batch.num_edges, False
+        yield batch.nodes.shape[0], batch.num_edges, 1
 
 
 def gatherer(files: Files, memory: str) -> Callable[[Tensor], Tensor]:

@@ -7,11 +7,12 @@ import os
 import pickle
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import IO, Any
+from typing import Any
 
 import torch
 
@@ -29,27 +30,30 @@ def mount(package: str) -> None:
     sys.modules.setdefault(package, module)
 
 
-def watch(watching: bool) -> None:
-    """Have the RSS of this process sampled from now on, or no longer. On Windows, what was started is its parent."""
-    _send(os.getpid() if watching else None)
-
-
 def main() -> None:
     from thanos_gnn.harness.devices import keep_freed_memory
 
     keep_freed_memory()
-    _replies()
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a library prints must not pass for a reply
     with suppress(EOFError):
         while True:
-            _send(_answer(pickle.load(sys.stdin.buffer)))
+            request = pickle.load(sys.stdin.buffer)
+            replies.write(pickle.dumps((os.getpid(), answer(partial(_carry_out, request)))))
+            replies.flush()
 
 
-def _answer(request: bytes) -> dict[str, Any]:
+def _carry_out(request: bytes) -> dict[str, Any] | None:
+    function, arguments = pickle.loads(request)
+    return function(*arguments)
+
+
+def answer(call: Callable[[], dict[str, Any] | None]) -> dict[str, Any]:
+    """What `call` returns, with a `status`."""
     from thanos_gnn.harness.errors import UserError
 
     try:
-        function, arguments = pickle.loads(request)
-        return {"status": "ok"} | (function(*arguments) or {})
+        return {"status": "ok"} | (call() or {})
     except Unsupported:
         return {"status": UNSUPPORTED}
     except Exception as error:
@@ -60,18 +64,6 @@ def _answer(request: bytes) -> dict[str, Any]:
             return failure | {"mistake": str(error)}
         traceback.print_exc()
         return failure
-
-
-@cache
-def _replies() -> IO[bytes]:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a library prints must not pass for a reply
-    return replies
-
-
-def _send(reply: Any) -> None:
-    _replies().write(pickle.dumps(reply))
-    _replies().flush()
 
 
 if __name__ == "__main__":

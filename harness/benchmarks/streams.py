@@ -1,13 +1,14 @@
-"""What is timed, and how: a contender is an endless stream of batches, and a timing is the mean over a turn of it.
+"""What is timed, and how: a case's work is an endless stream, and a timing is the mean over a turn of it.
 
 Peers' interpreters load this file too, so it needs nothing but torch and NumPy.
 """
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from fractions import Fraction
 from importlib import import_module
 from importlib.util import find_spec
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,54 +16,85 @@ import torch
 
 from thanos_gnn.harness.benchmarks.serve import Unsupported, mount
 
-TURN_BATCHES, TURN_SECONDS = 256, 0.3
+UNCOUNTED = math.nan
 
-Stream = Iterator[tuple[int, int, bool]]
-"""Does one batch's work at each step. Yields its nodes, its edges, and whether later batches are already drawn."""
+Stream = Iterator[tuple[float, float, int | Fraction]]
+"""Each step yields the nodes, the edges and the amount of what it did: so many batches or calls, or a share of an
+epoch. It leaves nothing drawn ahead, so a turn pays for just what it counts."""
 
 
 class Turn(NamedTuple):
-    """Totals over consecutive batches."""
+    """Totals over consecutive steps of a stream."""
 
     seconds: float
-    batches: int
-    nodes: int
-    edges: int
+    amount: float
+    nodes: float
+    edges: float
 
 
-def take_turn(stream: Stream, device: torch.device, count: int, seconds: float) -> Turn:
-    """Time `count` batches, or fewer once `seconds` have passed, until the device has finished them.
-
-    A turn ends only where no batch is drawn ahead, so it pays for just the batches that it counts.
-    """
-    batches = nodes = edges = 0
+def by_clock(stream: Stream, device: torch.device, amount: int, seconds: float) -> list[Turn]:
+    """Time that `amount`, or less once `seconds` have passed, until the device has finished it."""
+    done: int | Fraction = 0
+    nodes = edges = 0.0
     start = time.perf_counter()
-    for more_nodes, more_edges, ahead in stream:
-        batches, nodes, edges = batches + 1, nodes + more_nodes, edges + more_edges
-        if not ahead and (batches >= count or time.perf_counter() - start > seconds):
+    for more_nodes, more_edges, more in stream:
+        done, nodes, edges = done + more, nodes + more_nodes, edges + more_edges
+        if done >= amount or time.perf_counter() - start > seconds:
             break
     getattr(torch, device.type).synchronize()  # a peer's torch may be older than `torch.accelerator`
-    return Turn(time.perf_counter() - start, batches, nodes, edges)
+    return [Turn(time.perf_counter() - start, float(done), nodes, edges)]
 
 
-_built: dict[int, tuple[Stream, torch.device]] = {}
+class Work(NamedTuple):
+    """What a case's job returns, if a bare `Stream` is not enough."""
+
+    stream: Stream
+    figures: Callable[[], dict[str, Any]] = dict
+    """Asked after the last turn. It may give `seconds` too, in place of the timings."""
+    timer: Callable[[Stream, torch.device, int, float], list[Turn]] = by_clock
 
 
-def build(key: int, packages: list[str], factory: str, arguments: dict[str, Any], seeds: str, device: str) -> dict:
-    """In a worker, make a contender. Its `factory` takes a row of seeds for each batch, and returns a `Stream`."""
+Job = Callable[..., Stream | Work]
+"""Sets work up, outside the timing."""
+
+
+def once(function: Callable[..., dict[str, Any] | None], *arguments: Any) -> Work:
+    """The job of one call, which may return figures."""
+    figures: dict[str, Any] = {}
+
+    def stream() -> Stream:
+        figures.update(function(*arguments) or {})
+        yield UNCOUNTED, UNCOUNTED, 1
+
+    return Work(stream(), figures.copy)
+
+
+# The runner's requests, in their order. A `key` names a case.
+built: dict[int, tuple[Work, torch.device]] = {}
+
+
+def prepare(packages: tuple[str, ...], device: str) -> dict[str, Any]:
     if not all(map(find_spec, packages)):
         return {"status": "missing"}
     if packages:
         mount("thanos_gnn.models")  # a peer borrows its dropout, and cannot import the rest
-    place = torch.device(device)
-    if place.type == "cuda":
+    if torch.device(device).type == "cuda":
         if not torch.cuda.is_available():
             raise Unsupported
-        torch.cuda.set_device(place)
-    _built[key] = resolve_name(factory)(torch.from_numpy(np.load(seeds)).to(place), **arguments), place
+        torch.cuda.set_device(device)
     versions = {name: str(import_module(name).__version__) for name in ("torch", *packages)}
     return {"versions": versions, "threads": torch.get_num_threads()}
 
 
-def turn(key: int, count: int, seconds: float) -> dict[str, Turn]:
-    return {"turn": take_turn(*_built[key], count, seconds)}
+def build(key: int, job: Job, seeds: str | None, device: str) -> None:
+    work = job(torch.from_numpy(np.load(seeds)).to(device)) if seeds else job()
+    built[key] = work if isinstance(work, Work) else Work(work), torch.device(device)
+
+
+def turn(key: int, amount: int, seconds: float) -> dict[str, list[Turn]]:
+    work, device = built[key]
+    return {"turns": work.timer(work.stream, device, amount, seconds)}
+
+
+def finish(key: int) -> dict[str, Any]:
+    return {"figures": built[key][0].figures()}

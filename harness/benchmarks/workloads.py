@@ -1,4 +1,4 @@
-"""What the benchmarks share: batch shapes, seeds, the timed step and its summary."""
+"""What the benchmarks share: batch shapes, seeds and the timed step."""
 
 import os
 import warnings
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
-from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler import Batch, Graph, Sampler, StepSizeWarning, ThanosSampler, UniformSampler
 
 
@@ -44,11 +43,6 @@ EPOCHS = {
     "epoch": Epoch("gcn", "paper", ("uniform", "learned"), apart=True),
     "sage-epoch": Epoch("sage", "common", ("uniform", "shared", "learned"), apart=False),
 }
-
-
-def check_budget(budget: float) -> None:
-    if not budget > 0:
-        raise UserError(f"--budget must be a positive number of seconds; got {budget}")
 
 
 def timed_backends(device: torch.device) -> list[str]:
@@ -97,10 +91,3 @@ def updater(sampler: Sampler, batch_size: int) -> Callable[[Batch], Batch]:
 def draw_and_update(sampler: Sampler, batch_size: int, static: bool = False) -> Callable[[Tensor], Batch]:
     update = updater(sampler, batch_size)
     return lambda seeds: update(sampler.sample(seeds, static))
-
-
-def spread(seconds: Sequence[float] | np.ndarray) -> dict[str, float]:
-    """The columns that sum up a list of timings."""
-    names = ("median_ms", "q10_ms", "q25_ms", "q75_ms", "q90_ms")
-    values = 1000 * np.quantile(seconds, [0.5, 0.1, 0.25, 0.75, 0.9])
-    return dict(zip(names, values.tolist(), strict=True)) | {"timings": len(seconds)}

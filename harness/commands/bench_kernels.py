@@ -17,4 +17,5 @@ def bench_kernels(
     """Each kernel beside the torch back end on the same device and beside its copy bandwidth; and the loader."""
     from thanos_gnn.harness.benchmarks.kernel_times import bench_kernels
 
-    bench_kernels(given, budget, out)
+    if not bench_kernels(given, budget, out):
+        raise typer.Exit(1)

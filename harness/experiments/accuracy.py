@@ -5,7 +5,7 @@ import pandas as pd
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import OURS, SAMPLERS, applies, labelled, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import dataset_of, resolve
 
 DATASETS = ["chameleon", "squirrel", "chameleon-filtered", "squirrel-filtered", "cora", "amazon-computers"]
@@ -35,7 +35,7 @@ def run(request: Request) -> None:
     )
     columns["entropy ratio"] = table["entropy_ratio"], summaries.number(".3f")
     lines = summaries.summary(table, _RUN, columns)
-    write_tables(request.out / "accuracy.md", {"Test score in percent.": lines})
+    publish(request.out / "accuracy.md", {"Test score in percent.": lines})
 
     width = table["dataset"].nunique()
     with plots.plotting(request.out / "accuracy.png", 2 + 2.2 * width, 1 + 2.3 * len(models)) as figure:

@@ -4,7 +4,7 @@ from thanos_gnn.harness.experiments.draws import approximation_error, require_sa
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import SAMPLERS, checkpoints, labelled, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import TrainingLog, dataset_of
 
 DATASETS = ["cora", "chameleon", "squirrel-filtered"]
@@ -31,7 +31,7 @@ def run(request: Request) -> None:
         "against graphsage (%)": (change, summaries.difference(summaries.number("+.0f", 100), "worse", "better")),
     }
     lines = summaries.summary(last, ["dataset", "sampler"], columns)
-    write_tables(request.out / "approximation.md", {"GCN's first aggregate after the last epoch.": lines})
+    publish(request.out / "approximation.md", {"GCN's first aggregate after the last epoch.": lines})
 
     width = table["dataset"].nunique()
     with plots.plotting(request.out / "approximation.png", max(3.6 * width, 8), 3.8) as figure:

@@ -10,7 +10,7 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import labelled, refuse
 from thanos_gnn.harness.reporting import summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import dataset_of, resolve
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.sampler import UniformSampler
@@ -43,7 +43,7 @@ def run(request: Request) -> None:
     table["cached"] = table["size"].map("{:.0%}".format)
     lines = summaries.summary(table, ["dataset", "workload", "training", "cached"], columns)
     caption = f"Hit rate in percent on {TRIALS} fresh uniform batches, after as many trial batches."
-    write_tables(request.out / "cache.md", {caption: lines})
+    publish(request.out / "cache.md", {caption: lines})
 
 
 def _hit_rates(dataset: Dataset, job: Row) -> list[Row]:

@@ -24,7 +24,7 @@ from thanos_gnn.harness.experiments.trials import (
 from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.summaries import intervals
-from thanos_gnn.harness.reporting.tables import markdown_text, show_table, write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import TrainingLog, dataset_of, resolve
 from thanos_gnn.harness.training.registry import trainer_class
 from thanos_gnn.harness.training.settings import flag
@@ -78,10 +78,9 @@ def run(request: Request) -> None:
     options = {option: getattr(chosen, option) for option in (*VARIANTS[best], *QUICK, "epochs")}
     flags = " ".join(flag(option) if value is True else f"{flag(option)} {value}" for option, value in options.items())
     advice = f"Recommended: {best}, the fastest within half a point of the best validation score. Add to train:"
-    write_tables(request.out / "compare.md", {f"{markdown_text(caption)}.\n{_NOTE}\n\n{advice} `{flags}`": lines})
+    publish(request.out / "compare.md", {caption: lines}, _WIDTH, f"{_NOTE}\n\n{advice} `{flags}`")
     with plots.plotting(request.out / "compare.png", 10, 4.8) as figure:
         _plot(figure, table, caption)
-    show_table(caption, lines, _WIDTH)
     print(
         _NOTE,
         textwrap.fill(advice, _WIDTH),

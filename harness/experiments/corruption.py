@@ -17,7 +17,7 @@ from thanos_gnn.harness.experiments.draws import (
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import OURS, applies, labelled, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import Trainer, dataset_of
 
 DATASETS = ["amazon-computers", "chameleon", "cora"]
@@ -78,7 +78,7 @@ def _on_edges(
     if "vanilla" in samplers:
         columns |= summaries.score_columns(table, keys, "vanilla")
     lines = summaries.summary(table, [*keys, "sampler"], columns)
-    write_tables(request.out / f"{name}.md", {"Test score in percent, after a synthetic change.": lines})
+    publish(request.out / f"{name}.md", {"Test score in percent, after a synthetic change.": lines})
 
 
 def _noisy_features(request: Request) -> None:
@@ -109,7 +109,7 @@ def _noisy_features(request: Request) -> None:
         "GCN's test score in percent.": summaries.score_columns(table, keys),
     }
     lines = {caption: summaries.summary(table, [*keys, "sampler"], columns) for caption, columns in tables.items()}
-    write_tables(request.out / "corruption.md", lines)
+    publish(request.out / "corruption.md", lines)
 
     height = table["dataset"].nunique()
     with plots.plotting(request.out / "corruption.png", 13, 0.6 + 2.8 * height) as figure:

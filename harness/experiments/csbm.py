@@ -10,7 +10,7 @@ from thanos_gnn.harness.experiments.draws import intra_class_shares
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import QUICK, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.sampler import Graph
 
 SAMPLERS = ["graphsage", "bandit", "thanos", "normalized"]
@@ -56,7 +56,7 @@ def run(request: Request) -> None:
         "GCN's test score in percent.": summaries.score_columns(table, ["sigma"]),
     }
     lines = {caption: summaries.summary(table, ["sigma", "sampler"], columns) for caption, columns in tables.items()}
-    write_tables(request.out / "csbm.md", lines)
+    publish(request.out / "csbm.md", lines)
 
     with plots.plotting(request.out / "csbm.png", 9, 6.5) as figure:
         figure.suptitle("cSBM (synthetic)")

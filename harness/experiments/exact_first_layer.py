@@ -6,7 +6,7 @@ from thanos_gnn.harness.datasets import DATASETS
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import labelled, refuse, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import Trainer, dataset_of
 
 RUNS = [
@@ -38,7 +38,7 @@ def _score(request: Request, names: list[str]) -> None:
     columns = summaries.score_columns(table, ["dataset"], "vanilla")
     columns["feature nodes"] = table["feature_nodes"], summaries.number(".0f")
     lines = summaries.summary(table, ["dataset", "first_layer", "sampler"], columns)
-    write_tables(request.out / "scores.md", {"GCN's test score in percent.": lines})
+    publish(request.out / "scores.md", {"GCN's test score in percent.": lines})
 
     table["run"] = table["sampler"] + table["first_layer"].map({"exact": ", exact first layer", "sampled": ""})
     width = table["dataset"].nunique()
@@ -71,4 +71,4 @@ def _count_rows(request: Request, names: list[str]) -> None:
         "share": (share, summaries.number(".3f")),
     }
     lines = summaries.summary(table, ["dataset", "sampler", "first_layer"], columns)
-    write_tables(request.out / "feature_rows.md", {f"Rows read a step, over {_STEPS} steps a seed.": lines})
+    publish(request.out / "feature_rows.md", {f"Rows read a step, over {_STEPS} steps a seed.": lines})

@@ -57,7 +57,7 @@ def diagnose(request: Request, datasets: list[str]) -> None:
         f"Root mean square reward, {part}": (table[f"{part}_reward"], number(".3f")) for part in ("train", "val")
     }
     title = "Validation micro-F1 in per cent with random fields, and the gains of others under the same evaluator."
-    publish(title, summary(table, ["label"], columns), request.out / "diagnosis.md")
+    publish(request.out / "diagnosis.md", {title: summary(table, ["label"], columns)})
 
 
 def _measure(trainer: Any) -> Row:

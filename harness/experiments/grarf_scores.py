@@ -118,7 +118,7 @@ def _tabulate(summary: pd.DataFrame, request: Request) -> None:
     labels = summary["label"].unique()
     rows = [{"Model": name} | {label: cell(label, model) for label in labels} for model, name in NAMES.items()]
     title = f"Test micro-F1 in per cent: mean and 95 % interval over {summary['count'].min()} seeds"
-    publish(f"{title}.", rows, request.out / "scores.md")
+    publish(request.out / "scores.md", {f"{title}.": rows})
 
 
 def _tabulate_gains(table: pd.DataFrame, request: Request) -> None:
@@ -128,7 +128,7 @@ def _tabulate_gains(table: pd.DataFrame, request: Request) -> None:
         gains = intervals(scores.assign(gain=scores[model] - scores[other]).reset_index(), ["label"], "gain")
         cells = {row.label: GAIN(row.mean, row.half_width) for row in gains.itertuples()}
         rows.append({"Model": NAMES[model], "Against": NAMES[other]} | cells)
-    publish("Gains in test micro-F1, seed by seed: mean and 95 % interval.", rows, request.out / "gains.md")
+    publish(request.out / "gains.md", {"Gains in test micro-F1, seed by seed: mean and 95 % interval.": rows})
 
 
 def _plot(summary: pd.DataFrame, request: Request) -> None:

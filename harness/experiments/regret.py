@@ -11,7 +11,7 @@ from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.sampler import Graph, StepSizeWarning, ThanosSampler, theorem_schedule
 
@@ -74,7 +74,7 @@ def run(request: Request) -> None:
     growth.append({"policy": "Theorem 3's rate", "exponent": f"{_slope(steps, rate):.2f}"})
     caption = f"A drifting bandit (synthetic) that draws {DRAWN} of {ARMS} arms."
     lines = summaries.summary(table, ["steps", "policy"], columns)
-    write_tables(request.out / "regret.md", {caption: lines, "Regret as a power of the horizon.": growth})
+    publish(request.out / "regret.md", {caption: lines, "Regret as a power of the horizon.": growth})
 
     with plots.plotting(request.out / "regret.png", 7, 4.5) as figure:
         axes = figure.subplots()

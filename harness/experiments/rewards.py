@@ -6,7 +6,7 @@ import torch
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import checkpoints, labelled, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of
 from thanos_gnn.sampler import LearningSampler
 
@@ -31,7 +31,7 @@ def run(request: Request) -> None:
         "largest change if h is scaled by 1,000": (runs["rescaling_change"], summaries.number(".2g")),
     }
     lines = summaries.summary(runs, ["dataset", "sampler"], columns)
-    write_tables(request.out / "rewards.md", {"Rewards over a whole run of GCN.": lines})
+    publish(request.out / "rewards.md", {"Rewards over a whole run of GCN.": lines})
 
     with plots.plotting(request.out / "rewards.png", 9, 0.6 + 3 * table["dataset"].nunique()) as figure:
         panels = figure.subplots(table["dataset"].nunique(), 2, sharey="row", squeeze=False)

@@ -3,7 +3,7 @@
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import labelled, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import write_tables
+from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import dataset_of
 
 DATASETS = ["squirrel", "amazon-computers", "tolokers"]
@@ -24,7 +24,7 @@ def run(request: Request) -> None:
         "share of graphsage's": (share, summaries.number(".3f")),
     }
     lines = summaries.summary(table, ["dataset", "metric", "sampler"], columns)
-    write_tables(request.out / "shared.md", {"Test score in percent.": lines})
+    publish(request.out / "shared.md", {"Test score in percent.": lines})
 
     width = table["dataset"].nunique()
     with plots.plotting(request.out / "shared.png", 2 + 3 * width, 2.5) as figure:

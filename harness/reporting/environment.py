@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import zlib
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -15,7 +14,10 @@ from typing import Any
 import psutil
 import torch
 
+from thanos_gnn.sampler.checksums import crc32
+
 _PACKAGES = ("thanos-gnn", "triton", "numba")
+_ROOT = Path(__file__).resolve().parents[2]
 
 
 def versions() -> dict[str, str]:
@@ -40,11 +42,9 @@ def environment(device: torch.device) -> dict[str, Any]:
 @cache
 def code_checksum() -> str:
     """Of this package's source, wherever it is installed."""
-    root, value = Path(__file__).resolve().parents[2], 0
-    for package in ("kernels", "sampler", "models", "harness"):
-        for path in sorted((root / package).rglob("*.py")):
-            value = zlib.crc32(path.read_text(encoding="utf-8").encode(), value)
-    return f"crc-{value:08x}"
+    folders = (_ROOT / package for package in ("kernels", "sampler", "models", "harness"))
+    files = (path for folder in folders for path in sorted(folder.rglob("*.py")))
+    return f"crc-{crc32(path.read_text(encoding='utf-8') for path in files):08x}"
 
 
 def _cpu() -> str:
@@ -55,8 +55,7 @@ def _cpu() -> str:
 
 def _commit() -> str | None:
     """That of the checkout which this code runs from, if it does."""
-    root = Path(__file__).resolve().parents[2]
-    if not (root / ".git").exists() or not shutil.which("git"):
+    if not (_ROOT / ".git").exists() or not shutil.which("git"):
         return None
-    command = ["git", "-C", str(root), "rev-parse", "--short", "HEAD"]
+    command = ["git", "-C", str(_ROOT), "rev-parse", "--short", "HEAD"]
     return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None

@@ -9,6 +9,7 @@ import pandas as pd
 
 from thanos_gnn.harness.reporting.files import replacing
 from thanos_gnn.harness.reporting.summaries import intervals
+from thanos_gnn.harness.reporting.tables import number
 
 COLORS = {
     "vanilla": "black",
@@ -56,6 +57,17 @@ def score_dots(axes: Any, table: pd.DataFrame, by: str = "sampler") -> None:
         axes.errorbar(100 * dots["mean"], dots.index + shift, xerr=100 * dots["half_width"].fillna(0), **style)
     axes.set_yticks(dots.index, dots[by])
     axes.set_ylim(len(dots) - 0.5, -0.5)
+
+
+def bars(axes: Any, labels: list[str], values: pd.Series, highlighted: pd.Series, log: bool, xerr: Any = None) -> None:
+    """From the top down, each with its value."""
+    colors = ["tab:purple" if flag else "tab:gray" for flag in highlighted]
+    if log:
+        axes.set(xscale="log", xlim=(values.min() / 3, values.max() * 4))
+    axes.bar_label(axes.barh(labels, values, color=colors, xerr=xerr), [*map(number, values)], padding=3)
+    axes.set_ylim(max(len(labels), 1) - 0.5, -0.5)
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
+    axes.margins(x=0.2)
 
 
 def legend(figure: Any) -> None:

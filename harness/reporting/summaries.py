@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import pandas as pd
-from scipy import stats
 
 from thanos_gnn.harness.reporting.tables import Row
 
@@ -15,6 +14,8 @@ Cell = Callable[[float, float], str]
 
 def intervals(table: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
     """For each group: `mean`, `count`, and `half_width` of the mean's 95 % Student interval."""
+    from scipy import stats  # here, so that processes whose memory is measured never load it
+
     summary = table.groupby(by, sort=False)[column].agg(["mean", "sem", "count"]).reset_index()
     return summary.assign(half_width=summary.pop("sem") * stats.t.ppf(0.975, summary["count"] - 1))
 

@@ -13,17 +13,12 @@ from thanos_gnn.harness.reporting.results import write_text
 Row = dict[str, Any]
 
 
-def publish(title: str, rows: list[Row], path: Path, note: str = "", width: int = 500) -> None:
-    """Show a table, and store it as Markdown."""
-    show_table(title, rows, width)
-    if note:
-        print(note)
-    write_text(f"{markdown_text(title)}\n\n{markdown_table(rows)}\n{note}".rstrip() + "\n", path)
-
-
-def write_tables(path: Path, tables: dict[str, list[Row]]) -> None:
-    """Each table under its caption, which is Markdown."""
-    write_text("\n".join(f"{caption}\n\n{markdown_table(rows)}" for caption, rows in tables.items()), path)
+def publish(path: Path, tables: dict[str, list[Row]], width: int = 500, note: str = "") -> None:
+    """Store each table under its caption, and show it. The file ends with the `note`, which is Markdown."""
+    parts = [f"{_escaped(caption)}\n\n{markdown_table(rows)}" for caption, rows in tables.items()]
+    write_text("\n".join([*parts, note]).rstrip() + "\n", path)
+    for caption, rows in tables.items():
+        show_table(caption, rows, width)
 
 
 def table_text(rows: list[Row], style: str = "simple") -> str:
@@ -46,12 +41,12 @@ def show_table(title: str, rows: list[Row], width: int = 500) -> None:
     print(textwrap.fill(title, width, break_on_hyphens=False), *map(text, groups), sep="\n\n", end="\n\n")
 
 
-def markdown_text(value: Any) -> str:
+def _escaped(value: Any) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(str(value).split()))
 
 
 def markdown_table(rows: list[Row]) -> str:
-    cells = [{markdown_text(name): markdown_text(cell) for name, cell in row.items()} for row in rows]
+    cells = [{_escaped(name): _escaped(cell) for name, cell in row.items()} for row in rows]
     return table_text(cells, "pipe") + "\n"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.graphs import planted
+from thanos_gnn.harness.benchmarks.workers import Here
 from thanos_gnn.harness.cli import main
 
 
@@ -12,6 +13,17 @@ def small_graph(tmp_path):
     """The path of a synthetic graph that trains in a moment."""
     np.savez(tmp_path / "small.npz", **planted())
     return tmp_path / "small.npz"
+
+
+@pytest.fixture
+def no_workers(monkeypatch):
+    """Benchmarks run their cases in this process, and read 9 GB. A worker takes seconds to start."""
+
+    class Watched(Here):
+        def call(self, *request, memory=""):
+            return super().call(*request) | {"memory": [9] if memory else []}
+
+    monkeypatch.setattr("thanos_gnn.harness.benchmarks.runner.Worker", lambda python, quiet: Watched())
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Factories for `worker.py` that check a peer's batches as they stream them. They run in the peer's interpreter."""
+"""Jobs that check a peer's batches as they stream them. They run in the peer's interpreter."""
 
 from pkgutil import resolve_name
 

@@ -1,20 +1,13 @@
-"""The efficiency table, and the isolation of its rows."""
+"""The efficiency table, and `bench-loading`."""
 
 import json
-import os
-import signal
-import sys
-import time
-import warnings
-from contextlib import closing
+from pathlib import Path
 
-import numpy as np
-import pytest
 import torch
 
-from thanos_gnn.harness.benchmarks import efficiency
-from thanos_gnn.harness.benchmarks.epoch import time_epochs
-from thanos_gnn.harness.benchmarks.workers import Worker, measure_alone
+from thanos_gnn.harness.benchmarks import efficiency, loading
+from thanos_gnn.harness.benchmarks.epoch import Epochs
+from thanos_gnn.harness.benchmarks.table import read_cases
 from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.harness.training.presets import resolve
 
@@ -33,71 +26,40 @@ def test_bench_measures_stores_and_prints_each_row(command, small_graph, tmp_pat
     assert json.loads((tmp_path / "environment.json").read_text())["versions"]["torch"] == torch.__version__
 
 
-def test_a_row_past_its_budget_is_extrapolated(small_graph):
-    row = time_epochs(resolve(dataset=str(small_graph), batch_size=8), 1e-9, lambda _: None)
-    assert row["estimated"] and row["timed_steps"] == 1 and row["epoch_seconds_min"] is None
+def test_a_row_past_its_budget_is_extrapolated(small_graph, no_workers, tmp_path):
+    assert efficiency.efficiency({"dataset": str(small_graph), "batch_size": 8}, ["gcn"], ["thanos"], 1e-9, tmp_path)
+    table = read_csv(tmp_path / "efficiency.csv")
+    assert table.estimated.all() and table.timed_steps.item() == 1 and table.epoch_seconds_min.isna().all()
+    released = read_csv(Path(__file__).parent / "format_1" / "efficiency.csv")
+    assert list(table.columns.drop("stored_rows")) == list(released.columns)
 
 
-def test_rows_go_on_after_one_runs_out_of_memory(command, small_graph, tmp_path, monkeypatch):
-    def measure(function, settings, budget):
-        if settings.sampler == "vanilla":
-            return {"status": "out of memory"}
-        return function(settings, 1e-9, lambda _: None) | {"status": "ok", "rss_mean_gb": 1, "rss_peak_gb": 1}
+def test_a_step_counts_for_its_share_of_the_examples(small_graph):
+    stream = Epochs(resolve(dataset=str(small_graph), batch_size=160, device="cpu")).stream()
+    assert [180 * next(stream)[2] for _ in range(4)] == [160, 20, 160, 20]
 
-    monkeypatch.setattr(efficiency, "measure_alone", measure)
-    status, printed, _ = command("bench", "--dataset", small_graph, "--batch-size", 8, "--out", tmp_path)
+
+def test_rows_go_on_after_one_runs_out_of_memory(command, small_graph, no_workers, tmp_path, monkeypatch):
+    def job(settings, measured=efficiency.efficiency_of):
+        return torch.empty(2**50) if settings.sampler == "vanilla" else measured(settings)
+
+    monkeypatch.setattr(efficiency, "efficiency_of", job)
+    options = "--batch-size", 8, "--budget", 1e-9, "--device", "cpu"
+    status, printed, _ = command("bench", "--dataset", small_graph, *options, "--out", tmp_path)
     assert status == 0 and printed.count("out of memory") == 2 and "extrapolated" in printed
     assert read_csv(tmp_path / "efficiency.csv").status.tolist() == ["out of memory", "ok", "ok", "ok"] * 2
 
 
-def hold_memory(watch):
-    np.ones(10**8).sum()  # 0.8 GB, before the watch begins
-    watch(True)
-    time.sleep(0.2)
-    held = np.ones(25 * 10**6)
-    time.sleep(0.3)
-    watch(False)
-    return {"size": held.nbytes}
+def test_bench_loading_times_each_kind_of_file_at_two_sizes(command, no_workers, tmp_path):
+    status, printed, _ = command("bench-loading", "--edges", 10_000, "--repeats", 2, "--out", tmp_path)
+    cases = read_cases(tmp_path / "loading.csv")
+    assert status == 0 and "synthetic" in printed and "rss rise gb" in printed and (cases.seconds > 0).all()
+    assert cases.groupby(["part", "replica"]).form.agg(" ".join).to_dict() == {
+        (f"{edges} edges", repeat): "csv csv.gz parquet" for edges in ("2,500", "10,000") for repeat in (0, 1)
+    }
 
 
-def be_killed(watch):
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def ask_too_much(watch):
-    torch.empty(2**50)
-
-
-def test_memory_is_sampled_only_while_watched():
-    row = measure_alone(hold_memory)
-    assert 0.02 < row["rss_peak_gb"] - row["rss_mean_gb"] < row["size"] / 1e9
-
-
-@pytest.mark.parametrize("measure", [be_killed, ask_too_much])
-def test_running_out_of_memory_is_a_status(measure):
-    assert measure_alone(measure) == {"status": "out of memory"}
-
-
-def test_a_worker_that_was_stopped_for_memory_goes_on_saying_so(monkeypatch):
-    monkeypatch.setattr("thanos_gnn.harness.benchmarks.workers._RESERVE", 1e18)
-    with closing(Worker(sys.executable)) as worker:
-        assert [worker.call(dict), worker.call(dict)] == [{"status": "out of memory"}] * 2
-
-
-def warn(watch):
-    warnings.warn("a slower back end", stacklevel=1)
-
-
-def test_a_rows_warnings_reach_the_user(capfd):
-    assert measure_alone(warn) == {"status": "ok"} and "a slower back end" in capfd.readouterr().err
-
-
-def test_bench_loading_times_each_kind_of_file_at_two_sizes(command, tmp_path, monkeypatch):
-    def here(measure, folder):  # the workers have their own tests, and six of them would take half a minute
-        return measure(folder, lambda _: None) | {"status": "ok", "rss_peak_gb": 99}
-
-    monkeypatch.setattr("thanos_gnn.harness.benchmarks.loading.measure_alone", here)
-    status, printed, _ = command("bench-loading", "--edges", 10_000, "--repeats", 1, "--out", tmp_path)
-    rows = read_csv(tmp_path / "loading.csv")
-    assert status == 0 and "synthetic" in printed and (rows.seconds > 0).all()
-    assert rows.groupby("edges").file.agg(" ".join).to_dict() == dict.fromkeys((2500, 10_000), "csv csv.gz parquet")
+def test_a_load_that_does_not_fit_ends_the_run_with_a_cure(command, no_workers, tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "load_dataset", lambda *_: torch.empty(2**50))
+    status, _, errors = command("bench-loading", "--edges", 10_000, "--out", tmp_path)
+    assert status == 2 and "'2,500 edges' ended as out of memory; try fewer --edges" in errors

@@ -3,14 +3,16 @@
 import os
 import pickle
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from thanos_gnn.harness.benchmarks.lineup import OURS, Lineup
-from thanos_gnn.harness.benchmarks.rounds import lined_up
+from tests.harness import peer_checks
+from thanos_gnn.harness.benchmarks.lineup import Lineup
+from thanos_gnn.harness.benchmarks.runner import Schedule, measure
 from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
 from thanos_gnn.harness.benchmarks.workloads import EPOCHS, MODES
 
@@ -41,24 +43,28 @@ def folder(tmp_path_factory):
 
 
 def theirs(device, peers, folder):
-    lineup = Lineup({"lr": 0.05, "hidden": 16}, device, peers, folder)
+    lineup = Lineup({"lr": 0.05, "hidden": 16}, device, peers, folder, CLASSES, CLASSES)
     everyone = lineup.sampling("paper") + lineup.loading("paper")
-    for epoch in EPOCHS.values():
-        everyone += lineup.epoch(epoch, CLASSES, CLASSES)
-    return [contender for contender in everyone if contender.labels["library"] != OURS]
+    for part in EPOCHS:
+        everyone += lineup.epoch(part)
+    return [contender for contender in everyone if contender.packages]
+
+
+def checking(case, process):
+    job = partial(getattr(peer_checks, case.job.func.__name__), **case.job.keywords)
+    return replace(case, process=process, job=job, turns=[], memory=[])
 
 
 @pytest.mark.parametrize("device", [CPU, CUDA][: 1 + torch.cuda.is_available()], ids=str)
 @pytest.mark.parametrize("home", ["pyg", "dgl", "wholegraph"])
 def test_every_form_gives_a_true_batch(home, device, folder, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     peers = next((peers for peers in PEERS if (peers / home).is_dir()), folder)
-    contenders = [c for c in theirs(device, peers, folder) if f"peer_{home}:" in c.arguments.get("adapter", "")]
+    contenders = [c for c in theirs(device, peers, folder) if f"peer_{home}:" in c.job.keywords.get("adapter", "")]
     if home == "dgl":  # this form is timed only on a GPU, but runs anywhere
-        contenders += [replace(c, arguments=c.arguments | {"form": "operators int32"}) for c in contenders[:2]]
-    checked = [replace(c, process=home, factory="peer_checks:" + c.factory.split(":")[1], turns=[]) for c in contenders]
-    with lined_up(checked) as field:
-        field.round(2)
+        contenders += [replace(c, job=partial(c.job, form="operators int32")) for c in contenders[:2]]
+    checked = [checking(case, home) for case in contenders]
+    measure(checked, Schedule(turn_amount=2, warm_ups=2))
     if not (present := [c for c in checked if c.status not in ("missing", UNSUPPORTED)]):
         pytest.skip(f"no {home} for {device.type}; `make peers` builds the environments")
     assert [(c.labels, c.status) for c in present if c.status != "ok"] == []
@@ -66,7 +72,7 @@ def test_every_form_gives_a_true_batch(home, device, folder, monkeypatch):
         ((_, batches, nodes, edges),) = contender.turns
         nodes, edges, shared = nodes / (2 * SEEDS), edges / (2 * SEEDS), contender.labels["policy"] == "shared"
         assert batches == 2
-        if contender.arguments.get("model") == "sage":  # three hops reach most of the graph
+        if contender.job.keywords.get("model") == "sage":  # three hops reach most of the graph
             assert nodes > 0.6 * NODES / SEEDS and edges > 200
         else:  # fan-outs 3, 3 give a seed up to 13 nodes and 12 edges, and 3 more of each if it is expanded twice
             assert (8 if shared else 10) < nodes <= 16 and 10 < edges <= 15
@@ -77,10 +83,9 @@ def loaders(folder):
     """Each mode's contenders after a turn. Workers are slow to start, so all modes share them."""
     if not (peers := next((peers for peers in PEERS if (peers / "pyg").is_dir()), None)):
         pytest.skip("no PyG with pyg-lib; `make peers` builds its environment")
-    lineup = Lineup({}, CPU, peers, folder)
+    lineup = Lineup({}, CPU, peers, folder, CLASSES, CLASSES)
     loaders = {mode: [c for c in lineup.modes(mode) if c.labels["task"] == "loader, small"] for mode in LOADER_MODES}
-    with lined_up([c for contenders in loaders.values() for c in contenders]) as field:
-        field.round(4)
+    measure([c for contenders in loaders.values() for c in contenders], Schedule(turn_amount=4, warm_ups=2))
     return loaders
 
 
@@ -88,7 +93,7 @@ def loaders(folder):
 def test_pygs_loader_does_the_same_job_as_ours(mode, loaders):
     contenders = loaders[mode]
     assert [c.status for c in contenders] == ["ok"] * 4
-    sizes = np.array([np.divide(c.turns[0][2:], c.turns[0].batches) for c in contenders])
+    sizes = np.array([np.divide(c.turns[0][2:], c.turns[0].amount) for c in contenders])
     np.testing.assert_allclose(sizes / sizes[0], 1, rtol=0.1)
 
 
@@ -101,5 +106,5 @@ def test_on_a_gpu_the_peers_without_a_cuda_sampler_are_marked(tmp_path):
 
 
 def test_peers_get_only_values_that_any_python_can_read(tmp_path):
-    contenders = theirs(CPU, tmp_path, tmp_path) + Lineup({}, CPU, tmp_path, tmp_path).modes("typed")
-    assert b"pathlib" not in pickle.dumps([contender.arguments for contender in contenders])
+    typed = [case for case in Lineup({}, CPU, tmp_path, tmp_path, 1, 1).modes("typed") if case.packages]
+    assert b"pathlib" not in pickle.dumps([case.job for case in theirs(CPU, tmp_path, tmp_path) + typed])

@@ -1,44 +1,40 @@
-"""The trials of `bench-scaling` that one process can run, and its table."""
+"""`bench-scaling` on a tiny graph."""
 
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 
-from thanos_gnn.harness.benchmarks import scaling_trials as trials
-from thanos_gnn.harness.benchmarks.scaling import report
-from thanos_gnn.harness.reporting.results import write_csv
+from thanos_gnn.harness.benchmarks import scaling
+from thanos_gnn.harness.benchmarks.table import read_cases
+from thanos_gnn.harness.benchmarks.trials import run_trials
+from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.harness.training import dataset_of, resolve
 
 
-def test_the_trials_measure_one_graph_in_memory_and_on_disk(tmp_path):
-    settings, watch = resolve(scale=0.0005, data_root=str(tmp_path), device="cpu", epochs=1, hidden=8), bool
-    trials.write_parquet(settings, tmp_path / "tables", watch)
-    assert trials.converting(tmp_path / "tables", tmp_path / "mapped", watch).keys() == {"seconds", "open_seconds"}
+@pytest.fixture
+def settings(tmp_path):
+    return resolve(scale=0.0005, data_root=str(tmp_path), device="cpu", epochs=2, hidden=8)
+
+
+def test_the_trials_measure_one_graph_in_memory_and_on_disk(settings, no_workers, tmp_path):
+    of_one_process = islice(scaling._trials(settings, tmp_path), 6)
+    assert not run_trials(of_one_process, {"dataset": "tiny"}, tmp_path / "scaling.csv")
     mapped = replace(settings, dataset=str(tmp_path / "mapped"), scale=1.0)
     assert dataset_of(mapped).graph.fingerprint == dataset_of(settings).graph.fingerprint
-    found = trials.epochs({"in_memory": settings, "mapped": mapped}, None, 0, 1, watch)
-    assert found["mapped_held_bytes"] == found["in_memory_held_bytes"] > found["mapped_policy_bytes"] > 0
+    epochs = read_cases(tmp_path / "scaling.csv").query("part == 'epochs'").set_index("form")
+    assert epochs.held_bytes["mapped"] == epochs.held_bytes["in_memory"] > epochs.policy_bytes["mapped"] > 0
+    targets = read_csv(tmp_path / "targets.csv")
+    assert (targets.name.str.contains("ranks|gradients") == (targets.holds == "not measured")).all()
 
 
-@pytest.mark.parametrize(
-    ("figure", "value", "met"),
-    [("Mapped: an epoch", 1.1, "yes"), ("Mapped: anonymous", 0.4, "no"), ("Two partitioned", 1.6, "no")],
-)
-def test_targets_are_judged_by_the_slowest_rank_of_a_made_up_table(tmp_path, figure, value, met):
-    sent = {"frontiers_bytes": 1, "features_bytes": 1, "rewards_bytes": 1}
-    made_up = [
-        ("idle", {"anonymous_peak_gb": 0.2}),
-        ("convert", {"anonymous_peak_gb": 1, "seconds": 9, "open_seconds": 0.1}),
-        ("epochs", {"in_memory_seconds": 2, "mapped_seconds": 2.2, "mapped_policy_bytes": 5e8, "mapped_held_bytes": 8}),
-        ("mapped alone", {"anonymous_peak_gb": 1.1}),
-        ("whole run", {"anonymous_peak_gb": 2}),
-        ("2 ranks", sent | {"replicated_seconds": 5, "partitioned_seconds": 7, "gradients_bytes": 1}),
-        ("2 ranks", {"replicated_seconds": 5, "partitioned_seconds": 8}),
-        ("4 ranks", sent | {"partitioned_held_bytes": 2}),
-    ]
-    rows = [{"trial": trial, "figure": key, "value": n, "scale": 1} for trial, own in made_up for key, n in own.items()]
-    write_csv(rows, tmp_path / "scaling.csv")
-    report(tmp_path)
-    (line,) = (line for line in (tmp_path / "scaling.md").read_text().splitlines() if figure in line)
-    _, found, _, verdict = (cell.strip() for cell in line.strip("|").split("|"))
-    assert (float(found), verdict) == (pytest.approx(value), met)
+@pytest.mark.slow
+def test_two_ranks_take_turns_replicated_and_partitioned(settings, tmp_path):
+    trials = {trial.part: trial for trial in scaling._trials(settings, tmp_path)}
+    for part in ("writing Parquet", "convert"):
+        next(trials[part].cases[0].job().stream)
+    assert not run_trials([trials["2 ranks"]], {"dataset": "tiny"}, tmp_path / "scaling.csv")
+    (_, partitioned), (_, replicated) = read_cases(tmp_path / "scaling.csv").groupby("form")
+    assert list(partitioned.replica) == [0, 1] and partitioned.held_bytes.max() < 0.7 * replicated.held_bytes.min()
+    targets = read_csv(tmp_path / "targets.csv")
+    assert (targets.name.str.contains("^Two|^2 ranks|gradients") == (targets.reached > 0)).all()

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from tests.graphs import planted
-from thanos_gnn.harness.benchmarks.epoch import time_epochs
+from thanos_gnn.harness.benchmarks.efficiency import efficiency
+from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.harness.training import Checkpoint, dataset_of, load_run, resolve
 
 QUICK = ["--hidden", 16, "--lr", 0.02, "--batch-size", 16, "--device", "cpu"]
@@ -63,10 +64,9 @@ def test_they_are_refused_by_name_where_they_cannot_apply(options, message, comm
     assert status == 2 and message in errors
 
 
-def test_the_efficiency_table_counts_every_read(small_graph):
-    settings = resolve(
-        dataset=str(small_graph), history=True, sampler="graphsage", batch_size=999, epochs=2, device="cpu"
-    )
-    row, data = time_epochs(settings, 600, lambda _: None), dataset_of(settings)
+def test_the_efficiency_table_counts_every_read(small_graph, no_workers, tmp_path):
+    given = {"dataset": str(small_graph), "history": True, "batch_size": 999, "epochs": 2, "device": "cpu"}
+    assert efficiency(given, ["gcn"], ["graphsage"], 600, tmp_path)
+    row, data = read_csv(tmp_path / "efficiency.csv").iloc[0], dataset_of(resolve(dataset=str(small_graph)))
     assert row["stored_rows"] == data.graph.degrees[data.train].sum()
     assert 300 + len(data.train) < row["feature_nodes"] <= 600  # renewing the messages reads all nodes

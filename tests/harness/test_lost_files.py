@@ -4,14 +4,13 @@ import errno
 import resource
 import shutil
 from contextlib import contextmanager
-from itertools import count
-from pathlib import Path
+from itertools import count, islice
 
 import pandas as pd
 import pytest
 
 from tests.graphs import converted, planted_tables
-from thanos_gnn.harness.benchmarks import efficiency, loading, scaling
+from thanos_gnn.harness.benchmarks import scaling
 from thanos_gnn.harness.commands import COMMANDS
 from thanos_gnn.harness.experiments import compare, regret
 from thanos_gnn.harness.reporting.files import one_command
@@ -54,20 +53,15 @@ def inputs(tmp_path_factory):
 
 
 @pytest.fixture
-def succeeds(command, inputs, monkeypatch):
+def succeeds(command, inputs, no_workers, monkeypatch):
     """Runs a command line among the inputs. Benchmarks start no workers, and experiments are short."""
-
-    def here(measure, *arguments):
-        return measure(*arguments, lambda _: None) | {"status": "ok", "rss_mean_gb": 9, "rss_peak_gb": 9}
 
     def run(line, *more):
         status, _, errors = command(*line.split(), *more)
         assert status == 0, errors
 
-    figures = read_csv(Path(__file__).parents[2] / "results" / "scaling" / "scaling.csv").figure
-    monkeypatch.setattr(scaling, "measure_alone", lambda *_, **__: dict.fromkeys(figures, 1) | {"status": "ok"})
-    monkeypatch.setattr(efficiency, "measure_alone", here)
-    monkeypatch.setattr(loading, "measure_alone", here)
+    trials = scaling._trials  # the later ones need processes for their ranks
+    monkeypatch.setattr(scaling, "_trials", lambda *arguments: islice(trials(*arguments), 2))
     monkeypatch.setattr(regret, "HORIZONS", [10, 20])
     monkeypatch.setattr(compare, "_TRIED", ["graphsage", "thanos"])
     monkeypatch.chdir(inputs)

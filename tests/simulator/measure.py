@@ -19,7 +19,7 @@ from thanos_gnn.harness.datasets import load_dataset
 from thanos_gnn.harness.reporting.environment import environment
 from thanos_gnn.harness.reporting.files import claiming
 from thanos_gnn.harness.reporting.results import write_csv, write_json
-from thanos_gnn.harness.reporting.tables import Row, count, show_table, write_tables
+from thanos_gnn.harness.reporting.tables import Row, count, publish
 from thanos_gnn.sampler import Batch, Graph, Sampler, StepSizeWarning, ThanosSampler, UniformSampler
 from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
 
@@ -152,9 +152,7 @@ def main(
         write_csv([{"dataset": dataset.label, "device": gpu} | row for row in launches], out / "kernels.csv")
         write_csv([{"device": gpu} | row for row in calls], out / "calls.csv")
         write_json(hardware | {"command": command}, out / "environment.json")
-        write_tables(out / "simulated.md", tables)
-    for caption, rows in tables.items():
-        show_table(caption, rows)
+        publish(out / "simulated.md", tables)
 
 
 if __name__ == "__main__":
