@@ -158,8 +158,8 @@ class Exclusion(NamedTuple):
             return None
         arms, starts, stops = edges_between(graph, torch.stack(ways, dim=1))
         if self.by_time and len(arms):
-            assert times is not None and graph.times is not None
-            held = graph.times[arms]
+            assert times is not None
+            held = graph.times_of(arms)
             wanted = torch.where(held[starts.clamp(max=len(arms) - 1)] == ALWAYS, ALWAYS, times[:, None])
             starts, stops = (_bisect(held, starts, stops, wanted, before) for before in (torch.lt, torch.le))
         if not (counts := stops.sub_(starts)).any():

@@ -34,7 +34,7 @@ def edges_between(graph: Graph, pairs: Tensor) -> Runs:
     counts, found = torch.zeros_like(pairs), [pairs[:0]]
     for block in rows.split(block_sizes.tolist()):
         arms, rowptr = graph.arms_of(block)
-        keys = (block * graph.num_nodes).repeat_interleave(rowptr.diff()).add_(graph.indices[arms])
+        keys = (block * graph.num_nodes).repeat_interleave(rowptr.diff()).add_(graph.sources_of(arms))
         nearest = torch.searchsorted(pairs, keys).clamp_(max=len(pairs) - 1)
         wanted = (pairs[nearest] == keys).nonzero().flatten()
         pair_of_arm, order = nearest[wanted].sort(stable=True)

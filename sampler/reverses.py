@@ -94,7 +94,7 @@ def _share(graph: Graph, mirror: EdgeType, key: EdgeType) -> float:
         return 0
     (source, target), count = ends(key), min(len(edges), _PROBES)
     arms = edges.start + torch.arange(count, device=graph.device) * len(edges) // count
-    sources = graph.indices[arms].long() - graph.layout.nodes[source].start
+    sources = graph.sources_of(arms) - graph.layout.nodes[source].start
     targets = torch.searchsorted(graph.offsets, arms, right=True) - 1 - graph.layout.rows[key].start
     _, starts, stops = edges_between(graph, pair_keys(graph, mirror, targets, sources))
     held = (stops > starts)[(sources != targets) | (source != target)]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from thanos_gnn.sampler import support
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.pyg.subgraph import Edges, Subgraph
@@ -15,9 +16,8 @@ from thanos_gnn.sampler.types import ends
 
 def check_subgraph_type(sampler: Sampler) -> None:
     if sampler.subgraph_type == "induced":
-        sampler.graph.require_whole("subgraph_type='induced'")
-    if sampler.subgraph_type == "induced" and sampler.is_disjoint:
-        raise ValueError("subgraph_type='induced' cannot go with disjoint=True or time_attr, as in PyG")
+        times = support.TIMES.called("times, as from time_attr") if sampler.is_temporal else None
+        support.check(support.INDUCED, times, *sampler.conditions)
 
 
 def add_edges(sub: Subgraph, sampler: Sampler, excluded: Tensor | None = None) -> Subgraph:
@@ -39,7 +39,7 @@ def _induced(sub: Subgraph, graph: Graph, excluded: Tensor | None) -> dict[objec
     for key, drawn in sub.edges.items():
         source, target = ends(key)
         arms, rowptr = graph.arms_of(sub.nodes[target].ids + graph.layout.rows[key].start)
-        sources = _find(graph.indices[arms].long() - graph.layout.nodes[source].start, sub.nodes[source].ids)
+        sources = _find(graph.sources_of(arms) - graph.layout.nodes[source].start, sub.nodes[source].ids)
         ids, keep = graph.edge_ids(arms), sources >= 0
         if excluded is not None:
             keep &= ~torch.isin(ids, excluded.to(ids.device))

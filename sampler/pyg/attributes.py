@@ -40,7 +40,7 @@ def attributes(data: Any, subs: list[Subgraph], skipped: Fields, backend: str, w
         if ids[0] is None:  # a transform dropped them
             rows = [None]
         elif isinstance(values, Features):
-            rows = map(values.read, ids)
+            rows = values.read_many(ids)
         elif type(values) is Tensor and values.layout == torch.strided and dim == 0:
             table = earlier.get((key, name))
             if table is None or table.x is not values or table.device != values.device:

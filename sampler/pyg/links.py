@@ -64,7 +64,6 @@ class LinkInputs:
 
     @classmethod
     def of(cls, graph: Graph, input_type: EdgeType, links: Any, input_id: Any, label: Any, time: Any) -> "LinkInputs":
-        graph.require_whole("a loader of links")
         if not graph.layout.nodes.keys() >= set(ends(input_type)):
             raise ValueError(f"edge_label_index must join the node types {list(graph.layout.nodes)}; got {input_type}")
         links = as_edge_index("edge_label_index", links).to(graph.device, torch.int64, copy=True).contiguous()

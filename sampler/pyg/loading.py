@@ -16,7 +16,6 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.types import MAX_BATCHES, Transient
 from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.memory import outside_inference_mode
-from thanos_gnn.sampler.overrides import is_stock
 from thanos_gnn.sampler.pyg.filtering import cut
 from thanos_gnn.sampler.pyg.order import Group, groups, padded
 from thanos_gnn.sampler.pyg.origin import Origin, origin_of, set_origin
@@ -69,11 +68,9 @@ class Loading(DataLoader):
 
         # A caller's own kind of `batch_sampler` may have batches of any size, or choose them from the last loss.
         size = self.batch_sampler.batch_size if type(self.batch_sampler) is BatchSampler else None
-        self.lookahead = int(
-            lookahead or (source.sampler.default_lookahead(source.inputs.most_seeds(size)) if size else 1)
-        )
-        if (partition := source.sampler.graph.partition) is not None:  # draws and reads must pair up across ranks
-            self.lookahead = min(from_all(self.lookahead, partition.group))
+        if lookahead is None:
+            lookahead = source.sampler.default_lookahead(source.inputs.most_seeds(size)) if size else 1
+        self.lookahead = min(source.sampler.graph.store.from_holders(int(lookahead)))  # their draws must pair up
         self._steps = None if self.process_group is None else max(from_all(len(self._indices), self.process_group))
 
     @property
@@ -107,13 +104,13 @@ class Loading(DataLoader):
         return self.dataset.watch(self._epoch(), self._steps or length_hint(self._indices))
 
     def _epoch(self) -> Iterator[Any]:
-        if is_stock(self.collate_fn, Loading.collate_fn):
-            for group in groups(self._indices, self._steps, self.lookahead):
-                yield from self._batches(self._draw(group))
-        else:  # a subclass's sees every batch
+        if self._overrides("collate_fn"):
             for index in padded(self._indices, self._steps):
                 out = self.collate_fn(index)
                 yield out if self.filter_per_worker else self.filter_fn(out)
+        else:
+            for group in groups(self._indices, self._steps, self.lookahead):
+                yield from self._batches(self._draw(group))
 
     @outside_inference_mode()  # the caller may leave it before the later batches have their turn
     def _draw(self, group: Group) -> list[Subgraph]:
@@ -123,7 +120,7 @@ class Loading(DataLoader):
     @outside_inference_mode()
     def _batches(self, subs: list[Subgraph]) -> Iterator[Any]:
         """Each in its turn, with its rows of `data`. Only a caller's hook needs PyG's form of a sampler's output."""
-        if self.transform_sampler_output is None and is_stock(self.filter_fn, Loading.filter_fn):
+        if self.transform_sampler_output is None and not self._overrides("filter_fn"):
             return self._read(subs)
         return map(self._through_filter_fn, subs)
 
@@ -157,6 +154,10 @@ class Loading(DataLoader):
         if isinstance(batch, Data | HeteroData) and getattr(batch, "_origin", None) is None:
             set_origin(batch, Origin.of(sub))
         return batch
+
+    def _overrides(self, hook: str) -> bool:
+        """Whether a subclass or the caller has replaced this method of PyG's, which must then see every batch."""
+        return getattr(getattr(self, hook), "__func__", None) is not getattr(Loading, hook)
 
     def set_epoch(self, epoch: int) -> None:
         """Shuffle the next pass as pass number `epoch`, from 0. Passes count themselves, so this is for resuming."""

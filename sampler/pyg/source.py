@@ -31,8 +31,9 @@ class Source(Sequence[int]):
     ) -> None:
         check_subgraph_type(sampler)
         self.sampler, self.inputs, self.positions = sampler, inputs, range(len(inputs.keys))
-        alone = sampler.is_frozen and sampler.graph.partition is None
-        self.membership = Membership(sampler.process_group if group is None and not alone else group)
+        if group is None:  # a view for evaluation involves only the ranks that it cannot draw without
+            group = sampler.graph.store.group if sampler.is_frozen else sampler.process_group
+        self.membership = Membership(group)
         self.shard: Shard | None = None
         self.ranks, self.epoch_ended = Ranks(), False
         self.expects_update = policy is not None and sampler.learns and any(fanout > 0 for fanout in sampler.fanouts)

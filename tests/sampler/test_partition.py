@@ -31,7 +31,7 @@ from thanos_gnn.sampler import (
     ThanosSampler,
     UniformSampler,
 )
-from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
+from thanos_gnn.sampler.loader import ThanosLoader
 
 X = torch.from_numpy(planted()["x"])
 ALONE = 290
@@ -101,7 +101,6 @@ def refusals(graph):
         "static": lambda: sampler.sample([0], static=True),
         "history": lambda: History(graph),
         "induced": lambda: ThanosLoader(data, [3], subgraph_type="induced"),
-        "links": lambda: ThanosLinkLoader(data, [3]),
         "learnable": lambda: Features(torch.nn.Parameter(X), "cpu", graph=graph).read([0]),
     }
     messages = {}

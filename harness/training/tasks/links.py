@@ -37,7 +37,7 @@ class Links(Task):
         self.out_channels = settings.hidden + settings.hidden % 2
         self.known = self._keys(*self.links).sort().values
         """All links."""
-        self.triples = torch.zeros(3, self.links.shape[1], dtype=torch.int64, device=device)
+        self.triples = dataset.graph.store.zeros(3, self.links.shape[1], dtype=torch.int64, device=device)
         """Each example's anchor, other end and negative."""
         self.usable = torch.zeros(self.links.shape[1], dtype=torch.bool, device=device)
         """False where no negative was found, as for a node that is linked to all others."""
