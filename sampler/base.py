@@ -312,11 +312,11 @@ class Sampler(PygNames):
         ).sealed()
 
     def _with_repeats(self, found: Expansion, scale: Tensor) -> tuple[Expansion, Tensor, Tensor]:
-        """Each edge had a lane to itself. Its probability is that of appearing at all, and its scale is shared."""
+        """Each edge had a route to itself. Its probability is that of appearing at all, and its scale is shared."""
         _, routes, table = self._plan()
         assert routes is not None and table is not None
-        draws, lanes = draws_of(found, self.graph, table), routes.table.shape[2]
-        by_node = found._replace(rowptr=found.rowptr[::lanes].contiguous(), rows=found.rows[::lanes].contiguous())
+        draws, step = draws_of(found, self.graph, table), routes.table.shape[2]
+        by_node = found._replace(rowptr=found.rowptr[::step].contiguous(), rows=found.rows[::step].contiguous())
         return by_node, at_least_once(found.probs, draws), scale / draws
 
     def _scale(self, probs: Tensor, degree_over_k: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ def sort_into_rows(
 
 
 def _check_rows(types: Types, nodes_and_edges: int) -> None:
-    """Even an empty row takes memory, in the graph and in a policy, and a lane of each batch."""
+    """Even an empty row takes memory, in the graph and in a policy, and a route of each batch."""
     if (rows := bounds(types.rows)[-1]) > (most := max(FREE_ROWS, ROWS_EACH * nodes_and_edges)):
         raise ValueError(
             f"{len(types.edge_types)} edge types need {rows:,} rows, one for each type and target, and a graph of this "

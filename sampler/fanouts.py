@@ -1,4 +1,4 @@
-"""Fan-outs, from the forms that callers give to the lanes that kernels take."""
+"""Fan-outs, from the forms that callers give to the routes that kernels take."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ Fanouts = list[int] | dict[Any, list[int]]
 """One a hop; on a typed graph, one list for all edge types or one for each."""
 
 MOST_REPLACED = 2**12
-"""The largest fan-out of a draw with replacement, which gives every node a lane for each edge."""
+"""The largest fan-out of a draw with replacement, which gives every node a route for each edge."""
 
 
 def as_fanouts(fanouts: Any, graph: Graph | None = None) -> Fanouts:
@@ -32,10 +32,10 @@ def as_fanouts(fanouts: Any, graph: Graph | None = None) -> Fanouts:
     known = {name: key for key in graph.layout.edge_types for name in _names(key)}
     if unknown := [key for key in fanouts if key not in known]:
         raise ValueError(f"fanouts has {unknown[0]!r}, which is none of the edge types {graph.layout.edge_types}")
-    given = dict.fromkeys(graph.layout.edge_types, default) | {known[key]: own for key, own in fanouts.items()}
-    if missing := [key for key, own in given.items() if own is None]:
+    given = dict.fromkeys(graph.layout.edge_types, default) | {known[key]: hops for key, hops in fanouts.items()}
+    if missing := [key for key, hops in given.items() if hops is None]:
         raise ValueError(f"fanouts lacks the edge type {missing[0]}")
-    lists = {key: _as_list(own) for key, own in given.items()}
+    lists = {key: _as_list(hops) for key, hops in given.items()}
     if len(lengths := set(map(len, lists.values()))) != 1:
         raise ValueError(f"the number of hops must be the same across all edge types; got {sorted(lengths)}")
     return HopsByType(lists)
@@ -69,37 +69,46 @@ class Plan(NamedTuple):
     """[edge types, hops]: with replacement, how often each row is drawn from."""
 
 
+class _Route(NamedTuple):
+    """An entry of `Routes.table`. The default leads to no row."""
+
+    shift: int = 0
+    fanout: int = 0
+    window: int = 1
+
+
 @outside_inference_mode()
 def plan(graph: Graph, fanouts: Fanouts, replace: bool, last: bool) -> Plan:
-    """A node gets a lane for each edge type into it, or with `replace` one for each edge that it draws."""
+    """A node gets a route for each edge type into it, or with `replace` one for each edge that it draws."""
     fanouts = fanouts if largest(fanouts) else [0]  # the kernels run at least one hop
     hops, layout = len(largest(fanouts)), graph.layout
     if graph.types is None and not (replace or last):
         return Plan(tuple(fanouts))
     by_type = fanouts if isinstance(fanouts, dict) else dict.fromkeys(layout.edge_types, fanouts)
-    if replace and (most := max((k for own in by_type.values() for k in own), default=0)) > MOST_REPLACED:
+    if replace and (most := max((k for listed in by_type.values() for k in listed), default=0)) > MOST_REPLACED:
         raise ValueError(f"with replace=True, a fan-out may be at most {MOST_REPLACED}; got {most}")
 
-    lanes: list[dict[Any, list[tuple[int, int, int]]]] = [{key: [] for key in layout.nodes} for _ in range(hops)]
+    by_hop: list[dict[Any, list[_Route]]] = [{key: [] for key in layout.nodes} for _ in range(hops)]
     takes_all = [not replace] * hops
-    for edge_type, own in by_type.items():
+    for edge_type, listed in by_type.items():
         rows, arms, target = layout.rows[edge_type], graph.edges_by_type[edge_type], ends(edge_type)[1]
         if not arms:
             continue
         shift, degree = rows.start - layout.nodes[target].start, int(graph.degrees[rows.start : rows.stop].max())
         timed = last and graph.times is not None and bool(graph.times[arms.stop - 1] != ALWAYS)
-        for depth, k in enumerate(own):
+        for depth, k in enumerate(listed):
             window = min(k, MAX_INT32) if timed and k > 0 else MAX_INT32
             if replace and k > 0:
-                lanes[depth][target] += [(shift, 1, window)] * k
+                by_hop[depth][target] += [_Route(shift, 1, window)] * k
             elif k:
-                lanes[depth][target].append((shift, degree if k == -1 else min(k, degree), window))
-                takes_all[depth] &= timed or not 0 < k < degree
+                by_hop[depth][target].append(_Route(shift, degree if k == -1 else min(k, degree), window))
+                if 0 < k < degree and not timed:
+                    takes_all[depth] = False
 
-    count = max((len(own) for hop in lanes for own in hop.values()), default=0) or 1
-    table = [[own + [(0, 0, 1)] * (count - len(own)) for own in hop.values()] for hop in lanes]
-    widths = tuple(max((sum(k for _, k, _ in own) for own in hop), default=0) for hop in table)
-    most_each = [max((k for own in hop for _, k, _ in own), default=0) for hop in table]
+    count = max((len(of_type) for hop in by_hop for of_type in hop.values()), default=0) or 1
+    table = [[of_type + [_Route()] * (count - len(of_type)) for of_type in hop.values()] for hop in by_hop]
+    widths = tuple(max((sum(route.fanout for route in of_type) for of_type in hop), default=0) for hop in table)
+    most_each = [max((route.fanout for of_type in hop for route in of_type), default=0) for hop in table]
     routes = Routes(
         graph.type_starts[0], graph.offsets.new_tensor(table).view(hops, len(layout.nodes), count, 3), widths
     )
@@ -110,7 +119,7 @@ def plan(graph: Graph, fanouts: Fanouts, replace: bool, last: bool) -> Plan:
 def draws_of(found: Expansion, graph: Graph, draws: Tensor) -> Tensor:
     """`Plan.draws` for each edge of `found`."""
     kinds = torch.searchsorted(graph.type_starts[1], found.edge_ids, right=True) - 1
-    return torch.cat([draws[own, depth] for depth, own in enumerate(kinds.split(found.num_sampled_edges))])
+    return torch.cat([draws[of_hop, depth] for depth, of_hop in enumerate(kinds.split(found.num_sampled_edges))])
 
 
 def at_least_once(probs: Tensor, draws: Tensor | int) -> Tensor:

@@ -11,10 +11,10 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 def available_bytes() -> int:
     """The machine's free memory, or what a control group's limit leaves this process if that is less."""
-    available, own = psutil.virtual_memory().available, psutil.Process().memory_info().rss
+    available, resident = psutil.virtual_memory().available, psutil.Process().memory_info().rss
     for file in _limit_files():
         if file.exists() and (limit := file.read_text().strip()).isdigit():
-            available = min(available, max(int(limit) - max(own, _held(file.with_name("memory.stat"))), 0))
+            available = min(available, max(int(limit) - max(resident, _held(file.with_name("memory.stat"))), 0))
     return available
 
 
@@ -24,7 +24,7 @@ def _limit_files() -> Iterator[Path]:
     yield CONTAINER_LIMIT
     for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
         _, controllers, path = line.split(":", 2)
-        for group in (own := Path(path.lstrip("/")), *own.parents):
+        for group in (innermost := Path(path.lstrip("/")), *innermost.parents):
             if not controllers:
                 yield root / group / CONTAINER_LIMIT.name
             elif "memory" in controllers.split(","):

@@ -39,7 +39,7 @@ def ends(edge_type: EdgeType) -> tuple[NodeType, NodeType]:
 
 def bounds(ranges: dict[Any, range]) -> list[int]:
     """Where each begins, and where the last ends."""
-    return [0, *(own.stop for own in ranges.values())]
+    return [0, *(span.stop for span in ranges.values())]
 
 
 def _end_to_end(keys: Iterable[Any], sizes: Iterable[int]) -> dict[Any, range]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ def graph_calls(policy: Policy) -> Iterator[Call]:
 
 def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iterator[Call]:
     """On the last hop of the batch of `seeds`, which is its largest; `expand` does all its hops."""
-    graph, weights, ops, k = policy.graph, policy.weights, policy.ops, fanouts[-1]
+    graph, weights, ops, k = cast(Graph, policy.graph), policy.weights, policy.ops, fanouts[-1]
     before = UniformSampler(graph, fanouts[:-1], backend="torch", seed=0).sample(seeds)
     rows = before.nodes[len(before.nodes) - before.num_sampled_nodes[-1] :]
     if not len(rows):

@@ -26,7 +26,7 @@ class Features:
     """Rows of `x` on `device`. `x` is a tensor or an array: on that device, in host memory or mapped from disk.
 
     For a GPU, host rows are copied once into pinned memory, where a kernel reads them with no wait. If the host has
-    no room for that, or `pin` is False, each read gathers them on the CPU and waits. `cache_bytes` of the rows are also
+    no memory for that, or `pin` is False, each read gathers them on the CPU and waits. `cache_bytes` of the rows are also
     kept on the GPU, by default half of what it has free. Given a `sampler` and an epoch's `seed_batches`, as from its
     `split`, those are the rows that a few trial batches show to be read most; the sampler's own draws do not change.
     Otherwise they are those of the highest degree in `graph`, or without one the first.

@@ -79,7 +79,7 @@ class Folder:
         file = self.path / f"{name}.npy"
         try:
             return as_tensor(np.load(file, mmap_mode="c"))
-        except OSError as error:  # the system will not promise room for a private copy of more than its memory
+        except OSError as error:  # the system will not promise a private copy that is larger than its memory
             if error.errno != errno.ENOMEM:
                 raise
             return as_tensor(np.load(file, mmap_mode="r"))

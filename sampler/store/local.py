@@ -161,9 +161,10 @@ class Store:
     @outside_inference_mode()
     def zeros(self, *shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         """For values that grow with the graph."""
-        if not (self.spills and device.type == "cpu" and math.prod(shape)):
+        size = math.prod(shape) * dtype.itemsize
+        if not (self.spills and device.type == "cpu" and size):
             return torch.zeros(shape, dtype=dtype, device=device)
-        return torch.from_numpy(on_disk(np.uint8, math.prod(shape) * dtype.itemsize)).view(dtype).view(shape)
+        return torch.from_numpy(on_disk(np.uint8, size)).view(dtype).view(shape)
 
     def table(self, *shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         """Zeros, with a row of this `shape` for each of the held `nodes`."""

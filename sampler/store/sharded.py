@@ -66,7 +66,7 @@ class Sharded(Mapped):
         self._node_bounds = {key: bounds.to(device) for key, bounds in self._node_bounds.items()}
         self.whole, self.arms = whole, self._range(self._arm_bounds)
         fields = {name: values[self.arms].to(device) for name in BY_ARM if (values := getattr(whole, name)) is not None}
-        self.held = Rows(whole.offsets[self.rows.start : self.rows.stop + 1] - self.arms.start, **fields)  # type: ignore[arg-type]
+        self.held = Rows(whole.offsets[self.rows.start : self.rows.stop + 1] - self.arms.start, **fields)
         vars(self).pop("_numbered", None)
 
     @property
@@ -141,7 +141,7 @@ class Sharded(Mapped):
         records, owners = self._records(hop)
         slots = records[:, 1].clamp(min=0)
         order, (counts, edges, exclusions) = self._route("frontiers", owners, slots, records[:, 1] < 0)
-        asked = self._send("frontiers", records[order], counts)
+        asked = self._send("frontiers", records.index_select(0, order), counts)
         held_hop = self._hop_of(asked, sum(edges.received), sum(exclusions.received), hop)
         answers = self._send("frontiers", self._answers(distribution.draw(held_hop, stream)), edges.back())
 
@@ -198,7 +198,7 @@ class Sharded(Mapped):
         rows = feedback.rows.repeat_interleave(feedback.rowptr.diff(), output_size=len(feedback.arms))
         edges = torch.stack([rows, feedback.arms, paired(feedback.rewards, feedback.probs)], dim=1)
         order, (counts,) = self._route("rewards", _owners(rows, self._row_bounds).masked_fill_(rows < 0, self.size))
-        received = self._send("rewards", edges[order], counts)
+        received = self._send("rewards", edges.index_select(0, order), counts)
         return [self._as_feedback(*share.T) for share in received.split(counts.received)]
 
     def _as_feedback(self, rows: Tensor, arms: Tensor, pairs: Tensor) -> Feedback:
@@ -208,7 +208,9 @@ class Sharded(Mapped):
     def _ask(self, purpose: str, owners: Tensor, questions: Tensor, answer: Callable[[Tensor], Tensor]) -> Tensor:
         """For each of `questions`, the row that `answer` gives at its owner."""
         order, (counts,) = self._route(purpose, owners)
-        answers = self._send(purpose, answer(self._send(purpose, questions[order], counts)), counts.back())
+        answers = self._send(
+            purpose, answer(self._send(purpose, questions.index_select(0, order), counts)), counts.back()
+        )
         return torch.empty_like(answers).index_copy_(0, order, answers)
 
     def _route(self, purpose: str, owners: Tensor, *amounts: Tensor) -> tuple[Tensor, Sequence[Counts]]:

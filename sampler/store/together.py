@@ -45,13 +45,13 @@ def expand_together(
     for depth in range(len(request.fanouts)):
         known, frontier = torch.cat(walk.keys), walk.keys[-1]
         groups, first = frontier // stride, len(known) - len(frontier)
-        batches = batch_of_group[groups].repeat_interleave(rows_each)
+        batches = batch_of_group.take(groups).repeat_interleave(rows_each)
         askers = Askers(counters.stream + batches, arange(batches) - torch.searchsorted(batches, batches), batches)
         hop = hop_of(graph, request, groups, frontier % stride, depth, first * rows_each, not_later, askers)
         drawn, edge_ids = draw(hop)
         check_sources(drawn, graph.num_nodes)
         targets = drawn.targets // rows_each
-        sources, new = number(known, known[targets] // stride * stride + drawn.sources, static=False)
+        sources, new = number(known, known.take(targets) // stride * stride + drawn.sources, static=False)
         walk.keys.append(new)
         walk.hops.append(hop)
         walk.drawn.append(drawn._replace(sources=sources, targets=targets))
@@ -74,31 +74,32 @@ class _ByBatch:
         self.sizes = [sum(counts) for counts in self.counts]
 
     def split(self, values: Tensor) -> Sequence[Tensor]:
-        return parts_of(values[self.order], self.sizes)
+        return parts_of(values.take(self.order), self.sizes)
 
     def places(self) -> Tensor:
         """Each thing's position in its batch."""
-        return torch.empty_like(self.order).index_copy_(0, self.order, arange(self.order) - self.starts[self.batches])
+        places = arange(self.order) - self.starts.take(self.batches)
+        return torch.empty_like(places).scatter_(0, self.order, places)
 
 
 def _expansions(walk: _Walk, batch_of_group: Tensor, graph: Adjacency, request: Request) -> list[Expansion]:
     stride, count, keys = max(graph.num_nodes, 1), len(request.sizes), torch.cat(walk.keys)
     groups, ids = keys // stride, keys % stride
-    batches = batch_of_group[groups]
+    batches = batch_of_group.take(groups)
     by_hop = batches.split([*map(len, walk.keys)])
     nodes = _ByBatch(by_hop, count)
     rows = _ByBatch([hop.repeat_interleave(request.rows_per_node) for hop in by_hop[:-1]], count)
-    edges = _ByBatch([batches[drawn.targets] for drawn in walk.drawn], count)
+    edges = _ByBatch([batches.take(drawn.targets) for drawn in walk.drawn], count)
 
     arms, sources, targets, probs, degree_over_k = map(torch.cat, zip(*walk.drawn, strict=True))
     places = nodes.places()
-    sources, targets = places[sources], places[targets]
+    sources, targets = places.take(sources), places.take(targets)
     expanded = (batches * stride + ids)[: len(ids) - len(walk.keys[-1])]
     is_first = (first_positions(expanded) == arange(expanded)).repeat_interleave(request.rows_per_node)
-    first_groups = torch.searchsorted(batch_of_group, batches)
+    first_groups = torch.searchsorted(batch_of_group, arange(nodes.starts))
     columns = {
         "nodes": nodes.split(ids),
-        "degrees": nodes.split(graph.degrees[ids]),
+        "degrees": nodes.split(graph.degrees.take(ids)),
         "edge_index": _edge_indices(sources, targets, edges),
         "arms": edges.split(arms),
         "probs": edges.split(probs),
@@ -109,7 +110,7 @@ def _expansions(walk: _Walk, batch_of_group: Tensor, graph: Adjacency, request: 
         "num_sampled_edges": edges.counts,
         "sources": edges.split(sources),
         "edge_ids": edges.split(torch.cat(walk.edge_ids)),
-        "groups": nodes.split(groups - first_groups) if request.disjoint else [None] * count,
+        "groups": nodes.split(groups - first_groups[batches]) if request.disjoint else [None] * count,
     }
     return list(map(Expansion, *(columns[name] for name in Expansion._fields)))
 
@@ -117,8 +118,8 @@ def _expansions(walk: _Walk, batch_of_group: Tensor, graph: Adjacency, request: 
 def _edge_indices(sources: Tensor, targets: Tensor, edges: _ByBatch) -> list[Tensor]:
     """Each batch's contiguous [2, E], cut from one tensor."""
     flat, at = sources.new_empty(2 * len(sources)), arange(sources)
-    flat.index_copy_(0, at + edges.starts[edges.batches], sources[edges.order])
-    flat.index_copy_(0, at + edges.starts[edges.batches + 1], targets[edges.order])
+    flat.scatter_(0, at + edges.starts.take(edges.batches), sources.take(edges.order))
+    flat.scatter_(0, at + edges.starts.take(edges.batches + 1), targets.take(edges.order))
     return [part.view(2, -1) for part in parts_of(flat, [2 * size for size in edges.sizes])]
 
 
