@@ -16,7 +16,7 @@ from thanos_gnn.sampler import support
 from thanos_gnn.sampler.edges import as_edge_index, sort_into_rows, sparse_shape, stored_edges
 from thanos_gnn.sampler.memory import outside_inference_mode, table, versions, watched
 from thanos_gnn.sampler.rows import Rows
-from thanos_gnn.sampler.store.folder import Folder, FolderWriter
+from thanos_gnn.sampler.store.folder import Folder, save_graph
 from thanos_gnn.sampler.store.local import Mapped, Store
 from thanos_gnn.sampler.store.sharded import Sharded
 from thanos_gnn.sampler.types import Types, bounds, ends
@@ -76,9 +76,7 @@ class Graph(Rows):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the new folder `path`, for `open`. It has the types, the times and the caller's edge order too."""
         self.check_unchanged()
-        writer = FolderWriter(path)
-        writer.add_graph(self)
-        writer.finish()
+        save_graph(self, path)
 
     @property
     def partition(self) -> Sharded | None:

@@ -26,7 +26,7 @@ class Features:
     """Rows of `x` on `device`. `x` is a tensor or an array: on that device, in host memory or mapped from disk.
 
     For a GPU, host rows are copied once into pinned memory, where a kernel reads them with no wait. If the host has
-    no memory for that, or `pin` is False, each read gathers them on the CPU and waits. `cache_bytes` of the rows are also
+    too little, or `pin` is False, each read gathers them on the CPU and waits. `cache_bytes` of the rows are also
     kept on the GPU, by default half of what it has free. Given a `sampler` and an epoch's `seed_batches`, as from its
     `split`, those are the rows that a few trial batches show to be read most; the sampler's own draws do not change.
     Otherwise they are those of the highest degree in `graph`, or without one the first.
@@ -132,7 +132,7 @@ class Features:
     @property
     def direct(self) -> Tensor | None:
         """All nodes' rows, if they lie on `device`, where a kernel may index them by id."""
-        return self._x if self._holders is None and self._x.device == self.device else None
+        return self.x if self._holders is None and self._x.device == self.device else None
 
     @property
     def _reads_host(self) -> bool:
@@ -166,16 +166,13 @@ class Features:
 
         Without `nodes`, it is `x`; if ranks share that, all of it goes to the host of the first, and none to the rest.
         """
-        device, holders = self.device, self._holders
+        if self.graph is None or not self.graph.store.spills:
+            return self.x if nodes is None else self.read(nodes)
+        device, receives = self.device, True
         if nodes is None:
-            if holders is None:
-                return self._x
-            nodes, device, receives = torch.arange(len(self)), torch.device("cpu"), holders.rank == 0
-        elif self.graph is None or not self.graph.store.spills:
-            return self.read(nodes)
-        else:
-            receives = True
-        assert self.graph is not None
+            if self._holders is None:
+                return self.x
+            nodes, device, receives = torch.arange(len(self)), torch.device("cpu"), self._holders.rank == 0
         rows = self.graph.store.zeros(len(nodes) if receives else 0, *self.shape[1:], dtype=self.dtype, device=device)
         for run in runs_of(self._x.new_empty(self.shape[1:]).expand(len(nodes), *self.shape[1:])):
             rows[run] = self.read(nodes[run] if receives else nodes[:0])

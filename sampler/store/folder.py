@@ -4,6 +4,7 @@ import errno
 import json
 import math
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -166,6 +167,17 @@ class FolderWriter:
         with self._file(name).open("r+b" if name in self._layouts else "wb") as file:
             file.write(magic + length.to_bytes(2, "little") + f"{text:<{length - 1}}\n".encode())
         self._layouts[name] = dtype, shape
+
+
+def save_graph(graph: Rows, path: str | os.PathLike[str]) -> None:
+    """A new folder with the graph alone. A failed write leaves none."""
+    writer = FolderWriter(path)
+    try:
+        writer.add_graph(graph)
+        writer.finish()
+    except BaseException:
+        shutil.rmtree(writer.path, ignore_errors=True)
+        raise
 
 
 def write_folder(

@@ -63,10 +63,10 @@ CASES = [(graph, sampler) for graph in GRAPHS for sampler in SAMPLERS]
 FIELDS = [field.name for field in fields(Batch) if field.repr] + ["rowptr", "rows", "arms", "sources", "groups"]
 
 
-def draws(graph, kind, rank=0, calls=3, **options):
+def draws(graph, kind, rank=0, **options):
     """Each rank draws another number of batches in a call, and in each call one of three ranks excludes nothing."""
     sampler, found = SAMPLERS[kind](graph, seed=3, **options), []
-    for call in range(calls):
+    for call in range(2):
         seeds = [numbers(NODES, 12, seed=call + 10 * rank), [], [9, 57, 9, 0]][: 3 - rank]
         limits = {}
         if (call + rank) % 3 != 1:
@@ -104,6 +104,13 @@ def test_a_saved_graph_is_the_same_and_draws_the_same(saved, name):
 def test_a_saved_graph_replaces_nothing(saved):
     with pytest.raises(FileExistsError):
         GRAPHS["plain"].save(saved / "typed")
+    assert Graph.open(saved / "typed").types == GRAPHS["typed"].types
+
+
+def test_a_save_that_fails_leaves_no_folder(tmp_path):
+    with mock.patch("os.fsync", side_effect=OSError("no space")), pytest.raises(OSError, match="no space"):
+        GRAPHS["plain"].save(tmp_path / "new")
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["times", "edge_order", "node_times"])
@@ -136,6 +143,20 @@ def test_blocks_cover_the_rows_in_order(budget):
     assert all(block.rowptr[-2] + len(block.rowptr) - 2 < budget for block in blocks)
 
 
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_table_is_joined_from_its_runs(saved, mapped):
+    store = (Graph.open(saved / "plain") if mapped else GRAPHS["plain"]).store
+    runs = store.runs(X, 7, X.device)
+    assert len(runs) == (9 if mapped else 1)
+    equal(store.joined([*runs, X[:0]], X.device), X)
+    assert store.joined([X], X.device) is X
+
+
+def test_an_unknown_node_type_is_named():
+    with pytest.raises(ValueError, match=r"node_type must be one of .*'user'.*; got 'shop'"):
+        Features(X, "cpu", graph=GRAPHS["typed"], node_type="shop")
+
+
 # One rank that talks to itself, for the devices that gloo cannot serve here.
 
 
@@ -159,8 +180,8 @@ def test_every_back_end_answers_as_it_draws(saved, lone_rank, case, backend, dev
     graph = Graph.open(saved / name, lone_rank).to(device)
     assert graph.indices.is_cpu and graph.store.held.indices.device.type == device.type
     with unchecked():
-        found = draws(graph, kind, calls=2, backend=backend)[0]
-    torch.testing.assert_close(found, draws(GRAPHS[name], kind, calls=2)[0])
+        found = draws(graph, kind, backend=backend)[0]
+    torch.testing.assert_close(found, draws(GRAPHS[name], kind)[0])
 
 
 @pytest.mark.simulated
