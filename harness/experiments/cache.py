@@ -10,7 +10,6 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import labelled, refuse
 from thanos_gnn.harness.reporting import summaries
-from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import dataset_of, resolve
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.sampler import UniformSampler
@@ -33,7 +32,7 @@ def run(request: Request) -> None:
     names, seeds = request.datasets or DATASETS, range(request.seeds)
     jobs = grid(dataset=names, workload=WORKLOADS, training=TRAINING, seed=seeds)
     table = labelled(collect(request, "cache", jobs, lambda job: _hit_rates(load(job["dataset"]), job)))
-    gain = summaries.difference(summaries.number("+.2f", 100))
+    gain = summaries.difference(summaries.formatted("+.2f", 100))
     columns = {
         "by degree": (table["degree"], summaries.POINTS),
         "by trials": (table["trials"], summaries.POINTS),
@@ -41,9 +40,9 @@ def run(request: Request) -> None:
         "counts alone, against degree": (table["counts"] - table["degree"], gain),
     }
     table["cached"] = table["size"].map("{:.0%}".format)
-    lines = summaries.summary(table, ["dataset", "workload", "training", "cached"], columns)
     caption = f"Hit rate in percent on {TRIALS} fresh uniform batches, after as many trial batches."
-    publish(request.out / "cache.md", {caption: lines})
+    by = ["dataset", "workload", "training", "cached"]
+    summaries.publish_means(request.out / "cache.md", table, by, {caption: columns})
 
 
 def _hit_rates(dataset: Dataset, job: Row) -> list[Row]:

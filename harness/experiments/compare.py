@@ -52,12 +52,12 @@ def run(request: Request) -> None:
 
     def trial(job: Row) -> list[Row]:
         settings = settings_of(request, job, **QUICK, epochs=epochs)
-        (trainer, setup), history = timed_trainer(dataset_of(settings), settings), TrainingLog()
+        (trainer, setup), history = timed_trainer(settings), TrainingLog()
         row = scores(trainer, history)
         seconds = setup + sum(record["seconds"] for record in history.epochs)
         return [row | {"epochs": settings.epochs, "seconds": seconds, "setup_seconds": setup}]
 
-    samplers = [own for own in _TRIED if applies(request, {"dataset": name, "sampler": own})]
+    samplers = [tried for tried in _TRIED if applies(request, {"dataset": name, "sampler": tried})]
     if "cluster" in samplers and not find_spec("pymetis"):
         say("ClusterGCN is left out, because it needs pymetis, which is not installed")
         samplers.remove("cluster")
@@ -67,8 +67,8 @@ def run(request: Request) -> None:
 
     slower = table["seconds"] - summaries.baseline(table, [], "seconds")
     columns = summaries.score_columns(table, []) | {
-        "seconds": (table["seconds"], summaries.number(".2f")),
-        "seconds, against graphsage": (slower, summaries.difference(summaries.number("+.2f"), "slower", "faster")),
+        "seconds": (table["seconds"], summaries.formatted(".2f")),
+        "seconds, against graphsage": (slower, summaries.difference(summaries.formatted("+.2f"), "slower", "faster")),
         "feature nodes": (table["feature_nodes"], lambda mean, _: f"{mean:,.0f}"),
     }
     lines = summaries.summary(table, ["sampler"], columns)

@@ -10,6 +10,7 @@ from torch import Tensor
 from thanos_gnn.harness.experiments.damage import corrupt, principal_components, unusual_signal, wrong_edges
 from thanos_gnn.harness.experiments.draws import (
     approximation_error,
+    error_columns,
     require_sampled_first_layer,
     share_of_draws,
     share_of_edges,
@@ -17,7 +18,6 @@ from thanos_gnn.harness.experiments.draws import (
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import OURS, applies, labelled, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import Trainer, dataset_of
 
 DATASETS = ["amazon-computers", "chameleon", "cora"]
@@ -73,12 +73,16 @@ def _on_edges(
     jobs = grid(amount=amounts, dataset=request.datasets or DATASETS, seed=range(request.seeds), sampler=samplers)
     table = labelled(collect(request, name, [job for job in jobs if applies(request, job)], trial))
     table = table.sort_values(keys := ["dataset", "amount"], kind="stable")
-    columns = {"marked share of draws": (table["marked_share"], summaries.number(".3f"))}
+    columns = {"marked share of draws": (table["marked_share"], summaries.formatted(".3f"))}
     columns |= summaries.score_columns(table, keys)
     if "vanilla" in samplers:
         columns |= summaries.score_columns(table, keys, "vanilla")
-    lines = summaries.summary(table, [*keys, "sampler"], columns)
-    publish(request.out / f"{name}.md", {"Test score in percent, after a synthetic change.": lines})
+    summaries.publish_means(
+        request.out / f"{name}.md",
+        table,
+        [*keys, "sampler"],
+        {"Test score in percent, after a synthetic change.": columns},
+    )
 
 
 def _noisy_features(request: Request) -> None:
@@ -97,26 +101,14 @@ def _noisy_features(request: Request) -> None:
     keys = ["dataset", "magnitude"]
     table = table.sort_values(keys, kind="stable")
 
-    change = table["relative_error"] / summaries.baseline(table, keys, "relative_error") - 1
     draws = {
-        "corrupted share": (table["corrupted_share"], summaries.number(".3f")),
-        "where D > k": (table["corrupted_share_with_choice"], summaries.number(".3f")),
-        "relative error": (table["relative_error"], summaries.number(".2f")),
-        "against graphsage (%)": (change, summaries.difference(summaries.number("+.0f", 100), "worse", "better")),
-    }
+        "corrupted share": (table["corrupted_share"], summaries.formatted(".3f")),
+        "where D > k": (table["corrupted_share_with_choice"], summaries.formatted(".3f")),
+    } | error_columns(table, keys, ".2f")
     tables = {
         "The training nodes' draws after the last epoch. Magnitude 0 is the clean graph.": draws,
         "GCN's test score in percent.": summaries.score_columns(table, keys),
     }
-    lines = {caption: summaries.summary(table, [*keys, "sampler"], columns) for caption, columns in tables.items()}
-    publish(request.out / "corruption.md", lines)
-
-    height = table["dataset"].nunique()
-    with plots.plotting(request.out / "corruption.png", 13, 0.6 + 2.8 * height) as figure:
-        panels = figure.subplots(height, len(_PANELS), squeeze=False)
-        for line, (dataset, rows) in zip(panels, table.groupby("dataset"), strict=True):
-            for axes, (column, title) in zip(line, _PANELS.items(), strict=True):
-                plots.curves(axes, rows, "magnitude", column)
-                axes.set(xlabel="magnitude of the noise (0: clean)", ylabel=title, xticks=sorted(MAGNITUDES))
-                axes.set_title(dataset, parse_math=False, fontsize=10)
-        plots.legend(figure)
+    summaries.publish_means(request.out / "corruption.md", table, [*keys, "sampler"], tables)
+    across = {"xlabel": "magnitude of the noise (0: clean)", "xticks": sorted(MAGNITUDES)}
+    plots.plot_curves(request.out / "corruption.png", table, "magnitude", _PANELS, **across)

@@ -5,12 +5,10 @@ import math
 import torch
 
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.draws import intra_class_shares
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import QUICK, scores, settings_of, trainer_of
+from thanos_gnn.harness.experiments.trials import QUICK, refuse, scores, settings_of, trainer_of
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.sampler import Graph
 
 SAMPLERS = ["graphsage", "bandit", "thanos", "normalized"]
@@ -35,8 +33,7 @@ def csbm(sigma: float, seed: int, n: int = 1000, d: int = 10, p: int = 200, lam:
 
 
 def run(request: Request) -> None:
-    if request.datasets:
-        raise UserError("the csbm experiment generates its own graphs; leave out --dataset")
+    refuse(request, "dataset", because="generates its own graphs")
 
     def trial(job: Row) -> list[Row]:
         dataset = csbm(job["sigma"], job["seed"])
@@ -50,17 +47,11 @@ def run(request: Request) -> None:
 
     table = collect(request, "csbm", grid(sigma=SIGMAS, seed=range(request.seeds), sampler=SAMPLERS), trial)
     titles = {f"{measure}_{name}": f"{measure}, {name} class" for measure in ("p_intra", "spread") for name in CLASSES}
-    shares = {title: (table[column], summaries.number(".3f")) for column, title in titles.items()}
+    shares = {title: (table[column], summaries.formatted(".3f")) for column, title in titles.items()}
     tables = {
         "cSBM (synthetic). The spread is p_intra's standard deviation over a class's training nodes.": shares,
         "GCN's test score in percent.": summaries.score_columns(table, ["sigma"]),
     }
-    lines = {caption: summaries.summary(table, ["sigma", "sampler"], columns) for caption, columns in tables.items()}
-    publish(request.out / "csbm.md", lines)
-
-    with plots.plotting(request.out / "csbm.png", 9, 6.5) as figure:
-        figure.suptitle("cSBM (synthetic)")
-        for axes, (column, title) in zip(figure.subplots(2, 2, sharey="row").flat, titles.items(), strict=True):
-            plots.curves(axes, table, "sigma", column)
-            axes.set(xscale="log", xlabel="σ, the scale of one class's features", title=title)
-        plots.legend(figure)
+    summaries.publish_means(request.out / "csbm.md", table, ["sigma", "sampler"], tables)
+    across = {"xscale": "log", "xlabel": "σ, the scale of one class's features"}
+    plots.plot_curves(request.out / "csbm.png", table.assign(dataset="cSBM (synthetic)"), "sigma", titles, **across)

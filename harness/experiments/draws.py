@@ -1,12 +1,13 @@
 """Measures of a sampler's current policy at the training nodes. None of them disturbs training."""
 
+import pandas as pd
 import torch
 from torch import Tensor
 
-from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request
+from thanos_gnn.harness.experiments.trials import refuse
+from thanos_gnn.harness.reporting import summaries
 from thanos_gnn.harness.training import Trainer
-from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.models.block import Block
 from thanos_gnn.models.weighting import SYMMETRIC
 from thanos_gnn.sampler import Batch, FullSampler, Sampler
@@ -15,8 +16,16 @@ _DRAWS = 32
 
 
 def require_sampled_first_layer(request: Request) -> None:
-    for option in filter(request.given.get, ("exact_first_layer", "history")):
-        raise UserError(f"this experiment measures the error of a sampled first layer; leave out {flag(option)}")
+    refuse(request, "exact_first_layer", "history", because="measures the error of a sampled first layer")
+
+
+def error_columns(table: pd.DataFrame, keys: list[str], spec: str) -> summaries.Columns:
+    """The relative error in the format `spec`, and its change from uniform sampling's, seed by seed."""
+    change = table["relative_error"] / summaries.baseline(table, keys, "relative_error") - 1
+    return {
+        "relative error": (table["relative_error"], summaries.formatted(spec)),
+        "against graphsage (%)": (change, summaries.difference(summaries.formatted("+.0f", 100), "worse", "better")),
+    }
 
 
 @torch.no_grad()

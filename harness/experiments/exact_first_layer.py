@@ -1,13 +1,10 @@
 """What `--exact-first-layer` does to GCN's score, and to the feature rows that a step reads."""
 
-from dataclasses import replace
-
 from thanos_gnn.harness.datasets import DATASETS
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import labelled, refuse, scores, settings_of, trainer_of
+from thanos_gnn.harness.experiments.trials import labelled, refuse, scores, trainer_for
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import publish
-from thanos_gnn.harness.training import Trainer, dataset_of
+from thanos_gnn.harness.training import Trainer
 
 RUNS = [
     *grid(first_layer=["sampled"], sampler=["vanilla", "graphsage"]),
@@ -28,26 +25,23 @@ def run(request: Request) -> None:
 
 
 def _trainer(request: Request, job: Row) -> Trainer:
-    settings = replace(settings_of(request, job), exact_first_layer=job["first_layer"] == "exact")
-    return trainer_of(dataset_of(settings), settings)
+    return trainer_for(request, job, exact_first_layer=job["first_layer"] == "exact")
 
 
 def _score(request: Request, names: list[str]) -> None:
     jobs = [job | run for job in grid(dataset=names, seed=range(request.seeds)) for run in RUNS]
     table = collect(request, "scores", jobs, lambda job: [scores(_trainer(request, job))])
     columns = summaries.score_columns(table, ["dataset"], "vanilla")
-    columns["feature nodes"] = table["feature_nodes"], summaries.number(".0f")
-    lines = summaries.summary(table, ["dataset", "first_layer", "sampler"], columns)
-    publish(request.out / "scores.md", {"GCN's test score in percent.": lines})
+    columns["feature nodes"] = table["feature_nodes"], summaries.formatted(".0f")
+    summaries.publish_means(
+        request.out / "scores.md",
+        table,
+        ["dataset", "first_layer", "sampler"],
+        {"GCN's test score in percent.": columns},
+    )
 
     table["run"] = table["sampler"] + table["first_layer"].map({"exact": ", exact first layer", "sampled": ""})
-    width = table["dataset"].nunique()
-    with plots.plotting(request.out / "scores.png", 3 + 3 * width, 4) as figure:
-        panels = figure.subplots(1, width, sharey=True, squeeze=False)[0]
-        for axes, (dataset, runs) in zip(panels, table.groupby("dataset", sort=False), strict=True):
-            plots.score_dots(axes, runs, by="run")
-            axes.set_title(f"{dataset}: test score (%)", parse_math=False)
-        plots.legend(figure)
+    plots.plot_scores(request.out / "scores.png", table, ["dataset"], by="run")
 
 
 def _count_rows(request: Request, names: list[str]) -> None:
@@ -67,8 +61,12 @@ def _count_rows(request: Request, names: list[str]) -> None:
     table = table[table["seeds"] == request.seeds]
     share = table["feature_nodes"] / table.groupby(["dataset", "seed"])["feature_nodes"].transform("first")
     columns = {
-        "feature nodes": (table["feature_nodes"], summaries.number(".0f")),
-        "share": (share, summaries.number(".3f")),
+        "feature nodes": (table["feature_nodes"], summaries.formatted(".0f")),
+        "share": (share, summaries.formatted(".3f")),
     }
-    lines = summaries.summary(table, ["dataset", "sampler", "first_layer"], columns)
-    publish(request.out / "feature_rows.md", {f"Rows read a step, over {_STEPS} steps a seed.": lines})
+    summaries.publish_means(
+        request.out / "feature_rows.md",
+        table,
+        ["dataset", "sampler", "first_layer"],
+        {f"Rows read a step, over {_STEPS} steps a seed.": columns},
+    )

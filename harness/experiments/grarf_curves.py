@@ -8,9 +8,9 @@ from torch import Tensor
 
 from thanos_gnn.harness.experiments.grarf_settings import DATASETS
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import checkpoints, refuse, settings_of, trainer_of
+from thanos_gnn.harness.experiments.trials import checkpoints, refuse, trainer_for
 from thanos_gnn.harness.reporting import plots
-from thanos_gnn.harness.training import TrainingLog, dataset_of
+from thanos_gnn.harness.training import TrainingLog
 from thanos_gnn.models.grarf.actions import Options
 
 WINDOW = 25
@@ -20,15 +20,14 @@ def run(request: Request) -> None:
     refuse(request, "field", "max_field_size")
 
     def record(job: Row) -> list[Row]:
-        settings = settings_of(request, job | {"model": "grarf"})
-        trainer: Any = trainer_of(dataset_of(settings), settings)
+        trainer: Any = trainer_for(request, job | {"model": "grarf"})
         rows: list[Row] = []
 
         def note(loss: Tensor) -> None:
             losses = {"loss": float(loss), "q_loss": float(trainer.q_loss)}
             rows.append({"label": trainer.dataset.label, "step": trainer.steps} | losses | _entropies(trainer))
 
-        list(checkpoints(trainer, TrainingLog(), settings.epochs, note))
+        list(checkpoints(trainer, TrainingLog(), trainer.settings.epochs, note))
         return rows
 
     _plot(collect(request, "curves", grid(dataset=request.datasets or DATASETS, seed=[0]), record), request)

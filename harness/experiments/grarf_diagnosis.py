@@ -6,10 +6,7 @@ from torch import Tensor, nn
 
 from thanos_gnn.harness.experiments.grarf_settings import trained
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import settings_of
-from thanos_gnn.harness.reporting.summaries import POINTS, number, summary
-from thanos_gnn.harness.reporting.tables import publish
-from thanos_gnn.harness.training import dataset_of
+from thanos_gnn.harness.reporting.summaries import POINTS, formatted, publish_means
 from thanos_gnn.kernels.backend import Backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models.grarf.actions import Actions, Options
@@ -46,18 +43,17 @@ class _Oracle(Agreement):
 
 def diagnose(request: Request, datasets: list[str]) -> None:
     def measure(job: Row) -> list[Row]:
-        settings = settings_of(request, job | {"model": "grarf-random"})
-        trainer, _ = trained(dataset_of(settings), settings)
+        trainer, _ = trained(request, job | {"model": "grarf-random"})
         return [{"label": trainer.dataset.label} | _measure(trainer)]
 
     table = collect(request, "diagnosis", grid(dataset=datasets, seed=range(request.seeds)), measure)
     columns = {"Random fields": (table["random"], POINTS)}
-    columns |= {title: (table[name] - table["random"], number("+.1f", 100)) for name, title in _GAINS.items()}
+    columns |= {title: (table[name] - table["random"], formatted("+.1f", 100)) for name, title in _GAINS.items()}
     columns |= {
-        f"Root mean square reward, {part}": (table[f"{part}_reward"], number(".3f")) for part in ("train", "val")
+        f"Root mean square reward, {part}": (table[f"{part}_reward"], formatted(".3f")) for part in ("train", "val")
     }
     title = "Validation micro-F1 in per cent with random fields, and the gains of others under the same evaluator."
-    publish(request.out / "diagnosis.md", {title: summary(table, ["label"], columns)})
+    publish_means(request.out / "diagnosis.md", table, ["label"], {title: columns})
 
 
 def _measure(trainer: Any) -> Row:
@@ -80,7 +76,7 @@ def _measure(trainer: Any) -> Row:
         "unsmoothed": Agreement(model.beliefs(inputs), inputs.ops),
         "smoothed": smoothed,
     }
-    row = {name: task.score(model.evaluate(inputs, fields(task.val, own)), task.val) for name, own in choices.items()}
+    row = {name: task.score(model.evaluate(inputs, fields(task.val, by)), task.val) for name, by in choices.items()}
     return row | {
         "beliefs_alone": None if model.multilabel else task.score(smoothed.beliefs[task.val], task.val, "micro_f1"),
         "train_reward": reward(task.train),

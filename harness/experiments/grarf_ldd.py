@@ -15,7 +15,6 @@ from thanos_gnn.harness.experiments.grarf_settings import NAMES, baseline_choice
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.experiments.trials import FIELDS, refuse, settings_of
 from thanos_gnn.harness.reporting import plots
-from thanos_gnn.harness.reporting.summaries import intervals
 from thanos_gnn.harness.training import dataset_of
 
 LAMBDAS = (0, 1, 2, 3)
@@ -67,12 +66,10 @@ def run(request: Request) -> None:
 
     def score(job: Row) -> list[Row]:
         name, model, seed = job["dataset"], job["model"], job["seed"]
-        own = {"max_field_size": FIELD_SIZE} if model in FIELDS else baseline_choices(name, model)[0]
-        settings = settings_of(request, job, **own)
-        original = dataset_of(settings)
-        trainer, scores = trained(stretch(original, job["lambda"], seed), settings)
-        reach = _reach(trainer, original.graph.num_nodes) if model in FIELDS else {}
-        return [{"label": original.label} | scores | reach]
+        chosen = {"max_field_size": FIELD_SIZE} if model in FIELDS else baseline_choices(name, model)[0]
+        real = dataset_of(settings_of(request, job, **chosen))
+        trainer, scores = trained(request, job, stretch(real, job["lambda"], seed), **chosen)
+        return [scores | (_reach(trainer, real.graph.num_nodes) if model in FIELDS else {})]
 
     axes: dict[str, Any] = {"seed": range(request.seeds), "lambda": LAMBDAS, "model": MODELS}
     _plot(collect(request, "ldd", grid(dataset=request.datasets or ["cora"], **axes), score), request)
@@ -99,11 +96,9 @@ def _plot(table: pd.DataFrame, request: Request) -> None:
     groups = table.assign(score=100 * table["test_score"]).groupby("label", sort=False)
     with plots.plotting(request.out / "ldd.png", 13, 3.8 * len(groups)) as figure:
         for panels, (label, rows) in zip(figure.subplots(len(groups), 3, squeeze=False), groups, strict=True):
-            summary = intervals(rows, ["model", "lambda"], "score")
-            for model, line in summary.groupby("model", sort=False):
-                panels[0].errorbar(line["lambda"], line["mean"], line["half_width"], marker="o", label=NAMES[model])
+            plots.curves(panels[0], rows.assign(name=rows["model"].map(NAMES)), "lambda", "score", by="name")
             panels[0].set(xlabel="λ, the mean noise nodes on an edge", ylabel="Test micro-F1 (%)", xticks=LAMBDAS)
-            panels[0].set_title(f"{label} with synthetic noise, {summary['count'].min()} seeds", parse_math=False)
+            panels[0].set_title(f"{label} with synthetic noise, {rows['seed'].nunique()} seeds", parse_math=False)
             panels[0].legend()
             for axes, model in zip(panels[1:], ("grarf", "grarf-random"), strict=True):
                 _plot_lengths(axes, rows[(rows["model"] == model) & (rows["lambda"] == SHOWN_LAMBDA)])

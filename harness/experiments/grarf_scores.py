@@ -15,11 +15,10 @@ from thanos_gnn.harness.experiments.grarf_settings import (
     trained,
 )
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import refuse, settings_of
+from thanos_gnn.harness.experiments.trials import refuse
 from thanos_gnn.harness.reporting import plots
-from thanos_gnn.harness.reporting.summaries import GAIN, intervals, number
+from thanos_gnn.harness.reporting.summaries import GAIN, formatted, intervals
 from thanos_gnn.harness.reporting.tables import publish
-from thanos_gnn.harness.training import dataset_of
 
 PUBLISHED = {"gcn": (81.5, 70.3, 79.0), "gat": (83.0, 72.5, 79.0), "mixhop": (81.9, 71.4, 80.8)}
 """The authors' accuracy on each of `CITATIONS`."""
@@ -51,15 +50,14 @@ def run(request: Request) -> None:
     chosen = _choose_baselines(request, datasets)
 
     def score(job: Row) -> list[Row]:
-        settings = settings_of(request, job, **chosen.get((job["dataset"], job["model"]), {}))
-        dataset = dataset_of(settings)
-        return [{"label": dataset.label} | trained(dataset, settings)[1]]
+        return [trained(request, job, **chosen.get((job["dataset"], job["model"]), {}))[1]]
 
     table = collect(request, "scores", grid(dataset=datasets, seed=range(request.seeds), model=NAMES), score)
     summary = intervals(table.assign(score=100 * table["test_score"]), ["label", "model"], "score")
     _tabulate(summary, request)
     _tabulate_gains(table, request)
-    _plot(summary, request)
+    named = table.assign(model=table["model"].map(NAMES))
+    plots.plot_scores(request.out / "scores.png", named, ["label"], "model", {"test_score": "micro-F1"})
     diagnose(request, datasets)
 
 
@@ -67,8 +65,7 @@ def _validate(request: Request, name: str, jobs: list[Row]) -> pd.DataFrame:
     """Run jobs whose `settings` are JSON. No test score is kept."""
 
     def validate(job: Row) -> list[Row]:
-        settings = settings_of(request, job, **json.loads(job["settings"]))
-        return [{"val_score": trained(dataset_of(settings), settings)[1]["val_score"]}]
+        return [{"val_score": trained(request, job, **json.loads(job["settings"]))[1]["val_score"]}]
 
     return collect(request, name, jobs, validate)
 
@@ -108,7 +105,7 @@ def _tabulate(summary: pd.DataFrame, request: Request) -> None:
         found: Any = cells.get((label, model))
         if found is None:
             return ""
-        text = number(".1f")(found.mean, found.half_width)
+        text = formatted(".1f")(found.mean, found.half_width)
         if model in PUBLISHED and label in CITATIONS:
             text += f" ({found.mean - PUBLISHED[model][CITATIONS.index(label)]:+.1f} on published)"
         elif model == "grarf" and (label, "gcn") in cells:
@@ -129,18 +126,3 @@ def _tabulate_gains(table: pd.DataFrame, request: Request) -> None:
         cells = {row.label: GAIN(row.mean, row.half_width) for row in gains.itertuples()}
         rows.append({"Model": NAMES[model], "Against": NAMES[other]} | cells)
     publish(request.out / "gains.md", {"Gains in test micro-F1, seed by seed: mean and 95 % interval.": rows})
-
-
-def _plot(summary: pd.DataFrame, request: Request) -> None:
-    groups = summary.groupby("label", sort=False)
-    with plots.plotting(request.out / "scores.png", 2 + 2.2 * len(groups), 3.4) as figure:
-        panels = figure.subplots(1, len(groups), sharey=True, squeeze=False)[0]
-        for axes, (label, rows) in zip(panels, groups, strict=True):
-            for row in rows.itertuples():
-                colour = "C0" if row.model in BASELINES else "C1"
-                axes.errorbar(row.mean, list(NAMES).index(row.model), xerr=row.half_width, fmt="o", color=colour)
-            axes.set_title(label, parse_math=False)
-            axes.grid(axis="y", alpha=0.3)
-        panels[0].set_yticks(range(len(NAMES)), NAMES.values())
-        panels[0].invert_yaxis()
-        figure.supxlabel("Test micro-F1 (%), with 95 % intervals", fontsize="medium")

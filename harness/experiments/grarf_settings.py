@@ -6,9 +6,9 @@ from typing import Any
 from torch import nn
 
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.experiments.runner import Row
-from thanos_gnn.harness.experiments.trials import checkpoints, trainer_of
-from thanos_gnn.harness.training import Settings, Trainer, TrainingLog
+from thanos_gnn.harness.experiments.runner import Request, Row
+from thanos_gnn.harness.experiments.trials import checkpoints, settings_of, trainer_of
+from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.grarf.features import SparseRows, compact, drop
 
@@ -55,8 +55,10 @@ def baseline_choices(dataset: str, model: str) -> list[Row]:
     ]
 
 
-def trained(dataset: Dataset, settings: Settings) -> tuple[Trainer, Row]:
-    """A trainer that holds its best model, and that model's validation and test scores."""
+def trained(request: Request, job: Row, dataset: Dataset | None = None, **chosen: Any) -> tuple[Trainer, Row]:
+    """A trainer that holds its best model, and a row with that model's scores. By default the job names the data."""
+    settings = settings_of(request, job, **chosen)
+    dataset = dataset or dataset_of(settings)
     if settings.model != "grarf" and settings.dataset in CITATIONS:  # as the baselines' authors do
         dataset = replace(dataset, x=nn.functional.normalize(dataset.x, p=1))
     trainer, history = trainer_of(dataset, settings), TrainingLog()
@@ -65,7 +67,7 @@ def trained(dataset: Dataset, settings: Settings) -> tuple[Trainer, Row]:
     list(checkpoints(trainer, history, max(settings.epochs // _SCORINGS, 1)))
     trainer.model.load_state_dict(history.best_model)
     scores = {name: history.best[name] for name in ("val_score", "test_score")}
-    return trainer, scores | {"best_epoch": history.best["epoch"]}
+    return trainer, {"label": dataset.label} | scores | {"best_epoch": history.best["epoch"]}
 
 
 def skip_zeros(trainer: Any) -> None:

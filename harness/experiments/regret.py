@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.harness.devices import choose_device
-from thanos_gnn.harness.errors import UserError, blaming_options
+from thanos_gnn.harness.errors import blaming_options
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
+from thanos_gnn.harness.experiments.trials import refuse
 from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.tables import publish
-from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.sampler import Graph, StepSizeWarning, ThanosSampler, theorem_schedule
 
 ARMS, DRAWN = 10, 3
@@ -46,9 +46,8 @@ def regrets(policy: str, means: Tensor, generator: torch.Generator, backend: str
 
 
 def run(request: Request) -> None:
-    unused = sorted(request.given.keys() - {"device", "backend", "data_root"}) + ["dataset"] * bool(request.datasets)
-    if unused:
-        raise UserError(f"the regret experiment trains no model and reads no graph; leave out {flag(unused[0])}")
+    unused = sorted(request.given.keys() - {"device", "backend", "data_root"})
+    refuse(request, *unused, "dataset", because="trains no model and reads no graph")
 
     def trial(job: Row) -> list[Row]:
         """All seeds at once, each a bandit of its own. They drift alike at every horizon."""
@@ -65,12 +64,12 @@ def run(request: Request) -> None:
     rate = (steps * np.sqrt(np.log(steps))) ** (2 / 3)
 
     columns = {
-        "regret": (table["regret"], summaries.number(".0f")),
-        "share of uniform sampling's": (table["regret"] / table["uniform"], summaries.number(".2f")),
+        "regret": (table["regret"], summaries.formatted(".0f")),
+        "share of uniform sampling's": (table["regret"] / table["uniform"], summaries.formatted(".2f")),
     }
     by_run = table.groupby(["policy", "seed"], sort=False)[["steps", "regret"]]
     slopes = by_run.apply(lambda run: _slope(run["steps"], run["regret"])).reset_index(name="slope")
-    growth = summaries.summary(slopes, ["policy"], {"exponent": (slopes["slope"], summaries.number(".2f"))})
+    growth = summaries.summary(slopes, ["policy"], {"exponent": (slopes["slope"], summaries.formatted(".2f"))})
     growth.append({"policy": "Theorem 3's rate", "exponent": f"{_slope(steps, rate):.2f}"})
     caption = f"A drifting bandit (synthetic) that draws {DRAWN} of {ARMS} arms."
     lines = summaries.summary(table, ["steps", "policy"], columns)

@@ -4,10 +4,9 @@ import numpy as np
 import torch
 
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
-from thanos_gnn.harness.experiments.trials import checkpoints, labelled, settings_of, trainer_of
+from thanos_gnn.harness.experiments.trials import checkpoints, labelled, trainer_for
 from thanos_gnn.harness.reporting import plots, summaries
-from thanos_gnn.harness.reporting.tables import publish
-from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of
+from thanos_gnn.harness.training import Trainer, TrainingLog
 from thanos_gnn.sampler import LearningSampler
 
 SAMPLERS = ["bandit", "thanos", "normalized"]
@@ -15,32 +14,22 @@ _SPANS = 20
 
 
 def run(request: Request) -> None:
-    def trial(job: Row) -> list[Row]:
-        settings = settings_of(request, job)
-        return _rewards(trainer_of(dataset_of(settings), settings))
-
     jobs = grid(dataset=request.datasets or ["cora"], seed=range(request.seeds), sampler=SAMPLERS)
-    table = labelled(collect(request, "rewards", jobs, trial))
+    table = labelled(collect(request, "rewards", jobs, lambda job: _rewards(trainer_for(request, job))))
 
     whole = {"reward_max": "max", "reward_mean": "mean", "rescaling_change": "max"}
     runs = table.groupby(["dataset", "sampler", "seed"], sort=False).agg(whole).reset_index()
     columns = {
-        "largest reward": (runs["reward_max"], summaries.number(".3g")),
-        "mean reward": (runs["reward_mean"], summaries.number(".3g")),
-        "largest over mean": (runs["reward_max"] / runs["reward_mean"], summaries.number(".1f")),
-        "largest change if h is scaled by 1,000": (runs["rescaling_change"], summaries.number(".2g")),
+        "largest reward": (runs["reward_max"], summaries.formatted(".3g")),
+        "mean reward": (runs["reward_mean"], summaries.formatted(".3g")),
+        "largest over mean": (runs["reward_max"] / runs["reward_mean"], summaries.formatted(".1f")),
+        "largest change if h is scaled by 1,000": (runs["rescaling_change"], summaries.formatted(".2g")),
     }
-    lines = summaries.summary(runs, ["dataset", "sampler"], columns)
-    publish(request.out / "rewards.md", {"Rewards over a whole run of GCN.": lines})
-
-    with plots.plotting(request.out / "rewards.png", 9, 0.6 + 3 * table["dataset"].nunique()) as figure:
-        panels = figure.subplots(table["dataset"].nunique(), 2, sharey="row", squeeze=False)
-        for pair, (dataset, rows) in zip(panels, table.groupby("dataset", sort=False), strict=True):
-            for axes, column, title in zip(pair, ("reward_max", "reward_mean"), ("largest", "mean"), strict=True):
-                plots.curves(axes, rows, "epoch", column)
-                axes.set(xlabel="epoch", yscale="log")
-                axes.set_title(f"{dataset}: {title} reward", parse_math=False)
-        plots.legend(figure)
+    summaries.publish_means(
+        request.out / "rewards.md", runs, ["dataset", "sampler"], {"Rewards over a whole run of GCN.": columns}
+    )
+    panels = {"reward_max": "largest reward", "reward_mean": "mean reward"}
+    plots.plot_curves(request.out / "rewards.png", table, "epoch", panels, yscale="log")
 
 
 def _rewards(trainer: Trainer) -> list[Row]:

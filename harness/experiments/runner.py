@@ -47,8 +47,8 @@ def collect(request: Request, name: str, jobs: list[Row], run: Callable[[Row], l
 
     Returns the whole file, but for rows on an earlier state of the user's own files.
     """
-    own = {job["dataset"] for job in jobs if "dataset" in job} - DATASETS.keys() if not request.redraw else set()
-    contents = {name: _contents(request, name) for name in own if Path(name).expanduser().exists()}
+    unnamed = {job["dataset"] for job in jobs if "dataset" in job} - DATASETS.keys() if not request.redraw else set()
+    contents = {name: _contents(request, name) for name in unnamed if Path(name).expanduser().exists()}
     if contents:
         jobs = [job | {"contents": contents.get(job["dataset"], "as published")} for job in jobs]
     with claiming(request.out):

@@ -13,7 +13,7 @@ from thanos_gnn.harness.datasets import DATASETS, Dataset
 from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments.runner import Request, Row
-from thanos_gnn.harness.training import Settings, Trainer, TrainingLog, build_trainer, resolve, run_epochs
+from thanos_gnn.harness.training import Settings, Trainer, TrainingLog, build_trainer, dataset_of, resolve, run_epochs
 from thanos_gnn.harness.training.settings import flag
 from thanos_gnn.harness.training.tasks.task import ERRORS
 from thanos_gnn.sampler import StepSizeWarning
@@ -53,14 +53,16 @@ _EPOCHS = {
 _SCORINGS = 5
 
 
-def refuse(request: Request, *names: str) -> None:
-    """Options that the experiment sets itself."""
-    if given := [flag(name) for name in names if name in request.given]:
-        raise UserError(f"this experiment sets {' and '.join(given)} itself; leave it out")
+def refuse(request: Request, *names: str, because: str = "") -> None:
+    """Options that the experiment has no use for, by default `because` it sets them itself."""
+    given = request.given | {"dataset": request.datasets or False}
+    for name in names:
+        if given.get(name, False) is not False:
+            raise UserError(f"this experiment {because or f'sets {flag(name)} itself'}; leave out {flag(name)}")
 
 
-def settings_of(request: Request, job: Row, **own: Any) -> Settings:
-    """The user's settings, over the experiment's `own`, over the presets. The job names the rest.
+def settings_of(request: Request, job: Row, **chosen: Any) -> Settings:
+    """The user's settings, over those that the experiment has `chosen`, over the presets. The job names the rest.
 
     A job with a `sampler`, which is one of `VARIANTS`, compares samplers and so gets the quick settings.
     """
@@ -70,7 +72,7 @@ def settings_of(request: Request, job: Row, **own: Any) -> Settings:
     fixed |= {key: variant[key] for key in ("sampler", "reward") if key in variant}
     if job.get("model") in FIELDS:
         fixed |= {"model": "grarf", "field": FIELDS[job["model"]]}
-    return resolve(**quick | variant | own | request.given | fixed)
+    return resolve(**quick | variant | chosen | request.given | fixed)
 
 
 def applies(request: Request, job: Row) -> bool:
@@ -97,9 +99,15 @@ def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:
     return trainer
 
 
-def timed_trainer(dataset: Dataset, settings: Settings) -> tuple[Trainer, float]:
+def trainer_for(request: Request, job: Row, **chosen: Any) -> Trainer:
+    """On the job's data set as it is."""
+    settings = settings_of(request, job, **chosen)
+    return trainer_of(dataset_of(settings), settings)
+
+
+def timed_trainer(settings: Settings) -> tuple[Trainer, float]:
     """With the seconds that its set-up took. Another runs first, so that no time holds an import or a compilation."""
-    first = trainer_of(dataset, settings)
+    first = trainer_of(dataset := dataset_of(settings), settings)
     first.step(first.start_epoch(0)[0][:2])
     if first.sampler.attention is not None:
         first.observe()

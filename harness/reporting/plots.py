@@ -1,7 +1,9 @@
-"""Figures: a file to draw in, and the kinds of panel that several reports share."""
+"""Figures: a file to draw in, and the kinds of figure that several reports share."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ COLORS = {
     "agreement-history": "tab:pink",
     "compatibility-history": "darkmagenta",
 }
+WAYS = {"exact": "exact inference", "sampled": "sampled inference"}
 
 
 @contextmanager
@@ -49,14 +52,48 @@ def curves(axes: Any, table: pd.DataFrame, x: str, y: str, by: str = "sampler") 
         axes.fill_between(line[x], low, high, color=drawn.get_color(), alpha=0.15, linewidth=0)
 
 
-def score_dots(axes: Any, table: pd.DataFrame, by: str = "sampler") -> None:
-    """A line of the chart for each value of `by`: exact inference filled, and sampled inference hollow."""
-    for way, shift, face in (("exact", -0.15, None), ("sampled", 0.15, "white")):
-        dots = intervals(table, [by], way)
-        style = {"fmt": "o", "color": "tab:blue", "markerfacecolor": face, "label": f"{way} inference"}
-        axes.errorbar(100 * dots["mean"], dots.index + shift, xerr=100 * dots["half_width"].fillna(0), **style)
-    axes.set_yticks(dots.index, dots[by])
-    axes.set_ylim(len(dots) - 0.5, -0.5)
+def plot_curves(
+    path: Path, table: pd.DataFrame, x: str, ys: dict[str, str], by: str = "sampler", **options: Any
+) -> None:
+    """A panel of `curves` for each data set and each of `ys`, which gives columns their titles.
+
+    `options` go to each panel's `set`.
+    """
+    datasets = table.groupby("dataset", sort=False)
+    with _panels(path, len(datasets) * len(ys), len(ys) if len(ys) > 1 else len(datasets)) as panels:
+        for axes, ((dataset, rows), (y, title)) in zip(panels, product(datasets, ys.items()), strict=True):
+            curves(axes, rows, x, y, by)
+            axes.set(**{"xlabel": x, "ylabel": title} | options)
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.set_title(dataset, parse_math=False, fontsize=10)
+
+
+def plot_scores(
+    path: Path, table: pd.DataFrame, keys: list[str], by: str = "sampler", ways: dict[str, str] = WAYS
+) -> None:
+    """A panel for each group of `keys`, the last of which runs across, with a line for each value of `by`.
+
+    `ways` gives the columns of scores their titles. The first is drawn filled, and a second hollow.
+    """
+    groups, names = table.groupby(keys), list(table[by].unique())
+    with _panels(path, len(groups), table[keys[-1]].nunique(), sharey=True) as panels:
+        for axes, (key, rows) in zip(panels, groups, strict=False):
+            for (way, title), shift, face in zip(ways.items(), (-0.15, 0.15), (None, "white"), strict=False):
+                dots = intervals(rows, [by], way)
+                scores, places = 100 * dots[["mean", "half_width"]], dots[by].map(names.index) + shift
+                style = {"fmt": "o", "color": "tab:blue", "markerfacecolor": face, "label": title}
+                axes.errorbar(scores["mean"], places, xerr=scores["half_width"].fillna(0), **style)
+            axes.set_yticks(range(len(names)), names)
+            axes.set(xlabel="test score (%)", ylim=(len(names) - 0.5, -0.5))
+            axes.set_title(", ".join(key), parse_math=False, fontsize=10)
+
+
+@contextmanager
+def _panels(path: Path, count: int, across: int, sharey: bool = False) -> Iterator[Any]:
+    down = math.ceil(count / across)
+    with plotting(path, 3 + 3 * across, 0.8 + 3 * down) as figure:
+        yield figure.subplots(down, across, sharey=sharey, squeeze=False).flat
+        legend(figure)
 
 
 def bars(axes: Any, labels: list[str], values: pd.Series, highlighted: pd.Series, log: bool, xerr: Any = None) -> None:

@@ -1,15 +1,18 @@
 """Means over seeds, as the cells of a table. Every ± is a 95 % interval."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import pandas as pd
 
-from thanos_gnn.harness.reporting.tables import Row
+from thanos_gnn.harness.reporting.tables import Row, publish
 
 UNIFORM = "graphsage"
 
 Cell = Callable[[float, float], str]
 """Writes a mean and the half-width of its interval, which is NaN for a single seed."""
+Columns = dict[str, tuple[pd.Series, Cell]]
+"""By title: a value for each row of a table, and a way to write their mean."""
 
 
 def intervals(table: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
@@ -20,7 +23,7 @@ def intervals(table: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
     return summary.assign(half_width=summary.pop("sem") * stats.t.ppf(0.975, summary["count"] - 1))
 
 
-def number(spec: str, factor: float = 1) -> Cell:
+def formatted(spec: str, factor: float = 1) -> Cell:
     def cell(mean: float, half_width: float) -> str:
         spread = "" if pd.isna(half_width) else f" ± {factor * half_width:{spec.lstrip('+')}}"
         return f"{factor * mean:{spec}}{spread}"
@@ -38,8 +41,8 @@ def difference(cell: Cell, above: str = "better", below: str = "worse") -> Cell:
     return judged
 
 
-POINTS = number(".1f", 100)
-GAIN = difference(number("+.1f", 100))
+POINTS = formatted(".1f", 100)
+GAIN = difference(formatted("+.1f", 100))
 
 
 def baseline(table: pd.DataFrame, keys: list[str], column: str, sampler: str = UNIFORM) -> pd.Series:
@@ -49,7 +52,7 @@ def baseline(table: pd.DataFrame, keys: list[str], column: str, sampler: str = U
     return paired[column].set_axis(table.index).mask(is_baseline)
 
 
-def score_columns(table: pd.DataFrame, keys: list[str], sampler: str = UNIFORM) -> dict[str, tuple[pd.Series, Cell]]:
+def score_columns(table: pd.DataFrame, keys: list[str], sampler: str = UNIFORM) -> Columns:
     """Both test scores, each with its gain over `sampler`, seed by seed."""
     columns = {}
     for way in ("exact", "sampled"):
@@ -58,10 +61,14 @@ def score_columns(table: pd.DataFrame, keys: list[str], sampler: str = UNIFORM) 
     return columns
 
 
-def summary(table: pd.DataFrame, by: list[str], columns: dict[str, tuple[pd.Series, Cell]]) -> list[Row]:
-    """A line for each group of `by`. A column has a value for each row of `table`, and a way to write their mean."""
+def summary(table: pd.DataFrame, by: list[str], columns: Columns) -> list[Row]:
+    """A line for each group of `by`."""
     lines = table[by].drop_duplicates().to_dict("records")
     for title, (values, cell) in columns.items():
         for line, group in zip(lines, intervals(table.assign(value=values), by, "value").itertuples(), strict=True):
             line[title] = "" if pd.isna(group.mean) else cell(group.mean, group.half_width)
     return lines
+
+
+def publish_means(path: Path, table: pd.DataFrame, by: list[str], captioned: dict[str, Columns]) -> None:
+    publish(path, {caption: summary(table, by, columns) for caption, columns in captioned.items()})

@@ -158,7 +158,7 @@ def test_compare_runs_again_when_the_graph_has_changed(command, tmp_path):
         (("csbm", "--dataset", "cora"), "leave out --dataset"),
         (("regret", "--eta", 1), "leave out --eta"),
         (("regret", "--dataset", "cora"), "leave out --dataset"),
-        (("exact-first-layer", "--exact-first-layer"), "leave it out"),
+        (("exact-first-layer", "--exact-first-layer"), "itself; leave out --exact-first-layer"),
         (("approximation", "--exact-first-layer"), "leave out --exact-first-layer"),
         (("corruption", "--exact-first-layer"), "leave out --exact-first-layer"),
     ],
