@@ -37,8 +37,8 @@ def attributes(data: Any, subs: list[Subgraph], skipped: Fields, backend: str, w
     found = []
     for key, name, values, dim, ids in _to_read(data, subs, skipped):
         rows: Iterable[Any]
-        if ids[0] is None:  # a transform dropped them
-            rows = [None]
+        if ids[0] is None:  # a transform dropped them, or PyG's `to_bidirectional` did for every batch
+            rows = [None] * len(ids)
         elif isinstance(values, Features):
             rows = values.read_many(ids)
         elif type(values) is Tensor and values.layout == torch.strided and dim == 0:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -122,7 +122,7 @@ class LinkInputs:
         unlabelled = iter(subs)
         for stack in stacks:
             self._label(list(islice(unlabelled, len(stack.seeds))), stack, sampler.is_disjoint)
-        return [add_edges(sub, sampler, edges) for sub, edges in zip(subs, excluded or [None] * len(subs), strict=True)]
+        return [add_edges(sub, sampler, edges) for sub, edges in zip_longest(subs, excluded or ())]
 
     def _stack(self, sampler: Sampler, positions: Tensor, numbers: Tensor | None) -> Stack:
         """A negative has the time of the given link at its position, counted round and round."""

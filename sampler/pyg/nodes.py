@@ -1,6 +1,7 @@
 """Batches that start from nodes."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -83,7 +84,7 @@ class NodeInputs:
         batches = sampler.sample_many(self.seeds[index].split_with_sizes(sizes), until=until)
         subs = subgraphs(sampler, batches, workspace)
         input_ids = parts_of(index if self.input_id is None else self.input_id[index], sizes)
-        for sub, ids, time in zip(subs, input_ids, until or [None] * len(subs), strict=True):
+        for sub, ids, time in zip_longest(subs, input_ids, until or ()):
             sub.metadata = ids, time
         return [add_edges(sub, sampler) for sub in subs]
 

@@ -197,6 +197,12 @@ def test_a_saved_batch_of_a_loader_holds_nothing_of_its_group(kind, backend, dev
     assert torch.equal(twin.dataset.sampler.log_weights(), loader.dataset.sampler.log_weights())
 
 
+@pytest.mark.filterwarnings("ignore:Cannot convert to bidirectional")
+def test_every_batch_of_a_group_loses_the_attributes_of_edges_that_lose_their_ids():
+    batches = loader_of("typed", "cpu", lookahead=6, subgraph_type="bidirectional")
+    assert [set(batch[RATES]) & {"edge_index", "e_id", "time"} for batch in batches] == [{"edge_index"}] * 6
+
+
 def test_a_batchs_values_are_a_dict_to_torch(data):
     batch, file = next(iter(ThanosLoader(data, [2], lookahead=4))), io.BytesIO()
     torch.save(batch.to_dict(), file)
