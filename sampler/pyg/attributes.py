@@ -44,7 +44,7 @@ def attributes(data: Any, subs: list[Subgraph], skipped: Fields, backend: str, w
         elif type(values) is Tensor and values.layout == torch.strided and dim == 0:
             table = earlier.get((key, name))
             if table is None or table.x is not values or table.device != values.device:
-                table = Features(values, values.device, backend=backend if values.device == ids[0].device else "auto")
+                table = Features(values, values.device, backend=backend if values.device == ids[0].device else "torch")
             tables[key, name] = table
             rows = _read_ahead(table, ids) if _are_few_labels(values, ids) else map(table.read, ids)
         else:
@@ -79,8 +79,8 @@ def _is_of_edges(store: Any, name: str) -> bool:
         return store._key is not None
     if not isinstance(graph, Graph) or not getattr(values, "ndim", 0):
         return store.is_edge_attr(name)
-    count = values.shape[store._parent().__cat_dim__(name, values, store)]
-    return count == len(graph.edges_by_type[store._key]) and not store.is_node_attr(name)
+    dim, count = store._parent().__cat_dim__(name, values, store), len(graph.edges_by_type[store._key])
+    return isinstance(dim, int) and values.shape[dim] == count and not store.is_node_attr(name)
 
 
 def _are_few_labels(values: Tensor, ids: list[Tensor]) -> bool:
