@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -11,7 +10,6 @@ from thanos_gnn.kernels.aggregate import aggregate, traceable
 from thanos_gnn.kernels.backend import Backend, get_backend
 from thanos_gnn.sampler import Batch, Graph, support
 from thanos_gnn.sampler.batch import Attention, check_hops
-from thanos_gnn.sampler.sharding import from_all
 
 Coefficients = tuple[Tensor, Tensor | None]
 """Each edge's in its target's sum, and each target's own, if it is a term of that."""
@@ -20,16 +18,6 @@ Coefficients = tuple[Tensor, Tensor | None]
 def check_plain(graph: Graph, reader: str = "this model") -> None:
     if graph.types is not None:
         support.check(support.Part(reader, support.Need.ONE_TYPE), support.TYPES)
-
-
-def _cuts(offsets: Tensor, budget: int) -> list[int]:
-    """The first row of each of at least one block, and then the number of rows."""
-    cuts, num_rows = [0], len(offsets) - 1
-    while len(cuts) == 1 or cuts[-1] < num_rows:
-        near = offsets[cuts[-1] : cuts[-1] + budget + 1]
-        work = near + torch.arange(len(near), device=near.device)
-        cuts.append(min(cuts[-1] + int(torch.searchsorted(work, work[0] + budget)), num_rows))
-    return cuts
 
 
 def _checked_edges(
@@ -102,28 +90,17 @@ class Block:
 
     @classmethod
     def covering(cls, graph: Graph, budget: int, backend: str, attention: Attention | None = None) -> Iterator["Block"]:
-        """All rows in order, in blocks of at most `budget` edges and rows beyond their last row.
-
-        On a partitioned graph they are this rank's, and then empty blocks until all ranks have had equally many.
-        """
-        check_plain(graph)
+        """The store's `blocks`, with every edge counted once, or as `attention` has it."""
         graph.check_unchanged()
-        graph.check_sources()
         if attention is not None:
             attention.check(graph)
         ops = get_backend(backend, graph.device)
-        own, shift = graph.own, graph.partition.nodes.start if graph.partition else 0
-        cuts = _cuts(own.offsets, budget)
-        if graph.partition is not None:
-            cuts += cuts[-1:] * (max(from_all(len(cuts), graph.partition.group)) - len(cuts))
-        for first, last in pairwise(cuts):
-            rowptr = own.offsets[first : last + 1]
-            sources = own.indices[arms := slice(int(rowptr[0]), int(rowptr[-1]))].long()
+        for rows, arms, rowptr, sources in graph.store.blocks(budget):
             if attention is None:
                 scale = torch.ones(len(sources), device=graph.device)
             else:
-                scale = attention.rows[first:last].repeat_interleave(rowptr.diff()) * attention.arms[arms]
-            yield cls(slice(shift + first, shift + last), rowptr - rowptr[0], sources, scale, graph.degrees, ops)
+                scale = attention.rows[rows].repeat_interleave(rowptr.diff()) * attention.arms[arms]
+            yield cls(rows, rowptr, sources, scale, graph.degrees, ops)
 
     def compact(self, device: torch.device) -> tuple[Tensor, "Block"]:
         """The input rows that this block reads, and the same block on `device` over just those."""

@@ -15,7 +15,7 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.block import Block, check_plain
 from thanos_gnn.models.weighting import MEAN
-from thanos_gnn.sampler import Batch, Graph, support
+from thanos_gnn.sampler import Batch, Features, Graph, support
 from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.recompute import FirstResults
@@ -53,9 +53,10 @@ class History:
         if not isinstance(graph, Graph):
             raise TypeError(f"graph must be a Graph, such as a sampler's; got {type(graph).__name__}")
         check_plain(graph, "history")
-        graph.require_whole("history")
+        support.check(support.HISTORY, graph.store.part)
         self.graph, self._membership = graph, Membership(process_group)
-        self._tables: dict[int, Tensor] = {}
+        self._tables: dict[int, Features] = {}
+        """Each has a row for each node, and a spare last one for padding."""
         self._first = FirstResults()
         with outside_inference_mode():
             self.reads = torch.zeros((), dtype=torch.int64, device=graph.device)
@@ -94,7 +95,7 @@ class History:
             count = len(nodes)
         if messages.dim() != 2 or len(messages) != count:
             raise ValueError(f"messages must have a row for each of {count} nodes; got shape {list(messages.shape)}")
-        self._table(layer, messages.shape[1])[:-1][nodes] = _storable(messages.detach().to(self.graph.device))
+        self._table(layer, messages.shape[1]).x[:-1][nodes] = _storable(messages.detach().to(self.graph.device))
 
     def _block_of(self, batch: Batch, layer: int = 0) -> Block:
         """The batch's edges, scaled so that they estimate the sums which `_missed` takes exactly."""
@@ -128,18 +129,18 @@ class History:
         if remember and not reading.renewed:
             # The copies of a repeated node differ once they have drawn, and then only the first is kept.
             nodes = batch.rows if len(messages) <= len(batch.rows) else batch.nodes
-            self._remember(self._tables[layer], nodes[: len(messages)], messages)
+            self._remember(self._tables[layer].x, nodes[: len(messages)], messages)
             reading.renewed = True
         return reading.missed
 
     def _recall(self, layer: int, messages: Tensor, block: Block, batch: Batch) -> Tensor:
         graph, ops, table = self.graph, get_backend(batch.backend, batch.device), self._table(layer, messages.shape[1])
         nodes, attention = batch.nodes[: messages.shape[0]], batch.attention
-        # Selecting checks the ids, which the kernel would trust. Padding finds the spare last row, and degree 0.
-        stored = table.index_select(0, self._rows(nodes)).float()
+        # Reading checks the ids, which the kernel would trust. Padding finds the spare last row, and degree 0.
+        stored = table.read(self._rows(nodes)).float()
         degrees = graph.padded_degrees[targets := nodes[: block.num_targets]]
         rows = targets.clamp(-1, graph.num_nodes - 1)
-        whole = ops.sum_rows(table[:-1], graph.offsets, graph.indices, rows, attention and attention.arms)
+        whole = ops.sum_rows(table.x[:-1], graph.offsets, graph.indices, rows, attention and attention.arms)
         if attention:
             whole *= attention.rows[targets, None]
         self.reads += degrees.sum()
@@ -155,21 +156,22 @@ class History:
     def _rows(self, nodes: Tensor) -> Tensor:
         return nodes.masked_fill(nodes == -1, self.graph.num_nodes)
 
-    def _table(self, layer: int, width: int) -> Tensor:
+    def _table(self, layer: int, width: int) -> Features:
         if layer not in self._tables:
-            shape = self.graph.num_nodes + 1, width
-            self._tables[layer] = self.graph.zeros(*shape, dtype=torch.bfloat16, device=self.graph.device)
+            graph = self.graph
+            zeros = graph.store.zeros(graph.num_nodes + 1, width, dtype=torch.bfloat16, device=graph.device)
+            self._tables[layer] = Features(zeros, graph.device, backend="torch")
         if (table := self._tables[layer]).shape[1] != width:
             raise ValueError(f"layer {layer} of this history holds {table.shape[1]} values a node; got {width}")
         return table
 
     @property
     def nbytes(self) -> int:
-        return sum(table.nbytes for table in self._tables.values())
+        return sum(table.x.nbytes for table in self._tables.values())
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the tables, on the CPU."""
-        tables = {layer: table[:-1].to("cpu", copy=True) for layer, table in self._tables.items()}
+        tables = {layer: table.x[:-1].to("cpu", copy=True) for layer, table in self._tables.items()}
         return {"format": current_format("history"), "graph": self.graph.fingerprint, "tables": tables}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -182,7 +184,7 @@ class History:
         for layer, values in state["tables"].items():
             self._table(layer, values.shape[1])
         for layer, table in self._tables.items():
-            table[:-1] = state["tables"].get(layer, 0)
+            table.x[:-1] = state["tables"].get(layer, 0)
 
 
 def _uncompiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

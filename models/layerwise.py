@@ -1,11 +1,10 @@
 """The exact pass: over a whole graph a layer at a time, and within that a block of rows at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from thanos_gnn.models.block import Block
@@ -44,44 +43,43 @@ class Layerwise:
         An output goes straight into the next layer's projection, so only projections are stored.
         """
         x = self.map(lambda rows: layers[0].project(before(rows)), x)
-        thens = [*(partial(_projected, layer) for layer in layers[1:]), after]
+        thens: list[Rowwise] = [*(partial(_projected, layer) for layer in layers[1:]), after]
         for layer, then in zip(layers, thens, strict=True):
             x = self.propagate(layer.propagate, x, then)
         return x
 
     def map(self, function: Rowwise, x: Any) -> Tensor:
         """`function` of each row of `x`, which is widened first if it has 16 bits."""
-        narrow = isinstance(x, Tensor) and x.element_size() < self.weight.element_size()
-        if x.device == self.weight.device and not narrow and (self.graph.folder is None or not x.is_cpu):
+        if not isinstance(x, Tensor):  # a stand-in for one, such as sparse rows, cannot be cut
             return function(x)
-        if not narrow and function(probe := x[:1].to(self.weight.device)) is probe:
+        store, step, device = self.graph.store, self._budget // 4 + 1, self.weight.device
+        if x.element_size() < self.weight.element_size():
+            return store.joined((function(rows.to(self.weight)) for rows in x.split(step)), x.device)
+        runs = store.runs(x, step, device)
+        if len(runs) > 1 and function(probe := x[:1].to(device)) is probe:
             return x
-        return self._collect((function(rows.to(self.weight)) for rows in x.split(self._budget // 4 + 1)), x)
+        return store.joined((function(rows.to(self.weight)) for rows in runs), x.device)
 
     def propagate(self, layer: Callable[[Tensor, Block], Tensor], x: Tensor, then: Rowwise) -> Tensor:
         """`then` of the `layer`'s output, which is itself never stored."""
         graph, device = self.graph, self.weight.device
+        table = Features(
+            x, device, 0, graph=graph, backend=self.backend if device == graph.device else "auto", pin=False
+        )
+
+        def output(block: Block) -> Tensor:
+            if table.direct is not None and device == graph.device:
+                return then(layer(table.direct, block))
+            nodes, block = block.compact(device)
+            return then(layer(table.read(nodes), block))
+
         blocks = Block.covering(graph, self._budget, self.backend, self.attention)
-        if x.device == device == graph.device and graph.partition is None:
-            return self._collect((then(layer(x, block)) for block in blocks), x)
-        backend = self.backend if device == graph.device else "auto"
-        rows = Features(x, device, 0, graph=graph, backend=backend, pin=False)
-        compact = (block.compact(device) for block in blocks)
-        return self._collect((then(layer(rows.read(nodes), local)) for nodes, local in compact), x)
+        return graph.store.joined(map(output, blocks), x.device)
 
     @property
     def _budget(self) -> int:
         """The most rows and edges at a time."""
         return max(_VALUES_AT_ONCE // self.width, 1)
-
-    def _collect(self, runs: Iterable[Tensor], like: Tensor) -> Tensor:
-        out, first = torch.empty(0), 0
-        for number, rows in enumerate(runs):
-            if not number:
-                out = self.graph.zeros(len(like), *rows.shape[1:], dtype=rows.dtype, device=like.device)
-            out[first : first + len(rows)] = rows
-            first += len(rows)
-        return out
 
 
 def _projected(layer: Layer, rows: Tensor) -> Tensor:

@@ -191,10 +191,8 @@ class Network(nn.Module):
 
     def _held_rows(self, x: Any, graph: Graph, width: int) -> Tensor:
         check_plain(graph, self.part.name)
-        x = x.x if isinstance(x, Features) else x
-        if graph.partition is not None:
-            x = graph.own_rows(x)
-        _check_shape(x, len(x) if graph.partition else graph.num_nodes, width, "graph")
+        x = graph.store.held_rows(x.x if isinstance(x, Features) else x)
+        _check_shape(x, len(x), width, "graph")
         return x
 
     def _check_batch(self, x: Tensor, batch: Batch) -> None:

@@ -12,6 +12,17 @@ def _checkpoint_with_checksums(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"settings": settings, "checksums": {"edges": stored["trainer"]["sampler"]["graph"]}}
 
 
+def _checkpoint_with_ranges(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 kept a policy beside it in a folder of pieces, and named each for its tensor and range."""
+    sampler = stored["trainer"]["sampler"]
+    if "pieces" not in (policy := sampler.get("policy", {})):
+        return stored
+    pieces = [(*key.split(), checksum) for key, checksum in policy["pieces"].items()]
+    ranges = [[name, int(first), int(last), checksum] for name, first, last, checksum in pieces]
+    policy = {"file": policy["folder"], "ranges": ranges, "updates": policy["updates"], "dropped": policy["dropped"]}
+    return stored | {"trainer": stored["trainer"] | {"sampler": sampler | {"policy": policy}}}
+
+
 def _schema_with_task(schema: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had classes to predict, from numbers with no gaps."""
     kinds = schema["features"] and [{"type": "number", "gaps": False} for _ in schema["features"]]
@@ -31,7 +42,7 @@ def _graph_with_types(manifest: dict[str, Any]) -> dict[str, Any]:
 
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "sampler state": [],
-    "checkpoint": [_checkpoint_with_checksums],
+    "checkpoint": [_checkpoint_with_checksums, _checkpoint_with_ranges],
     "schema": [_schema_with_task, _schema_with_sizes],
     "result": [],
     "history": [],

@@ -32,7 +32,8 @@ def error_columns(table: pd.DataFrame, keys: list[str], spec: str) -> summaries.
 def approximation_error(trainer: Trainer) -> dict[str, float]:
     """The mean squared distance between a GCN's sampled and exact ÂXW, and that over the exact one's mean square."""
     settings, nodes = trainer.settings, trainer.dataset.train
-    h = (trainer.x @ trainer.model.layers[0].lin.weight.T.to(trainer.x.device)).to(trainer.device)
+    x = trainer.placement.features.x
+    h = (x @ trainer.model.layers[0].lin.weight.T.to(x.device)).to(trainer.device)
 
     def aggregate(batch: Batch) -> Tensor:
         return SYMMETRIC.sum(h[batch.nodes], Block.of_batch(batch, 1))

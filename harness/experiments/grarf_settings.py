@@ -11,6 +11,7 @@ from thanos_gnn.harness.experiments.trials import checkpoints, settings_of, trai
 from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.grarf.features import SparseRows, compact, drop
+from thanos_gnn.sampler import Features
 
 CITATIONS = ("cora", "citeseer", "pubmed")
 DATASETS = [*CITATIONS, "humloc", "github"]
@@ -73,11 +74,11 @@ def trained(request: Request, job: Row, dataset: Dataset | None = None, **chosen
 def skip_zeros(trainer: Any) -> None:
     """Feed a baseline sparse rows, if its features are mostly 0. It computes the same function, much faster."""
     model, layer = trainer.model, trainer.model.convs[0]
-    if trainer.x.device != trainer.device or model.hidden_channels >= model.in_channels:
+    if (x := trainer.placement.features.direct) is None or model.hidden_channels >= model.in_channels:
         return
-    rows = compact(trainer.x, get_backend(trainer.settings.backend, trainer.device))
+    rows = compact(x, get_backend(trainer.settings.backend, trainer.device))
     if isinstance(rows, SparseRows):
         rate, model.input_dropout = model.input_dropout, 0.0
-        trainer.x = trainer.inputs = rows
+        trainer.placement.features = trainer.placement.inputs = Features(rows, trainer.device)
         trainer.captured = None  # sparse rows read their sizes back
         layer.forward = lambda x, block: (layer.propagate(layer.project(drop(x, rate, layer.training)), block), None)

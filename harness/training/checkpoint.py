@@ -15,13 +15,14 @@ from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.files import StrPath, replacing
 from thanos_gnn.harness.training.loop import TrainingLog
 from thanos_gnn.harness.training.settings import Settings
+from thanos_gnn.sampler.checksums import file_crc32
 from thanos_gnn.sampler.formats import current_format, upgraded
 
 FORMAT = current_format("checkpoint")
 NAME = "checkpoint.pt"
 
-_SEAL_BYTES = 14
-"""No power of two, so that no one flipped bit can say that there is no seal."""
+_COMMENT_BYTES = 14
+"""No power of two, so that no one flipped bit can say that there is no comment."""
 _DAMAGE = (
     *(RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError),
     *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),
@@ -51,9 +52,9 @@ class Checkpoint:
         with replacing(Path(folder, NAME)) as scratch, scratch.open("w+b") as file:
             torch.save(stored, file)
             file.seek(-2, os.SEEK_END)  # a zip file ends with the length of its comment, and then with that
-            file.write(_SEAL_BYTES.to_bytes(2, "little"))
+            file.write(_COMMENT_BYTES.to_bytes(2, "little"))
             file.flush()
-            file.write(_seal(scratch, file.tell()))
+            file.write(_checksum(scratch, file.tell()))
 
     @classmethod
     def load(cls, folder: StrPath) -> "Checkpoint":
@@ -79,18 +80,17 @@ class Checkpoint:
         )
 
 
-def _seal(path: Path, length: int) -> bytes:
-    """The checksum of the file's first `length` bytes."""
-    value = 0
-    with path.open("rb") as file:
-        for start in range(0, length, 2**20):
-            value = zlib.crc32(file.read(min(2**20, length - start)), value)
-    return b"crc32 %08x" % value
+def _checksum(path: Path, length: int) -> bytes:
+    """That of the file's first `length` bytes, as the zip file's comment has it."""
+    return b"crc32 %08x" % file_crc32(path, length)
 
 
 def _check_whole(path: Path) -> None:
-    """torch checks nothing. A file without our seal, as of format 1, still has a checksum for each of its parts."""
+    """torch checks nothing. A file without our comment, as of format 1, still has a checksum for each of its parts."""
     with zipfile.ZipFile(path) as archive:
-        seal = archive.comment
-        if seal != _seal(path, path.stat().st_size - _SEAL_BYTES) if seal else archive.testzip():
+        if archive.comment:
+            is_whole = archive.comment == _checksum(path, path.stat().st_size - _COMMENT_BYTES)
+        else:
+            is_whole = archive.testzip() is None
+        if not is_whole:
             raise ValueError("a checksum differs")

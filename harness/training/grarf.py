@@ -46,18 +46,12 @@ class GRARFTrainer(Trainer):
         return _ANY_GRAPH | _DEFAULTS.get(dataset, {})
 
     def __init__(self, dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None = None) -> None:
-        if group is not None:
-            raise UserError("--model grarf trains in one process; run it without torchrun")
         if settings.field == "agreement" and settings.task == "regression":
             raise UserError("--field agreement needs classes to agree on; with --task regression use --field learned")
-        super().__init__(dataset, settings)
-        if self.task.hides_edges:
-            raise UserError(
-                f"--model grarf cannot hide edges from its fields, as --task {settings.task} needs; use gcn"
-            )
-        if self.x.device != self.device:
+        super().__init__(dataset, settings, group)
+        if (x := self.placement.features.direct) is None:
             raise UserError("--model grarf needs all features on its device; drop --host-features or use --device cpu")
-        self.prepared = Inputs(self.x, self.graph, settings.backend)
+        self.prepared = Inputs(x, self.graph, settings.backend)
         groups = [{"params": self.model.evaluator.parameters()}]
         self.q_learning: QLearning | None = None
         if self.model.constructor is not None:
@@ -73,11 +67,11 @@ class GRARFTrainer(Trainer):
         """The constructor's, in the latest step."""
 
     def build_model(self) -> nn.Module:
-        s, (inputs, hidden, _, outputs) = self.settings, self.sizes
+        s = self.settings
         return GRARF(
-            inputs,
-            hidden,
-            outputs,
+            self.dataset.x.shape[1],
+            s.hidden,
+            self.task.out_channels,
             min(s.max_field_size, self.graph.num_nodes),
             field=s.field,
             q_head=s.q_head,

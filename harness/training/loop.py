@@ -64,7 +64,7 @@ def run_epochs(
             raise UserError(f"the loss became {float(total)} in epoch {epoch}; lower --lr or scale the features")
         if epoch % score_every == 0 or epoch == last:
             val, test = held_out_logits(trainer)
-            if not all(torch.stack(own.aminmax()).isfinite().all() for own in (val, test) if own.numel()):
+            if not all(torch.stack(part.aminmax()).isfinite().all() for part in (val, test) if part.numel()):
                 raise UserError(f"the model's outputs became NaN in epoch {epoch}; lower --lr or scale the features")
             record |= {"val_score": task.score(val, task.val), "test_score": task.score(test, task.test)}
             if task.criterion:

@@ -37,6 +37,9 @@ def _load(saved: Checkpoint, moved: dict[str, Any], group: dist.ProcessGroup | N
     settings = replace(saved.settings, device="auto", backend="auto", metric="", partition=partition).moved(moved)
     with failing_together():
         dataset = dataset_of(settings, saved.schema)
+    if settings.partition and dataset.graph.store.folder is None:  # as for links, whose graph gains those held out
+        say(f"{dataset.label} is not read from a folder here, so each rank holds all of it")
+        settings, group = replace(settings, partition=False), None
     trainer, state = build_trainer(dataset, settings, group), saved.history.best_sampler
     fits = not state or (_is_own(saved, dataset) and state["graph"] == dataset.graph.fingerprint)
     trainer.load_for_inference(saved.history.best_model, state, fits)
@@ -79,7 +82,7 @@ def embed(run: StrPath, out: StrPath | None = None, **moved: Any) -> Path:
         with failing_together():
             if is_first_rank():
                 vectors = _finite(trainer.task.embeddings(*layers)).numpy()
-                columns = {"id": trainer.task.ids} | {f"dim_{place}": own for place, own in enumerate(vectors.T)}
+                columns = {"id": trainer.task.ids} | {f"dim_{place}": values for place, values in enumerate(vectors.T)}
                 write_answer(columns, subject, path)
     return path
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from thanos_gnn.harness.datasets import DATASETS, Dataset, load_dataset
-from thanos_gnn.harness.training.registry import trainer_class
+from thanos_gnn.harness.training.registry import defaults_of
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import task_class
 
@@ -67,7 +67,7 @@ def resolve(**given: Any) -> Settings:
         preset["gamma"] = 0.1
     elif asked.sampler != "bandit":  # the paper runs BanditSampler at the plain defaults everywhere
         preset |= policy
-    return Settings(**preset | trainer_class(asked.model).defaults(asked.dataset) | given)
+    return Settings(**preset | defaults_of(asked.model, asked.dataset) | given)
 
 
 def dataset_of(settings: Settings, schema: dict[str, Any] | None = None, refit: bool = False) -> Dataset:

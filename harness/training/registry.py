@@ -1,25 +1,26 @@
-"""The models that the harness knows by name. A new one is a `Trainer`, and one line here."""
+"""The trainer of each model. Only one that is not trained on a sampler's batches needs a line here."""
 
-from pkgutil import resolve_name
 from typing import Any
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.errors import look_up
+from thanos_gnn.harness.training.grarf import GRARFTrainer
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.trainer import Trainer
+from thanos_gnn.models.catalog import MODELS
+from thanos_gnn.models.grarf import GRARF
 
-MODELS = {
-    "gcn": "thanos_gnn.harness.training.networks:GCNTrainer",
-    "gat": "thanos_gnn.harness.training.networks:GATTrainer",
-    "sage": "thanos_gnn.harness.training.networks:SAGETrainer",
-    "gin": "thanos_gnn.harness.training.networks:GINTrainer",
-    "mixhop": "thanos_gnn.harness.training.networks:MixHopTrainer",
-    "grarf": "thanos_gnn.harness.training.grarf:GRARFTrainer",
-}
+TRAINERS: dict[type, type[Trainer]] = {GRARF: GRARFTrainer}
 
 
 def trainer_class(model: str) -> type[Trainer]:
-    return resolve_name(look_up("model", model, MODELS))
+    return TRAINERS.get(look_up("model", model, MODELS), Trainer)
+
+
+def defaults_of(model: str, dataset: str) -> dict[str, Any]:
+    """The model's own settings for a data set. All have equally many layers, whatever the hops of one."""
+    defaults = trainer_class(model).defaults(dataset)
+    return {"fanouts": Settings.fanouts * getattr(MODELS[model], "hops_per_layer", 1)} | defaults
 
 
 def build_trainer(dataset: Dataset, settings: Settings, group: Any = None) -> Trainer:

@@ -15,7 +15,7 @@ from thanos_gnn.harness.reporting.files import StrPath, claiming, continue_file,
 from thanos_gnn.harness.reporting.results import write_json
 from thanos_gnn.harness.training.checkpoint import NAME, Checkpoint
 from thanos_gnn.harness.training.loop import TrainingLog, held_out_logits, run_epochs
-from thanos_gnn.harness.training.pieces import folder_of, load_pieces, remove_pieces, save_pieces
+from thanos_gnn.harness.training.policy_file import load_policy, policy_path, remove_policy, save_policy
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.harness.training.ranks import failing_together, is_first_rank, joined, process_group, require_same
 from thanos_gnn.harness.training.registry import build_trainer
@@ -58,7 +58,7 @@ def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str
         require_same([dataset.checksums[part] for part in ("edges", "labels", "split")], dataset.label)
         trainer = build_trainer(dataset, settings, stack.enter_context(process_group(settings.device)))
         with failing_together():
-            state = saved and _with_policy(saved.trainer, trainer, out)
+            state = saved and saved.trainer | {"sampler": load_policy(saved.trainer["sampler"], trainer.sampler, out)}
         if state:
             with blaming_options():
                 trainer.load_state_dict(state)
@@ -68,12 +68,12 @@ def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str
                     stack.enter_context(claiming(out))
                 say(summary(dataset) + "\n")
                 _make_way(out, resume, saved)
-        epochs = _saved_epochs(trainer, history, out, folder_of(saved.trainer, out) if saved else None)
+        epochs = _saved_epochs(trainer, history, out, policy_path(saved.trainer["sampler"], out) if saved else None)
         if trainer.rank > 0:
             warnings.simplefilter("ignore", StepSizeWarning)
             for _ in epochs:
                 pass
-            if trainer.graph.partition:
+            if _holds_first_copy(trainer):
                 _metrics(trainer, history)
             return None
         for record in epochs:
@@ -84,43 +84,34 @@ def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str
     return metrics
 
 
-def _saved_epochs(trainer: Trainer, history: TrainingLog, out: Path, pieces: Path | None) -> Iterator[dict[str, Any]]:
-    """`pieces` is the folder of the policy that the checkpoint names so far."""
+def _holds_first_copy(trainer: Trainer) -> bool:
+    """Whether this rank holds rows of the graph that rank 0 has, and not of a replica. Such ranks save and score."""
+    return trainer.rank == trainer.graph.store.rank
+
+
+def _saved_epochs(trainer: Trainer, history: TrainingLog, out: Path, policy: Path | None) -> Iterator[dict[str, Any]]:
+    """`policy` is the file that the checkpoint names so far."""
     for record in run_epochs(trainer, history):
         with failing_together():
-            if trainer.rank == 0 or trainer.graph.partition:
+            if _holds_first_copy(trainer):
                 record |= trainer.sampler.stats()
-                pieces = _save(trainer, history, out, pieces)
+                policy = _save(trainer, history, out, policy)
         yield record
 
 
 def _save(trainer: Trainer, history: TrainingLog, out: Path, earlier: Path | None) -> Path | None:
-    """Beside a mapped graph the policy goes into a new folder, which counts once the checkpoint names it."""
+    """A new file of the policy counts once the checkpoint names it, and only then does the `earlier` one go."""
     dataset, state = trainer.dataset, trainer.state_dict()
-    if trainer.graph.folder is not None and "log_weights" in (sampler := state["sampler"]).get("policy", {}):
-        sampler["policy"] = save_pieces(sampler["policy"], trainer.graph, out)
-    pieces = folder_of(state, out)
+    state["sampler"] = save_policy(state["sampler"], trainer.graph, out)
+    policy = policy_path(state["sampler"], out)
     if trainer.rank == 0:
         try:
             Checkpoint(trainer.settings, dataset.schema, history, state, dataset.checksums).save(out)
         except OSError:
-            remove_pieces(pieces)
+            remove_policy(policy)
             raise
-        remove_pieces(earlier)
-    return pieces
-
-
-def _with_policy(state: dict[str, Any], trainer: Trainer, out: Path) -> dict[str, Any]:
-    """With the part of the stored policy that this rank holds."""
-    stored, own = state["sampler"].get("policy", {}), trainer.graph.partition
-    if folder := folder_of(state, out):
-        policy = load_pieces(stored, trainer.sampler.live_state()["policy"], trainer.graph, folder)
-    elif own is not None and "log_weights" in stored:
-        policy = stored | {"log_weights": stored["log_weights"][own.edges], "fresh": stored["fresh"][own.nodes]}
-        policy |= {"nodes": [own.nodes.start, own.nodes.stop], "dropped": stored["dropped"] * (own.rank == 0)}
-    else:
-        return state
-    return state | {"sampler": state["sampler"] | {"policy": policy}}
+        remove_policy(earlier)
+    return policy
 
 
 def _check_same_data(saved: Checkpoint, dataset: Dataset, out: Path) -> None:
@@ -188,15 +179,17 @@ def _make_way(out: Path, resume: bool, saved: Checkpoint | None) -> None:
         say(f"{out} holds no checkpoint, so the run starts afresh")
     elif (out / NAME).exists():
         say(f"{out} holds an earlier run, which --resume would have continued")
-        pieces = None
+        policy = None
         with suppress(UserError):
-            pieces = folder_of(Checkpoint.load(out).trainer, out)
-        set_aside([*(out / name for name in OUTPUTS), *filter(None, [pieces])])
+            policy = policy_path(Checkpoint.load(out).trainer["sampler"], out)
+        set_aside([*(out / name for name in OUTPUTS), *filter(None, [policy])])
 
 
 def _describe(record: dict[str, Any], epochs: int, criterion: str | None) -> str:
     line = "epoch {epoch}/{0}  loss {loss:.4f}  val {val_score:.4f}"
-    line += ("  val {1} {val_criterion:.4f}" if criterion else "") + "  {seconds:.2f} s"
+    if criterion:
+        line += "  val {1} {val_criterion:.4f}"
+    line += "  {seconds:.2f} s"
     if "entropy_ratio" in record:
         line += "  entropy {entropy_ratio:.4f}  capped {capped_share:.2%}"
     if "reward_mean" in record:

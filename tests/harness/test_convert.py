@@ -17,7 +17,7 @@ from thanos_gnn.harness.datasets.tables import edges as edge_tables
 from thanos_gnn.harness.datasets.tables import text
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting import console
-from thanos_gnn.harness.training import Checkpoint, pieces
+from thanos_gnn.harness.training import Checkpoint, policy_file
 from thanos_gnn.sampler import memory as tables
 
 RUN = ("--hidden", 8, "--batch-size", 64, "--eta", 0.1, "--restart-every", 4)
@@ -31,7 +31,7 @@ def small_runs(monkeypatch):
     monkeypatch.setattr(text, "_BYTES_AT_ONCE", 3000)
     monkeypatch.setattr(edges, "_EDGES_AT_ONCE", 400)
     monkeypatch.setattr(edge_tables, "_ROWS_AT_ONCE", 400)
-    monkeypatch.setattr(pieces, "_LENGTH", 1000)
+    monkeypatch.setattr(policy_file, "_LENGTH", 1000)
 
 
 def same(folder, source, **options):
@@ -215,12 +215,12 @@ def losses(run):
     return [epoch["loss"] for epoch in json.loads((run / "metrics.json").read_text())["epochs"]]
 
 
-def test_a_run_from_disk_is_the_run_in_memory_and_resumes_from_its_pieces(command, tmp_path):
+def test_a_run_from_disk_is_the_run_in_memory_and_resumes_from_its_policys_file(command, tmp_path):
     source, folder, run = planted_tables(tmp_path / "tables"), tmp_path / "mapped", tmp_path / "run"
     command("convert", "--dataset", source, "--out", folder)
     assert command("train", "--dataset", source, *RUN, "--epochs", 4, "--out", tmp_path / "whole")[0] == 0
     assert command("train", "--dataset", folder, *RUN, "--epochs", 2, "--out", run)[0] == 0
-    assert len(Checkpoint.load(run).trainer["sampler"]["policy"]["pieces"]) == 4
+    assert len(Checkpoint.load(run).trainer["sampler"]["policy"]["ranges"]) == 4
     assert command("train", "--out", run, "--resume", "--epochs", 4)[0] == 0
     assert losses(run) == losses(tmp_path / "whole")
     for own in (run, tmp_path / "whole"):
@@ -229,10 +229,15 @@ def test_a_run_from_disk_is_the_run_in_memory_and_resumes_from_its_pieces(comman
     pd.testing.assert_frame_equal(found, expected, atol=1e-5)
 
     (stored,) = run.glob("policy-*")
-    data = max(stored.glob("*.distcp"), key=lambda file: file.stat().st_size)
-    data.write_bytes(data.read_bytes()[:2000] + b"\1" * 500 + data.read_bytes()[2500:])
-    assert "is damaged" in command("train", "--out", run, "--resume", "--epochs", 5)[2]
-    shutil.rmtree(stored)
+    policy, whole = Checkpoint.load(tmp_path / "whole").trainer["sampler"]["policy"], stored.read_bytes()
+    log_weights, fresh = torch.from_numpy(np.load(stored)).split([len(policy["log_weights"]), 300])
+    stale = fresh.bool().repeat_interleave(load_dataset(folder, tmp_path).graph.degrees)
+    assert torch.equal(log_weights.masked_fill(stale, 0), policy["log_weights"]) and log_weights.any()
+    assert torch.equal(fresh.bool(), policy["fresh"])
+    for damaged in (whole[:2000] + b"\1" * 500 + whole[2500:], whole[:-4]):
+        stored.write_bytes(damaged)
+        assert "is damaged" in command("train", "--out", run, "--resume", "--epochs", 5)[2]
+    stored.unlink()
     assert "is damaged or missing" in command("train", "--out", run, "--resume", "--epochs", 5)[2]
 
 

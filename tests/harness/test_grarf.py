@@ -138,7 +138,7 @@ def test_agreement_resumes_between_renewals_and_its_run_predicts_and_embeds(
     trainer = load_run(tmp_path / "parts")
     hidden, logits = trainer.hidden_and_logits()
     torch.testing.assert_close(trainer.model.evaluator.second(hidden), logits)
-    y, fields = trainer.y, trainer.fields(trainer.dataset.test)
+    y, fields = trainer.task.y, trainer.fields(trainer.dataset.test)
     assert (y[fields[:, 1:]] == y[fields[:, :1]]).float().mean() > 0.95
 
 
@@ -181,7 +181,7 @@ def test_baselines_learn_and_predict(model, command, small_graph, tmp_path):
         (["--model", "grarf", "--dropout", 1], "dropout"),
         (["--model", "grarf", "--constructor-lr", 1e30], "lower --constructor-lr"),
         (["--model", "grarf", "--field", "agreement", "--task", "regression"], "use --field learned"),
-        (["--model", "mixhop", "--fanouts", "3,3,3"], "even number of --fanouts"),
+        (["--model", "mixhop", "--fanouts", "3,3,3"], "2 --fanouts a layer"),
     ],
 )
 def test_mistakes_get_one_line(options, cause, command, small_graph, tmp_path):
@@ -191,5 +191,5 @@ def test_mistakes_get_one_line(options, cause, command, small_graph, tmp_path):
 
 def test_several_processes_are_refused(small_graph):
     settings = resolve(dataset=str(small_graph), model="grarf")
-    with pytest.raises(UserError, match="without torchrun"):
+    with pytest.raises(UserError, match="needs a single process, so it cannot go with torchrun"):
         build_trainer(dataset_of(settings), settings, group=object())

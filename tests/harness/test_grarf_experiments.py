@@ -46,7 +46,7 @@ def test_sparse_features_change_no_result(model, tmp_path):
     dataset = dataset_of(settings)
     plain, quick = (build_trainer(dataset, settings) for _ in range(2))
     skip_zeros(quick)
-    assert isinstance(quick.x, SparseRows)
+    assert isinstance(quick.placement.inputs.x, SparseRows)
     assert fit(plain).best["loss"] == pytest.approx(fit(quick).best["loss"], rel=1e-4)
     torch.testing.assert_close(quick.logits()[dataset.test], plain.logits()[dataset.test], atol=1e-3, rtol=1e-3)
 

@@ -45,7 +45,7 @@ def test_a_run_learns_resumes_exactly_and_predicts_what_it_scored(way, command, 
     )
     np.savez(tmp_path / "other.npz", **planted(150, seed=1))
     other = load_run(tmp_path / "last", dataset=str(tmp_path / "other.npz"))
-    assert (other.logits().argmax(1) == other.y).float().mean() > 0.9
+    assert (other.logits().argmax(1) == other.task.y).float().mean() > 0.9
     assert (other.sampler.stats()["entropy_ratio"] < 1) == ("agreement" in way)
 
 

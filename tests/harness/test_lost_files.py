@@ -5,6 +5,7 @@ import resource
 import shutil
 from contextlib import contextmanager
 from itertools import count, islice
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -36,6 +37,7 @@ RUNS = {
 BYSTANDERS = (
     *("notes.txt", ".lock", "previous-1/metrics.json", "previous-2", ".20240101.metrics.json"),
     *("policy-20240101/notes.txt", "policy-0123abcd/.metadata", "policy-0123abcd/__0_0.distcp", "policy/notes.txt"),
+    *("policy-0123abcd.npy", "policy.npy"),
 )
 
 
@@ -149,18 +151,24 @@ def test_a_file_that_is_edited_while_its_command_runs_is_kept(tmp_path):
     assert sorted(contents(tmp_path).values()) == [b"1 2 3", b"1 2 mine"]
 
 
-def test_resuming_deletes_only_the_pieces_that_it_replaces(succeeds, inputs, tmp_path):
-    run = shutil.copytree(inputs / "mapped-run", tmp_path / "run")
-    (first,) = run.glob("policy-*")
-    theirs = {path: path.name.encode() for path in (first / "__9_9.distcp", run / "policy-20240101" / "__0_0.distcp")}
-    for path, text in theirs.items():
+@pytest.mark.parametrize("stored", ["format_2", "format_3"])
+def test_resuming_deletes_only_the_policy_that_it_replaces(stored, succeeds, tmp_path):
+    run = shutil.copytree(Path(__file__).parent / stored / "mapped", tmp_path / "run")
+    theirs = [run / "policy-387b1068" / "__9_9.distcp", run / "policy-20240101.npy"]  # the first among format 2's
+    for path in theirs:
         path.parent.mkdir(exist_ok=True)
-        path.write_bytes(text)
-    succeeds("train --resume --epochs 3 --out", run)
-    latest = Checkpoint.load(run).trainer["sampler"]["policy"]["folder"]
-    assert {path: text for path, text in contents(run).items() if "policy-" in path.parent.name} == theirs | contents(
-        run / latest
-    )
+        path.write_text("mine")
+    succeeds("train --resume --epochs 3 --dataset", run, "--out", run)
+    latest = run / Checkpoint.load(run).trainer["sampler"]["policy"]["file"]
+    assert {path for path in contents(run) if "policy-" in str(path.relative_to(run))} == {latest, *theirs}
+
+
+def test_a_checkpoint_cannot_have_another_file_deleted_as_its_policy(command, inputs, tmp_path):
+    saved = Checkpoint.load(run := shutil.copytree(inputs / "mapped-run", tmp_path / "run"))
+    saved.trainer["sampler"]["policy"] |= {"file": "metrics.json", "ranges": []}
+    saved.save(run)
+    status, _, errors = command("train", "--resume", "--epochs", 3, "--out", run)
+    assert status == 2 and "damaged" in errors and (run / "metrics.json").exists()
 
 
 def test_an_earlier_run_is_moved_with_its_policy_and_still_resumes(succeeds, inputs, tmp_path):

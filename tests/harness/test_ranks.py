@@ -60,7 +60,7 @@ def folder(tmp_path_factory):
     for name in ("0/only-0", "0/unequal", "1/unequal", "0/no-policy", "1/no-policy"):
         shutil.copytree(folder / "run", folder / name)
     train({"epochs": 2}, folder / "1/unequal", resume=True)
-    shutil.rmtree(*folder.glob("1/no-policy/policy-*"))
+    os.remove(*folder.glob("1/no-policy/policy-*"))
     for name, size in (("0/graph-0", 60), ("0/graph", 60), ("1/graph", 90)):
         planted_tables(folder / name, size)
     return folder

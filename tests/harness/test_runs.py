@@ -68,8 +68,8 @@ def test_the_same_data_in_another_place_and_form_resumes(command, graph, run, tm
 
 def test_any_flipped_bit_is_refused(run):
     whole = (run / "checkpoint.pt").read_bytes()
-    assert torch.load(run / "checkpoint.pt", weights_only=True)["format"] == 2
-    last = range(8 * len(whole) - 8 * 40, 8 * len(whole))  # where the seal is, and what says that there is one
+    assert torch.load(run / "checkpoint.pt", weights_only=True)["format"] == 3
+    last = range(8 * len(whole) - 8 * 40, 8 * len(whole))  # where the checksum is, and what says that there is one
     for bit in [*np.random.default_rng(0).integers(8 * len(whole), size=200), *last]:
         damaged = bytearray(whole)
         damaged[bit // 8] ^= 1 << bit % 8
@@ -87,7 +87,7 @@ def test_a_flipped_weight_in_format_1_is_refused(tmp_path):
         Checkpoint.load(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["format_1/tables", "format_2", "format_2/mapped"])
+@pytest.mark.parametrize("name", ["format_1/tables", "format_2", "format_2/mapped", "format_3/mapped"])
 def test_stored_runs_on_tables_and_a_converted_graph_predict_and_resume(command, tmp_path, name):
     """Never regenerate these. Format 1's model has row numbers and a mask among its features, and a class NULL."""
     run = shutil.copytree(HERE / name, tmp_path / "run")

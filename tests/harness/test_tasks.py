@@ -10,9 +10,9 @@ from sklearn import metrics
 
 from tests.graphs import planted, planted_tables
 from thanos_gnn.harness.training import Checkpoint, dataset_of, load_run, resolve
-from thanos_gnn.harness.training.registry import MODELS
 from thanos_gnn.harness.training.tasks import TASKS, Task
 from thanos_gnn.harness.training.tasks.classes import Classes, measures
+from thanos_gnn.models.catalog import MODELS
 from thanos_gnn.sampler.support import SAMPLERS
 
 

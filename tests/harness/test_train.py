@@ -140,7 +140,7 @@ def test_predictions_use_the_users_own_ids_and_labels(labels, command, tmp_path)
         (["--device", "gpu"], "gpu"),
         (["--backend", "cuda"], "numba"),
         (["--model", "gat", "--heads", 3], "heads"),
-        (["--model", "gat", "--exact-first-layer"], "--model gcn"),
+        (["--model", "gat", "--exact-first-layer"], "cannot go with --model gat"),
         (["--lr", 1e30], "--lr"),
         (["--metric", "rmse"], "macro_f1"),
         (["--class-weights", "even"], "balanced"),
@@ -158,7 +158,7 @@ def test_a_mistake_gets_one_line_and_status_2(options, names, command, small_gra
 
 @pytest.mark.parametrize("model", ["gcn", "gat", "grarf"])
 def test_a_model_that_cannot_fit_is_refused_before_it_is_built(model, command, small_graph, tmp_path, monkeypatch):
-    monkeypatch.setattr("thanos_gnn.harness.devices.available_bytes", lambda: 10**7)
+    monkeypatch.setattr("thanos_gnn.harness.training.placement.available_bytes", lambda: 10**7)
     options = "--model", model, "--hidden", 100_000, "--out", tmp_path / "run"
     status, _, errors = command("train", "--dataset", small_graph, *options)
     assert status == 2 and errors.startswith("error: the model needs") and errors.endswith("lower --hidden\n")

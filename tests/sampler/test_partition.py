@@ -18,6 +18,7 @@ from torch_geometric.data import Data
 from tests.graphs import converted, planted
 from tests.launch import ranks_of
 from thanos_gnn.harness.training import Checkpoint, build_trainer, dataset_of, fit, resolve, run, train
+from thanos_gnn.harness.training.policy_file import load_policy
 from thanos_gnn.harness.training.predict import embed, predict
 from thanos_gnn.models import GAT, GCN, History, layerwise
 from thanos_gnn.models.baselines import MixHop
@@ -224,7 +225,7 @@ def test_a_killed_rank_ends_the_others_and_one_process_resumes_their_policy(out)
     saved = Checkpoint.load(out / "killed")
     assert len(saved.history.epochs) == 2
     trainer = build_trainer(dataset_of(saved.settings), replace(saved.settings, partition=False))
-    trainer.load_state_dict(run._with_policy(saved.trainer, trainer, out / "killed"))
+    trainer.sampler.load_state_dict(load_policy(saved.trainer["sampler"], trainer.sampler, out / "killed"))
     assert trainer.sampler.stats()["entropy_ratio"] == pytest.approx(saved.history.epochs[-1]["entropy_ratio"], 1e-9)
     assert saved.history.epochs[-1]["entropy_ratio"] < 1
     assert len(train({}, out / "killed", resume=True)["epochs"]) == 4
