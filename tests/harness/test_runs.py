@@ -20,8 +20,9 @@ from thanos_gnn.harness.reporting.files import replacing
 from thanos_gnn.harness.reporting.results import as_text, read_csv, write_csv
 from thanos_gnn.harness.training import Checkpoint, load_run, train
 from thanos_gnn.harness.training.convert import convert
+from thanos_gnn.harness.training.policy_file import load_policy
 from thanos_gnn.harness.training.predict import embed, predict
-from thanos_gnn.sampler import free_memory
+from thanos_gnn.sampler import Graph, ThanosSampler, free_memory
 
 HERE = Path(__file__).parent
 
@@ -95,6 +96,22 @@ def test_stored_runs_on_tables_and_a_converted_graph_predict_and_resume(command,
     pd.testing.assert_frame_equal(*(pd.read_csv(own / "predictions.csv") for own in (run, HERE / name)), atol=1e-4)
     assert command("train", "--resume", "--out", run, "--dataset", run, "--epochs", 3)[0] == 0
     assert len(Checkpoint.load(run).history.epochs) == 3
+
+
+def test_pieces_and_ranges_give_the_same_policy():
+    """The two stored runs took the same steps."""
+    policies = []
+    for run in (HERE / "format_2" / "mapped", HERE / "format_3" / "mapped"):
+        sampler = ThanosSampler(Graph.open(run), [1, 1])
+        sampler.load_state_dict(load_policy(Checkpoint.load(run).trainer["sampler"], sampler, run))
+        policies.append(sampler.state_dict()["policy"])
+    torch.testing.assert_close(*policies, rtol=0, atol=0)
+    assert policies[0]["log_weights"].any() and 0 < policies[0]["fresh"].sum() < 24
+
+
+def test_predict_holds_a_graph_whole_if_it_has_no_folder_to_partition(command, run):
+    status, output, errors = command("predict", "--run", run, "--partition")
+    assert status == 0 and "each rank holds all of it" in output + errors
 
 
 @pytest.mark.parametrize(("verb", "name"), [("predict", "predictions.csv"), ("embed", "embeddings.parquet")])
