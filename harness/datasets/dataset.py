@@ -1,6 +1,5 @@
 """What a reader returns, and what training receives."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -12,7 +11,9 @@ from torch import Tensor
 
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler import Graph
+from thanos_gnn.sampler.checksums import crc32
 
+PARTS = ("train", "val", "test")
 Split = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The ids of the training, validation and test nodes. A reader gives None for a part that its files leave open."""
 
@@ -44,9 +45,9 @@ class Layout:
 
     def refuse(self, reason: str, but: tuple[str, ...] = ()) -> None:
         """Options that would have no effect."""
-        for own in fields(self):
-            if getattr(self, own.name) and own.name not in but:
-                raise UserError(f"--{own.name.replace('_', '-')} does not apply, as {reason}; leave it out")
+        for option in fields(self):
+            if getattr(self, option.name) and option.name not in but:
+                raise UserError(f"--{option.name.replace('_', '-')} does not apply, as {reason}; leave it out")
 
 
 class Column(NamedTuple):
@@ -152,7 +153,4 @@ class Dataset:
 
 
 def checksum(*parts: Tensor | np.ndarray | str) -> str:
-    value = 0
-    for part in parts:
-        value = zlib.crc32(part.encode() if isinstance(part, str) else np.ascontiguousarray(part).ravel().data, value)
-    return f"crc-{value:08x}"
+    return f"crc-{crc32(parts):08x}"

@@ -26,20 +26,21 @@ def mostly_alone(counts: np.ndarray) -> bool:
 
 def check_classes(classes: list[str], counts: np.ndarray, where: str) -> list[str]:
     """Refuse quantities and names. Returns a note on classes that may be quantities."""
-    some = f"{len(classes):,} different values, such as {', '.join(f'{own!r:.20}' for own in classes[:3])}"
-    numeric = [own for own in classes if _NUMBER.fullmatch(own)]
+    some = f"{len(classes):,} different values, such as {', '.join(f'{label!r:.20}' for label in classes[:3])}"
+    numeric = [label for label in classes if _NUMBER.fullmatch(label)]
     are_numbers = 2 * len(numeric) > len(classes)
     fractions = are_numbers and any(map(_FRACTION.search, numeric))
     regress = "give --task regression to predict a number"
+    or_regress = f", or {regress}" if are_numbers else ""
     spread = len(classes) > _MANY or len(classes) > max(_FEW, counts.sum() / _NODES_A_CODE)
     if fractions and (spread or mostly_alone(counts)):
         raise UserError(f"{where} has {some}, which look like quantities; {regress}, or --literal-labels for codes")
     if mostly_alone(counts):
         cure = "name the column that holds the classes with --label-column"
-        raise UserError(f"{where} has {some}: nearly one a node; {cure}" + f", or {regress}" * are_numbers)
-    check_count(len(classes), where, f", or {regress}" * are_numbers)
+        raise UserError(f"{where} has {some}: nearly one a node; {cure}{or_regress}")
+    check_count(len(classes), where, or_regress)
     doubtful = fractions or (are_numbers and len(classes) > 2 * _FEW)
-    return [f"{where} has {some}, and each is read as a class; {regress}"] * doubtful
+    return [f"{where} has {some}, and each is read as a class; {regress}"] if doubtful else []
 
 
 def check_count(classes: int, where: str, other_cure: str = "") -> None:
@@ -50,7 +51,8 @@ def check_count(classes: int, where: str, other_cure: str = "") -> None:
 def giveaways(nodes: Nodes) -> list[str]:
     """The features that nearly equal the label, or one of several labels, under any renaming or change of scale.
 
-    With the nodes in the order of such a feature, the next node's label differs far less than a random node's does.
+    With the nodes in the order of such a feature, the next node's label differs far less than a random node's does:
+    a class under a quarter as often, and a number by under a twentieth of the squared difference.
     """
     rows, width = np.flatnonzero(labelled(nodes.y)), max(nodes.x.shape[1] * nodes.y[0].size, 1)
     rows = np.random.default_rng(0).permutation(rows)[: min(2**16, 2**23 // width)]

@@ -4,5 +4,4 @@ MOST_COLUMNS = 50_000
 MOST_CATEGORIES = 1_000
 """In one column. Each becomes a feature."""
 MOST_CLASSES = 10_000
-MOST_UNPACKED_BYTES = 2 * 10**9
-"""Of one gzip file."""
+MOST_ROW_BYTES = 2**24

@@ -14,13 +14,13 @@ import torch
 
 from thanos_gnn.harness.datasets import public
 from thanos_gnn.harness.datasets.cache import cached
-from thanos_gnn.harness.datasets.dataset import Dataset, Layout, Nodes, Source, Split
+from thanos_gnn.harness.datasets.dataset import PARTS, Dataset, Layout, Nodes, Source, Split
 from thanos_gnn.harness.datasets.drift import drift_notes
 from thanos_gnn.harness.datasets.edges import simple_graph
 from thanos_gnn.harness.datasets.labels import giveaways
 from thanos_gnn.harness.datasets.links import distinct_links, split_links
 from thanos_gnn.harness.datasets.mapped import is_mapped, open_mapped
-from thanos_gnn.harness.datasets.memory import kept
+from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.npz import read_npz
 from thanos_gnn.harness.datasets.products_shaped import products_shaped
 from thanos_gnn.harness.datasets.schema import RULES, check_version, describe, features_for, labels_for
@@ -42,6 +42,8 @@ class Entry:
     """Used where `read` gives no split."""
     synthetic: bool = False
     cache: bool = True
+    large: bool = False
+    """Whether `read` also takes a `Workspace` for its arrays."""
 
 
 DATASETS = {
@@ -61,8 +63,8 @@ DATASETS = {
     "humloc": Entry(public.humloc, cache=False),
     "ogbn-arxiv": Entry(partial(public.ogbn, "arxiv", "time")),
     "ogbn-products": Entry(partial(public.ogbn, "products", "sales_ranking", undirected=True)),
-    "ogbn-papers100M": Entry(public.papers100m, cache=False),
-    "products-shaped": Entry(products_shaped, synthetic=True),
+    "ogbn-papers100M": Entry(public.papers100m, cache=False, large=True),
+    "products-shaped": Entry(products_shaped, synthetic=True, large=True),
 }
 """The named data sets, and how each is read."""
 
@@ -80,13 +82,15 @@ def load_dataset(
     layout: Layout | None = None,
     refit: bool = False,
     quiet: bool = False,
+    scratch: StrPath | None = None,
 ) -> Dataset:
     """The data set `name`, for one of `TARGETS`: a key of `DATASETS`, an `.npz`, or a folder of tables or mapped.
 
     `scale` sizes a generated graph. `seed` seeds the split, where the data set brings none, and `split` picks one
     where it brings several. `layout` names a user's files and columns. With the `schema` of a trained model, features
     and classes are read as in training, no label is needed and no link is held out; with `refit` too, it only says
-    what each column is. Notes on the files go to standard error unless `quiet`.
+    what each column is. Notes on the files go to standard error unless `quiet`. With a `scratch` folder, the edges and
+    features are kept in nameless files there, and not in memory.
     """
     name, layout = os.fspath(name), layout or Layout()
     entry = DATASETS.get(name)
@@ -108,18 +112,14 @@ def load_dataset(
             drifts, known = drift_notes(trained, dataset.x.numpy(), name), "\n".join(dataset.notes)
             dataset.notes.extend(note for note in drifts if note.removeprefix(name) not in known)
         return dataset
+    space = Workspace(None if scratch is None else Path(scratch))
     if entry:
         if schema is None:
-            if is_mapped(name) or any(path.name.lower().startswith("edges") for path in Path(name).glob("*")):
-                raise UserError(
-                    f"{name} is a named data set, and a folder here holds a graph under that name; "
-                    f"write ./{name} for the folder, or rename it"
-                )
-            layout.refuse(f"{name} is a named data set")
-        graph, nodes = _named(name, entry, Path(data_root).expanduser(), scale, directed)
+            _check_name(name, layout)
+        graph, nodes = _named(name, entry, Path(data_root).expanduser(), scale, directed, space)
         source = Source(graph.edge_index().numpy() if task == "links" else np.empty((2, 0)), nodes)
     else:
-        source = _own(name, layout, task, schema)
+        source = _from_path(name, layout, task, schema, space)
     nodes, notes, links = source.nodes, source.notes, None
     if task == "links":
         links, y = distinct_links(source.edges, directed), np.full(len(nodes.x), -1)
@@ -127,9 +127,9 @@ def load_dataset(
             parts = split_links(links, source.edges, source.times, rng)
         else:  # only scoring holds links out
             parts = np.arange(links.shape[1]), np.arange(0), np.arange(0)
-        graph, fitted = simple_graph(links[:, parts[0]], len(y), not directed), np.arange(len(y))
+        graph, fitted = simple_graph(links[:, parts[0]], len(y), not directed, space), np.arange(len(y))
     else:
-        graph = graph if entry else _simplify(source, directed)[0]
+        graph = graph if entry else _simplify(source, directed, space)[0]
         y = nodes.y if trained is None or task == "regression" else labels_for(trained, nodes)
         parts = _split_nodes(name, nodes, y, 0 if trained else split, entry.split if entry else random_split, rng)
         fitted = parts[0]
@@ -137,7 +137,7 @@ def load_dataset(
             _check_trainable(name, nodes, parts)
     schema = trained or describe(nodes, fitted, task, schema["rules"] if schema else RULES)
 
-    x = features_for(schema, nodes, name)
+    x = features_for(schema, nodes, name, space)
     if not x.shape[1]:
         x = structural_features(graph, nodes.ids)
         notes.append(f"{name}: the nodes have no features, so {x.shape[1]} are made from the graph")
@@ -145,7 +145,7 @@ def load_dataset(
         notes += drift_notes(trained, nodes.x, name)
     elif not entry:
         advice = "if it would not be known when predicting, leave it out"
-        notes += [f"{name}: the feature {own!r} nearly equals the label; {advice}" for own in giveaways(nodes)[:10]]
+        notes += [f"{name}: the feature {leak!r} nearly equals the label; {advice}" for leak in giveaways(nodes)[:10]]
     for note in () if quiet else notes:
         say(note)
     labels = torch.from_numpy(y)
@@ -187,6 +187,15 @@ def _check_options(name: str, synthetic: bool, scale: float, seed: int, task: st
         raise UserError("--time-column splits links by time; give --task links, or leave it out")
 
 
+def _check_name(name: str, layout: Layout) -> None:
+    if is_mapped(name) or any(path.name.lower().startswith("edges") for path in Path(name).glob("*")):
+        raise UserError(
+            f"{name} is a named data set, and a folder here holds a graph under that name; "
+            f"write ./{name} for the folder, or rename it"
+        )
+    layout.refuse(f"{name} is a named data set")
+
+
 def _split_nodes(
     name: str, nodes: Nodes, y: np.ndarray, number: int, otherwise: Callable[..., Split], rng: np.random.Generator
 ) -> Split:
@@ -194,18 +203,19 @@ def _split_nodes(
     if not 0 <= number < len(given):
         cure = f"give one from 0 to {len(given) - 1}" if nodes.more_splits else "leave it out"
         raise UserError(f"{name} has no --split {number}; {cure}")
-    split = completed(own, y, rng) if (own := given[number]) else otherwise(y, rng)
+    split = completed(chosen, y, rng) if (chosen := given[number]) else otherwise(y, rng)
     train, val, test = (np.sort(ids[labelled(y)[ids]]).astype(np.int64, copy=False) for ids in split)
     return train, val, test
 
 
-def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool) -> tuple[Graph, Nodes]:
-    if entry.synthetic:
-        return cached(root, f"{name}-{float(scale)}", lambda: _simplify(entry.read(scale), False), generated=True)
+def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool, space: Workspace) -> tuple[Graph, Nodes]:
+    read = partial(entry.read, space=space) if entry.large else entry.read
 
     def build() -> tuple[Graph, Nodes]:
+        if entry.synthetic:
+            return _simplify(read(scale), False, space)
         try:
-            graph, nodes = _simplify(entry.read(root), directed)
+            graph, nodes = _simplify(read(root), directed, space)
         except (UserError, ImportError, MemoryError):
             raise
         except Exception as error:  # each library has its own errors for a damaged file
@@ -216,12 +226,16 @@ def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool) ->
                 f"cannot read the files of {name} under {root} ({cause:.200}); "
                 "replace them, or move them away to download them again"
             ) from error
-        return graph, replace(nodes, x=kept(nodes.x, np.float32))
+        return graph, replace(nodes, x=space.contiguous(nodes.x, np.float32))
 
-    return cached(root, f"{name}-directed" if directed else name, build) if entry.cache else build()
+    if not entry.cache or space.folder is not None:  # a cache is read into memory
+        return build()
+    if entry.synthetic:
+        return cached(root, f"{name}-{float(scale)}", build, generated=True)
+    return cached(root, f"{name}-directed" if directed else name, build)
 
 
-def _own(name: str, layout: Layout, task: str, schema: dict[str, Any] | None) -> Source:
+def _from_path(name: str, layout: Layout, task: str, schema: dict[str, Any] | None, space: Workspace) -> Source:
     path = Path(name).expanduser() if name.startswith("~/") else Path(name)
     if not (name and path.exists()):
         raise UserError(
@@ -231,7 +245,7 @@ def _own(name: str, layout: Layout, task: str, schema: dict[str, Any] | None) ->
     if path.is_file() and path.suffix.lower() == ".npz":
         if schema is None:
             layout.refuse(f"{path} has arrays and no columns")
-        return read_npz(path, need_labels=schema is None and task != "links", task=task)
+        return read_npz(path, need_labels=schema is None and task != "links", task=task, space=space)
     if path.is_file():
         if layout.edges or not (task == "links" or layout.nodes):
             raise UserError(
@@ -241,12 +255,12 @@ def _own(name: str, layout: Layout, task: str, schema: dict[str, Any] | None) ->
         layout = replace(layout, edges=str(path.absolute()))
     from thanos_gnn.harness.datasets.tables.folder import read_tables  # here, so that timed processes load no pyarrow
 
-    return read_tables(path, layout, task, schema)
+    return read_tables(path, layout, task, schema, space)
 
 
-def _simplify(source: Source, directed: bool) -> tuple[Graph, Nodes]:
+def _simplify(source: Source, directed: bool, space: Workspace) -> tuple[Graph, Nodes]:
     mirror = source.undirected or not directed
-    return simple_graph(source.edges, len(source.nodes.x), mirror), source.nodes
+    return simple_graph(source.edges, len(source.nodes.x), mirror, space), source.nodes
 
 
 def _check_trainable(name: str, nodes: Nodes, split: Split) -> None:
@@ -254,7 +268,7 @@ def _check_trainable(name: str, nodes: Nodes, split: Split) -> None:
     if count < 3:
         raise UserError(f"{name} has {count} labelled nodes; label at least 3, to train, validate and test")
     cure = f"give --ignore {','.join(nodes.split_columns)!r}" if nodes.split_columns else "leave the split out"
-    for part, ids in zip(("train", "val", "test"), split, strict=True):
+    for part, ids in zip(PARTS, split, strict=True):
         if not len(ids):
             raise UserError(
                 f"{name} has no labelled node in its {part} split; put some there, "

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from thanos_gnn.harness.datasets.dataset import Column, Dataset, checksum
+from thanos_gnn.harness.datasets.dataset import PARTS, Column, Dataset, checksum
 from thanos_gnn.harness.datasets.edges import simple_graph
-from thanos_gnn.harness.datasets.memory import require_memory
+from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.schema import check_version
 from thanos_gnn.harness.datasets.structure import structural_features
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler import Graph
 from thanos_gnn.sampler.memory import runs_of
-from thanos_gnn.sampler.store.folder import MANIFEST, Folder, write_folder
+from thanos_gnn.sampler.store.folder import MANIFEST, Folder, FolderWriter
 
-_PARTS = ("train", "val", "test")
-_TENSORS = ("x", "y", *_PARTS)
+_TENSORS = ("x", "y", *PARTS)
 _ALL_LINKS = "all_links"
 _FACTS = ("classes", "synthetic", "schema", "directed", "notes")
 _READ_ALIKE = ("task", "num_features", "features", "kinds", "mean", "std", "classes", "multilabel")
@@ -37,7 +36,7 @@ class Ids(Sequence[str]):
 
     def __getitem__(self, node: Any) -> Any:
         if isinstance(at := range(len(self))[node], range):
-            return [self[own] for own in at]
+            return [self[number] for number in at]
         return self.text[self.offsets[at] : self.offsets[at + 1]].tobytes().decode()
 
     def __arrow_array__(self, type: Any = None) -> Any:
@@ -73,37 +72,40 @@ def write_mapped(dataset: Dataset, path: Path, half: bool) -> None:
         arrays["id_offsets"] = np.concatenate([[0], lengths.cumsum()])
     _write(dataset, arrays, path, half)
     if dataset.links is not None and len(dataset.test):
-        whole = _with_all_links(dataset)
+        whole = _with_all_links(dataset, Workspace(path.parent))
         changed = [name for name in _TENSORS if getattr(whole, name) is not getattr(dataset, name)]
         _write(whole, {name: getattr(whole, name).numpy() for name in changed}, path / _ALL_LINKS, half)
 
 
-def _with_all_links(dataset: Dataset) -> Dataset:
+def _with_all_links(dataset: Dataset, space: Workspace) -> Dataset:
     """As its files are read for a trained model."""
     assert dataset.links is not None
-    graph = simple_graph(dataset.links.numpy(), len(dataset.x), not dataset.directed)
+    graph = simple_graph(dataset.links.numpy(), len(dataset.x), not dataset.directed, space)
     x = dataset.x if dataset.schema["num_features"] else torch.from_numpy(structural_features(graph, dataset.ids))
     train, empty = torch.arange(dataset.links.shape[1]), torch.arange(0)
     return replace(dataset, graph=graph, x=x, train=train, val=empty, test=empty)
 
 
-def _write(dataset: Dataset, values: dict[str, np.ndarray], path: Path, half: bool) -> None:
-    graph, x, checksums = dataset.graph, dataset.x.numpy(), dict(dataset.checksums)
-    tensors = {"indptr": graph.offsets, "indices": graph.indices, "degrees": graph.padded_degrees}
-    values = values | {name: tensor.numpy() for name, tensor in tensors.items()}
-    arrays: dict[str, Any] = {name: (array, array.dtype) for name, array in values.items()}
+def _write(dataset: Dataset, arrays: dict[str, np.ndarray], path: Path, half: bool) -> None:
+    """Its graph, its facts and these of its arrays."""
+    graph, checksums = dataset.graph, dict(dataset.checksums)
+    types = {name: values.dtype for name, values in arrays.items()}
     if half:
         checksums["features"] += " in 16 bits"
-    if half and "x" in arrays:
+    if half and (x := arrays.get("x")) is not None:
         if (largest := max(np.abs(x[rows]).max() for rows in runs_of(x))) > np.finfo(np.float16).max:
             raise UserError(f"a feature is as large as {largest:g}, and 16 bits end at 65504; leave out --half")
-        arrays["x"] = x, np.float16
+        types["x"] = np.dtype(np.float16)
     facts = {name: getattr(dataset, name) for name in _FACTS} | {"columns": dataset.columns, "checksums": checksums}
-    manifest = {"max_degree": graph.max_degree, "fingerprint": graph.fingerprint, "dataset": facts}
-    size = sum(values.size * np.dtype(dtype).itemsize for values, dtype in arrays.values())
-    require_memory(0, dataset.label, spills=size)
+    size = sum(values.size * types[name].itemsize for name, values in arrays.items())
+    size += graph.indices.nbytes + graph.offsets.nbytes + graph.padded_degrees.nbytes
+    Workspace(path.parent).require(size, dataset.label)
     with progress("writing the graph", size, "B") as bar:
-        write_folder(path, arrays, manifest, bar.update)
+        writer = FolderWriter(path, bar.update)
+        writer.add_graph(graph)
+        for name, values in arrays.items():
+            writer.append(name, values, types[name])
+        writer.finish({"dataset": facts})
 
 
 def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | None) -> Dataset:
@@ -111,11 +113,11 @@ def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | 
     with blaming_options():
         folder = Folder(name)
     if "dataset" not in folder.manifest:
-        raise UserError(f"{name} holds a graph and no features or labels; give a folder from `thanos-gnn convert`")
+        raise UserError(f"{name} holds a graph, but no task; give a folder from `thanos-gnn convert`")
     facts = folder.manifest["dataset"]
     schema = check_version(facts["schema"])
     _check_reading(name, facts, schema, task, directed, trained)
-    if trained is None and not all(len(folder[part]) for part in _PARTS):
+    if trained is None and not all(len(folder[part]) for part in PARTS):
         raise UserError(f"{name} was converted for predicting, and has no split; convert it again without --like")
     with blaming_options():
         current = _all_links(folder) if trained and task == "links" and len(folder["test"]) else folder

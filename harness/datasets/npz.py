@@ -11,16 +11,13 @@ import numpy as np
 from numpy.lib import format as npy
 
 from thanos_gnn.harness.datasets.dataset import Column, Nodes, Source, Split
-from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE
 from thanos_gnn.harness.datasets.labels import check_classes, check_count
-from thanos_gnn.harness.datasets.memory import kept, require_memory, zeros
+from thanos_gnn.harness.datasets.memory import Workspace, require_memory
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler.memory import runs_of
 
 MASKS = ("train_mask", "val_mask", "test_mask")
-BYTES_PER_VALUE = {"x": 5, "edge_index": BYTES_PER_EDGE / 2, "y": 32} | dict.fromkeys(MASKS, 10)
-"""The working memory for each value of an array, on top of the array itself."""
 ALIASES = {"node_features": "x", "attr_matrix": "x", "edges": "edge_index", "node_labels": "y", "labels": "y"}
 ALIASES |= {f"{name}s": name for name in MASKS}
 SPARSE = {"attr": "x", "adj": "edge_index"}
@@ -31,9 +28,9 @@ DAMAGE = (OSError, EOFError, ValueError, RuntimeError, TokenError, zipfile.BadZi
 _ROLES = {"x": "features", "edge_index": "edges", "y": "label"} | dict.fromkeys(MASKS, "split")
 
 
-def read_npz(path: Path, need_labels: bool, task: str = "classes") -> Source:
+def read_npz(path: Path, need_labels: bool, task: str, space: Workspace) -> Source:
     try:
-        arrays, columns = _load(path, task)
+        arrays, columns = _load(path, task, space)
         matrices = {
             name: _sparse(path, arrays, prefix) for prefix, name in SPARSE.items() if f"{prefix}_data" in arrays
         }
@@ -47,11 +44,11 @@ def read_npz(path: Path, need_labels: bool, task: str = "classes") -> Source:
         arrays["x"] = matrices["x"].astype(np.float32).toarray()
     if "edge_index" in matrices:
         arrays["edge_index"] = np.stack(matrices["edge_index"].nonzero())
-    for name in ["edge_index"] + ["y"] * need_labels:
+    for name in ("edge_index", "y") if need_labels else ("edge_index",):
         if name not in arrays:
             raise UserError(f"{path} has no array {name!r}; write it with numpy.savez(x=, edge_index=, y=)")
     if "x" in arrays:
-        x = _features(path, arrays["x"])
+        x = _features(path, arrays["x"], space)
     else:
         x = np.empty((_count_nodes(path, arrays.get("y"), matrices.get("edge_index"), arrays["edge_index"]), 0))
     notes, classes = [], None
@@ -61,43 +58,43 @@ def read_npz(path: Path, need_labels: bool, task: str = "classes") -> Source:
         y, classes = _labels(path, arrays.get("y", np.full(len(x), -1)), len(x))
         if need_labels and classes is not None:
             notes += check_classes(classes, np.bincount(y + 1)[1:], f"{path}: y")
-    if unused := sorted(own.name for own in columns if own.role == "left out"):
+    if unused := sorted(column.name for column in columns if column.role == "left out"):
         notes.append(f"{path}: not using {unused}")
     splits = _splits(path, arrays, len(x), need_labels)
     nodes = Nodes(x, y, splits[0] if splits else None, classes, more_splits=tuple(splits[1:]))
-    return Source(_edges(path, arrays["edge_index"], len(x)), nodes, columns=columns, notes=notes)
+    return Source(_edges(path, arrays["edge_index"], len(x), space), nodes, columns=columns, notes=notes)
 
 
 def _names(members: list[str], task: str) -> dict[str, str]:
     """What each array that is read stands for. A file with all of our own names means nothing by the others."""
-    names = {member: member for member in members if member in BYTES_PER_VALUE}
+    names = {member: member for member in members if member in _ROLES}
     if not names.keys() >= {"x", "edge_index", "y"}:
         for member in members:
             if member in ALIASES and ALIASES[member] not in names.values():
                 names[member] = ALIASES[member]
         for prefix, name in SPARSE.items():
             if name not in names.values():
-                names |= {own: name for part in PARTS if (own := f"{prefix}_{part}") in members}
+                names |= {member: name for part in PARTS if (member := f"{prefix}_{part}") in members}
     return {member: name for member, name in names.items() if task != "links" or name in ("x", "edge_index")}
 
 
-def _load(path: Path, task: str) -> tuple[dict[str, np.ndarray], list[Column]]:
+def _load(path: Path, task: str, space: Workspace) -> tuple[dict[str, np.ndarray], list[Column]]:
     """The arrays by our names for them, except the parts of a sparse matrix, which keep their own."""
     with zipfile.ZipFile(path) as archive:
         members = {member.removesuffix(".npy"): member for member in archive.namelist()}
         names, needed = _names(list(members), task), 0.0
-        columns = [Column(path.name, own, "left out", "") for own in members if own not in names]
-        for own, name in reversed(names.items()):
-            with archive.open(members[own]) as file:
+        columns = [Column(path.name, stem, "left out", "") for stem in members if stem not in names]
+        for stem, name in reversed(names.items()):
+            with archive.open(members[stem]) as file:
                 shape, _, dtype = _header(file)
             if dtype.kind not in "biuf":
                 found = "pickled objects" if dtype.hasobject else dtype
-                raise UserError(f"{path}: {own} holds {found}; save it as a dense array of numbers")
-            needed += math.prod(shape) * (dtype.itemsize + BYTES_PER_VALUE[name])
-            columns.insert(0, Column(path.name, own, _ROLES[name], f"{dtype.name} {list(shape)}"))
-        require_memory(0, path, spills=needed)
-        read = {own: read_array(archive, members[own]) for own in names}
-        return {ALIASES.get(own, own): values for own, values in read.items()}, columns
+                raise UserError(f"{path}: {stem} holds {found}; save it as a dense array of numbers")
+            needed += math.prod(shape) * dtype.itemsize
+            columns.insert(0, Column(path.name, stem, _ROLES[name], f"{dtype.name} {list(shape)}"))
+        space.require(needed, path)
+        read = {stem: read_array(archive, members[stem], space) for stem in names}
+        return {ALIASES.get(stem, stem): values for stem, values in read.items()}, columns
 
 
 def _header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -105,13 +102,13 @@ def _header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
 
 
-def read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
-    """An array of numbers, a little at a time, into wherever `zeros` keeps it."""
+def read_array(archive: zipfile.ZipFile, member: str, space: Workspace) -> np.ndarray:
+    """An array of numbers, a little at a time, into `space`."""
     with archive.open(member) as file:
         shape, by_columns, dtype = _header(file)
         if dtype.hasobject or (size := math.prod(shape) * dtype.itemsize) > archive.getinfo(member).file_size:
             raise ValueError(f"{member} is cut short, or holds no numbers")
-        data = zeros(np.uint8, size)
+        data = space.zeros(np.uint8, size)
         with progress(f"reading {member}", size, "B") as bar:
             for run in runs_of(data):
                 data[run] = np.frombuffer(file.read(length := len(data[run])), np.uint8, length)
@@ -122,7 +119,7 @@ def read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
 def _sparse(path: Path, arrays: dict[str, np.ndarray], prefix: str) -> Any:
     from scipy import sparse
 
-    if missing := [own for part in PARTS if (own := f"{prefix}_{part}") not in arrays]:
+    if missing := [name for part in PARTS if (name := f"{prefix}_{part}") not in arrays]:
         raise UserError(f"{path} has {prefix}_data but no {missing[0]}; save all four arrays of the sparse matrix")
     *parts, shape = (arrays[f"{prefix}_{part}"] for part in PARTS)
     matrix = sparse.csr_array(tuple(parts), tuple(map(int, shape.ravel())))
@@ -149,10 +146,10 @@ def _targets(path: Path, y: np.ndarray, num_nodes: int) -> np.ndarray:
     return y.ravel().astype(np.float64)
 
 
-def _features(path: Path, x: np.ndarray) -> np.ndarray:
+def _features(path: Path, x: np.ndarray, space: Workspace) -> np.ndarray:
     if x.ndim != 2 or not x.size:
         raise UserError(f"{path}: x has shape {list(x.shape)}; make it [nodes, features], not empty")
-    single = kept(x, np.float32)
+    single = space.contiguous(x, np.float32)
     for rows in runs_of(x):
         _check(
             path, "x", x[rows], np.isfinite(single[rows]), "replace it with a finite float32 number", (rows.start, 0)
@@ -160,14 +157,14 @@ def _features(path: Path, x: np.ndarray) -> np.ndarray:
     return single
 
 
-def _edges(path: Path, edges: np.ndarray, num_nodes: int) -> np.ndarray:
+def _edges(path: Path, edges: np.ndarray, num_nodes: int, space: Workspace) -> np.ndarray:
     if edges.ndim != 2 or 2 not in edges.shape:
         raise UserError(f"{path}: edge_index has shape {list(edges.shape)}; make it [2, edges]")
     cure, across = f"number the nodes from 0 to {num_nodes - 1}, as the rows of x", len(edges) == 2
     for run in runs_of(pairs := edges.T if across else edges):
         some, corner = (edges[:, run], (0, run.start)) if across else (edges[run], (run.start, 0))
         _check(path, "edge_index", some, (some >= 0) & (some < num_nodes) & _whole(some), cure, corner)
-    return pairs.T if pairs.dtype == np.int32 else kept(pairs, np.int32).T
+    return pairs.T if pairs.dtype == np.int32 else space.copied(pairs, np.int32).T
 
 
 def _labels(path: Path, y: np.ndarray, num_nodes: int) -> tuple[np.ndarray, list[str] | None]:
@@ -206,7 +203,7 @@ def _splits(path: Path, arrays: dict[str, np.ndarray], num_nodes: int, complete:
             raise UserError(f"{path}: {name}[{node}] is True; that node is in another mask, so clear one of them")
         taken = taken | (rows == 1)
         masks.append(rows)
-    return [tuple(map(np.flatnonzero, own)) for own in zip(*np.broadcast_arrays(*masks), strict=True)]  # type: ignore[misc]
+    return [tuple(map(np.flatnonzero, parts)) for parts in zip(*np.broadcast_arrays(*masks), strict=True)]  # type: ignore[misc]
 
 
 def _whole(values: np.ndarray) -> np.ndarray | bool:

@@ -1,12 +1,20 @@
-"""A synthetic graph with the size and degree spread of ogbn-products."""
+"""A synthetic graph with the size and degree spread of ogbn-products. Its seed is fixed.
+
+1. Nodes are dealt at random into classes of equal size.
+2. Degrees are log-normal. The largest is raised to `MAX_DEGREE` times the scale, and none exceeds `MAX_DEGREE`.
+3. `WITHIN_CLASS` of the edge ends are paired at random within their class. The others, and those lost to repeats and
+   loops, are paired across the graph in three more rounds. A very small graph has too few nodes for its hubs.
+4. A node's features are its class's centre plus standard normal noise.
+5. The split is random, with the proportions of ogbn-products.
+"""
 
 import sys
 
 import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes, Source
-from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE, first_of_each, pack
-from thanos_gnn.harness.datasets.memory import require_memory, zeros
+from thanos_gnn.harness.datasets.edges import first_of_each, pack
+from thanos_gnn.harness.datasets.memory import Workspace, require_memory
 from thanos_gnn.harness.errors import UserError
 
 NODES, TRAIN_NODES, VAL_NODES = 2_449_029, 196_615, 39_323
@@ -15,20 +23,22 @@ MEAN_DEGREE, MAX_DEGREE, SIGMA = 50.517, 17_481, 1.235
 WITHIN_CLASS = 0.8
 SIGNAL = 0.25  # the spread of the class centres, against noise of 1: features alone leave many errors
 MIN_SCALE = 1e-4
+_WIRING_BYTES_PER_NODE = 650
 
 
-def products_shaped(scale: float) -> Source:
+def products_shaped(scale: float, space: Workspace) -> Source:
     if scale < MIN_SCALE:
         raise UserError(f"--scale {scale:g} leaves too few nodes; use {MIN_SCALE:g} or more")
-    needed, features = NODES * scale * (MEAN_DEGREE / 2 * BYTES_PER_EDGE + 50), NODES * scale * 4 * FEATURES
-    require_memory(needed, f"products-shaped at --scale {scale:g}", "use a smaller --scale", spills=features)
+    what, cure = f"products-shaped at --scale {scale:g}", "use a smaller --scale"
+    require_memory(NODES * scale * _WIRING_BYTES_PER_NODE, what, cure)
+    space.require(NODES * scale * 4 * (FEATURES + MEAN_DEGREE), what, cure)
     num_nodes, num_train, num_val = (round(count * scale) for count in (NODES, TRAIN_NODES, VAL_NODES))
     print(f"Generating products-shaped (synthetic) with {num_nodes:,} nodes", file=sys.stderr)
 
     rng = np.random.default_rng(0)
     y = rng.permutation(num_nodes) % CLASSES
     edges = _wire(_degrees(num_nodes, rng), y, rng)
-    x = rng.standard_normal(dtype=np.float32, out=zeros(np.float32, num_nodes, FEATURES))
+    x = rng.standard_normal(dtype=np.float32, out=space.zeros(np.float32, num_nodes, FEATURES))
     for label, centre in enumerate(SIGNAL * rng.standard_normal((CLASSES, FEATURES), np.float32)):
         x[y == label] += centre
     train, val, test = np.split(rng.permutation(num_nodes), [num_train, num_train + num_val])

@@ -15,7 +15,7 @@ import torch
 
 from thanos_gnn.harness.datasets.dataset import Nodes, Source
 from thanos_gnn.harness.datasets.download import require_files
-from thanos_gnn.harness.datasets.memory import require_disk, require_memory, spills_beside
+from thanos_gnn.harness.datasets.memory import Workspace, require_disk, require_memory
 from thanos_gnn.harness.datasets.npz import read_array
 from thanos_gnn.harness.datasets.pickles import as_array, read_pickle
 
@@ -150,19 +150,20 @@ def ogbn(name: str, split: str, root: Path, undirected: bool = False) -> Source:
     return Source(graph["edge_index"], Nodes(graph["node_feat"], y, (train, val, test)), undirected)
 
 
-def papers100m(root: Path) -> Source:
+def papers100m(root: Path, space: Workspace) -> Source:
     """Its arrays are read as they are, and so need no memory while they are converted."""
     folder = root / "ogbn_papers100M"
     split_files = [f"split/time/{part}.csv.gz" for part in ("train", "valid", "test")]
     url = "https://snap.stanford.edu/ogb/data/nodeproppred/papers100M-bin.zip"
     files = dict.fromkeys(["raw/data.npz", "raw/node-label.npz", *split_files], url)
     if not (folder / "raw/data.npz").is_file():  # before a long download
-        require_memory(0, "ogbn-papers100M", spills=_PAPERS_BYTES + _PAPERS_DOWNLOAD_BYTES * spills_beside(folder))
+        download = _PAPERS_DOWNLOAD_BYTES if space.shares_disk_with(folder) else 0
+        space.require(_PAPERS_BYTES + download, "ogbn-papers100M")
         require_disk(2 * _PAPERS_DOWNLOAD_BYTES, root, "downloading and unpacking ogbn-papers100M", "--data-root")
     require_files(folder, files)
     with zipfile.ZipFile(folder / "raw/data.npz") as archive:
-        require_memory(0, "ogbn-papers100M", spills=2 * sum(member.file_size for member in archive.infolist()))
-        edges, x = (read_array(archive, f"{name}.npy") for name in ("edge_index", "node_feat"))
+        space.require(2 * sum(member.file_size for member in archive.infolist()), "ogbn-papers100M")
+        edges, x = (read_array(archive, f"{name}.npy", space) for name in ("edge_index", "node_feat"))
     with np.load(folder / "raw/node-label.npz") as arrays:
         y = np.nan_to_num(arrays["node_label"].ravel(), nan=-1).astype(np.int64)
     train, val, test = (_numbers(folder / file, np.int64).ravel() for file in split_files)

@@ -7,13 +7,18 @@ import numpy as np
 
 from thanos_gnn.harness.datasets.dataset import Nodes
 from thanos_gnn.harness.datasets.drift import typical_sizes
-from thanos_gnn.harness.datasets.memory import kept, require_memory, zeros
+from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.sampler.formats import current_format, upgraded
 
 VERSION = current_format("schema")
 RULES = 2
-"""Of reading tables. A run keeps those that it began with, so a change to what a file means needs a new number."""
+"""Of reading tables. A run keeps those that it began with, so a change to what a file means needs a new number.
+
+Schemas of formats 1 and 2 have the rules 1. These find a split only under the names `split` and `*_mask`, take `NA` or
+`-1` at an edge's end for an id, take row numbers and a line of sizes for edges' ends, read the year 60 as 2060, read
+Matrix Market as plain text, and take a folder's columns from its first part.
+"""
 
 
 def describe(nodes: Nodes, train: np.ndarray, task: str = "classes", rules: int = RULES) -> dict[str, Any]:
@@ -37,7 +42,7 @@ def describe(nodes: Nodes, train: np.ndarray, task: str = "classes", rules: int 
         "std": std,
         "classes": _classes(nodes) if task == "classes" else [],
         "multilabel": task == "classes" and nodes.y.ndim == 2,
-        "target": [own for (own,) in _moments(nodes.y[:, None], train)] if task == "regression" else None,
+        "target": [moment for (moment,) in _moments(nodes.y[:, None], train)] if task == "regression" else None,
         "sizes": typical_sizes(nodes.x),
     }
 
@@ -48,7 +53,7 @@ def check_version(schema: dict[str, Any]) -> dict[str, Any]:
     return upgraded("schema", schema, schema.get("version"), "the run's description of its data")
 
 
-def features_for(schema: dict[str, Any], nodes: Nodes, name: str) -> np.ndarray:
+def features_for(schema: dict[str, Any], nodes: Nodes, name: str, space: Workspace) -> np.ndarray:
     """`nodes.x` as float32 in the model's units, not copied if it is so already.
 
     A table's come in this order: its numbers and dates, standardised and with 0 for a gap; a flag for each column
@@ -60,16 +65,15 @@ def features_for(schema: dict[str, Any], nodes: Nodes, name: str) -> np.ndarray:
             "give a graph with the same features"
         )
     if schema["mean"] is None:
-        return kept(nodes.x, np.float32)
+        return space.contiguous(nodes.x, np.float32)
     kinds = schema["kinds"]
     grouped = [place for place, kind in enumerate(kinds) if "categories" in kind]
     plain = np.delete(np.arange(len(kinds)), grouped)
     gappy = [place for place, kind in enumerate(kinds) if kind["gaps"]]
     starts = np.cumsum([len(plain) + len(gappy), *(len(kinds[place]["categories"]) for place in grouped)])
-    size = 4 * len(nodes.x) * starts[-1]
-    require_memory(0, f"{name}, with {starts[-1]:,} features,", "--ignore some columns", spills=size)
+    space.require(4 * len(nodes.x) * starts[-1], f"{name}, with {starts[-1]:,} features,", "--ignore some columns")
     mean, std = np.array(schema["mean"])[plain], np.array(schema["std"])[plain]
-    x = zeros(np.float32, len(nodes.x), int(starts[-1]))
+    x = space.zeros(np.float32, len(nodes.x), int(starts[-1]))
     for rows in _blocks(len(x), len(kinds)):
         values = (nodes.x[rows].take(plain, axis=1) - mean) / std
         with np.errstate(over="ignore"):  # the outputs are checked

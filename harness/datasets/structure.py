@@ -20,7 +20,7 @@ def structural_features(graph: Graph, ids: Sequence[str] | None) -> np.ndarray:
 
     count, degrees = graph.num_nodes, graph.degrees.numpy()
     require_memory(20 * WIDTH * count + 12 * graph.num_edges, "making features from the graph")
-    hashes = b"".join(blake2b(str(own).encode(), digest_size=WIDTH // 8).digest() for own in ids or range(count))
+    hashes = b"".join(blake2b(str(node).encode(), digest_size=WIDTH // 8).digest() for node in ids or range(count))
     x = np.unpackbits(np.frombuffer(hashes, np.uint8)).reshape(count, WIDTH) * np.float32(2) - 1
     x /= np.sqrt(degrees + 1, dtype=np.float32)[:, None]  # or every node would be like the nearest hub
     ones = np.ones(graph.num_edges, np.float32)

@@ -3,9 +3,9 @@
 from itertools import groupby
 
 import numpy as np
-from tabulate import tabulate
 
 from thanos_gnn.harness.datasets.dataset import Column, Dataset
+from thanos_gnn.harness.reporting.tables import table_text
 
 _MOST_LINES = 60
 """Of columns, and of classes."""
@@ -30,12 +30,12 @@ def summary(dataset: Dataset) -> str:
 def _columns(columns: list[Column]) -> str:
     """In a wide table, a run of features of one type takes one line."""
     rows: list[tuple[str, ...]] = []
-    for (file, role, kind), run in groupby(columns, lambda own: (own.file, own.role, own.kind)):
-        names = [_shown(own.name) for own in run]
+    for (file, role, kind), run in groupby(columns, lambda column: (column.file, column.role, column.kind)):
+        names = [_shown(column.name) for column in run]
         if len(columns) > _MOST_LINES and len(names) > 2 and role == "feature":
             names = [f"{names[0]} to {names[-1]} ({len(names):,})"]
         rows += [(_shown(file), name, role, kind) for name in names]
-    return _table(rows, ["file", "column", "role", "type"]) if rows else ""
+    return _table(rows, ["file", "column", "role", "type"])
 
 
 def _labels(dataset: Dataset) -> str:
@@ -46,16 +46,18 @@ def _labels(dataset: Dataset) -> str:
     if dataset.schema["task"] == "regression":
         y = np.concatenate(parts)
         return f"label: from {y.min():.6g} to {y.max():.6g}, mean {y.mean():.6g}, standard deviation {y.std():.6g}"
-    counts = np.stack([own.sum(0) if y.ndim == 2 else np.bincount(own, minlength=dataset.num_classes) for own in parts])
+    counts = np.stack(
+        [part.sum(0) if y.ndim == 2 else np.bincount(part, minlength=dataset.num_classes) for part in parts]
+    )
     counts = np.vstack([counts.sum(0), counts]).T.astype(np.int64)
     largest = np.sort(np.argsort(-counts[:, 0], kind="stable")[:_MOST_LINES])
-    rows = [(_shown(dataset.classes[own]), *(f"{count:,}" for count in counts[own])) for own in largest]
+    rows = [(_shown(dataset.classes[row]), *(f"{count:,}" for count in counts[row])) for row in largest]
     table = _table(rows, [f"{dataset.num_classes:,} classes", "nodes", "train", "validation", "test"])
-    return table + f"\nand {len(counts) - len(rows):,} smaller ones" * (len(counts) > len(rows))
+    return f"{table}\nand {len(counts) - len(rows):,} smaller ones" if len(counts) > len(rows) else table
 
 
 def _table(rows: list[tuple[str, ...]], header: list[str]) -> str:
-    return tabulate(rows, header, "plain", disable_numparse=True)
+    return table_text([dict(zip(header, row, strict=True)) for row in rows], "plain") if rows else ""
 
 
 def _shown(text: str) -> str:

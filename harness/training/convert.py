@@ -5,7 +5,6 @@ from typing import Any
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.datasets.mapped import open_mapped, write_mapped
-from thanos_gnn.harness.datasets.memory import spilling
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.files import FULL_DISK, StrPath, naming_disk_errors, scratch_beside
 from thanos_gnn.harness.training.checkpoint import Checkpoint
@@ -21,7 +20,7 @@ def convert(given: dict[str, Any], out: StrPath, half: bool = False, like: StrPa
         raise UserError(f"{out} exists and is not an empty folder; choose another --out, or remove it")
     with scratch_beside(out) as scratch:
         scratch.mkdir()
-        with spilling(scratch), naming_disk_errors(out, FULL_DISK):
-            write_mapped(dataset_of(settings, schema), scratch / "whole", half)
+        with naming_disk_errors(out, FULL_DISK):
+            write_mapped(dataset_of(settings, schema, scratch=scratch), scratch / "whole", half)
         (scratch / "whole").replace(out)
     return open_mapped(str(out), settings.task, False, schema)

@@ -70,7 +70,9 @@ def resolve(**given: Any) -> Settings:
     return Settings(**preset | defaults_of(asked.model, asked.dataset) | given)
 
 
-def dataset_of(settings: Settings, schema: dict[str, Any] | None = None, refit: bool = False) -> Dataset:
+def dataset_of(
+    settings: Settings, schema: dict[str, Any] | None = None, refit: bool = False, scratch: Path | None = None
+) -> Dataset:
     """The data set that `settings` name, as `load_dataset` reads it. Its `notes` are left for the caller to show."""
     return load_dataset(
         settings.dataset,
@@ -84,4 +86,5 @@ def dataset_of(settings: Settings, schema: dict[str, Any] | None = None, refit: 
         layout=settings.layout,
         refit=refit,
         quiet=True,
+        scratch=scratch,
     )

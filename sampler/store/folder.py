@@ -180,18 +180,6 @@ def save_graph(graph: Rows, path: str | os.PathLike[str]) -> None:
         raise
 
 
-def write_folder(
-    path: str | os.PathLike[str],
-    arrays: Mapping[str, tuple[np.ndarray, Any]],
-    facts: Mapping[str, Any],
-    wrote: Callable[[int], object] = lambda size: None,
-) -> None:
-    writer = FolderWriter(path, wrote)
-    for name, (values, dtype) in arrays.items():
-        writer.append(name, values, dtype)
-    writer.finish({"types": None, **facts})
-
-
 def _as_array(values: np.ndarray | Tensor) -> np.ndarray:
     return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
 

@@ -13,8 +13,6 @@ import torch
 from tests.graphs import converted, planted, planted_tables
 from thanos_gnn.harness.datasets import download, edges, load_dataset, memory
 from thanos_gnn.harness.datasets.mapped import Ids
-from thanos_gnn.harness.datasets.tables import edges as edge_tables
-from thanos_gnn.harness.datasets.tables import text
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting import console
 from thanos_gnn.harness.training import Checkpoint, policy_file
@@ -28,10 +26,12 @@ def small_runs(monkeypatch):
     """So that a small graph takes many of each."""
     monkeypatch.setattr(tables, "SMALL", 1)
     monkeypatch.setattr(tables, "_BYTES_AT_ONCE", 2000)
-    monkeypatch.setattr(text, "_BYTES_AT_ONCE", 3000)
+    monkeypatch.setattr("thanos_gnn.harness.datasets.tables.lines._BYTES_AT_ONCE", 3000)
     monkeypatch.setattr(edges, "_EDGES_AT_ONCE", 400)
-    monkeypatch.setattr(edge_tables, "_ROWS_AT_ONCE", 400)
     monkeypatch.setattr(policy_file, "_LENGTH", 1000)
+    monkeypatch.setattr("thanos_gnn.harness.datasets.tables.table.ROWS_AT_ONCE", 400)
+    monkeypatch.setattr("thanos_gnn.harness.datasets.tables.spill._FIRST_FILE_BYTES", 1)
+    monkeypatch.setattr(edges, "_SAMPLES_A_RUN", 8)
 
 
 def same(folder, source, **options):
@@ -142,7 +142,7 @@ def test_papers100m_is_not_downloaded_unless_it_fits(free, apart, cause, command
     monkeypatch.setattr(download, "download", offline)
     monkeypatch.setattr(shutil, "disk_usage", lambda at: SimpleNamespace(free=170e9 if apart and at != root else free))
     if apart:
-        monkeypatch.setattr("thanos_gnn.harness.datasets.public.spills_beside", lambda _: False)
+        monkeypatch.setattr(memory.Workspace, "shares_disk_with", lambda *_: False)
     status, _, error = command(
         "convert", "--dataset", "ogbn-papers100M", "--data-root", root, "--out", tmp_path / "new"
     )
@@ -153,19 +153,6 @@ def test_no_graph_is_converted_on_a_disk_without_room(command, small_graph, tmp_
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     for source in (small_graph, planted_tables(tmp_path / "tables")):
         assert "another disk" in command("convert", "--dataset", source, "--out", tmp_path / "mapped")[2]
-
-
-def test_the_memory_of_the_sort_follows_its_size(tmp_path, monkeypatch):
-    """The least limit is scaled down to one that is too small for these edges."""
-    monkeypatch.setattr(edges, "_LEAST_SORT_BYTES", 15e6)
-    monkeypatch.setattr(edges, "_EDGES_AT_ONCE", 2**20)
-    listed = np.random.default_rng(0).integers(10**6, size=(2, 5 * 10**6), dtype=np.int32)
-    expected = edges.simple_graph(listed, 10**6, True)
-    with memory.spilling(tmp_path):
-        assert edges.simple_graph(listed, 10**6, True).fingerprint == expected.fingerprint
-        monkeypatch.setattr(edges, "_SORT_BYTES_PER_ROOT", 0)
-        with pytest.raises(OSError, match="Out of Memory"):
-            edges.simple_graph(listed, 10**6, True)
 
 
 def test_each_long_step_of_converting_shows_its_progress(command, small_graph, tmp_path, monkeypatch):

@@ -13,10 +13,11 @@ import torch
 from scipy import sparse
 
 from tests.graphs import planted
-from tests.harness.datasets.helpers import pairs, refusal
-from thanos_gnn.harness.datasets import DATASETS, download, load_dataset, public
+from tests.harness.datasets.helpers import assert_same, pairs, refusal
+from thanos_gnn.harness.datasets import DATASETS, download, load_dataset, memory, public
 from thanos_gnn.harness.datasets.edges import simple_graph
 from thanos_gnn.harness.datasets.pickles import as_array, read_pickle
+from thanos_gnn.sampler import Graph
 
 RUN = Path(__file__).parent / "format_2" / "mapped"
 
@@ -73,7 +74,7 @@ def test_no_file_of_a_named_data_set_runs_code(name, trace, tmp_path, monkeypatc
             (folder / file).write_bytes(b"1\n" if file.endswith("index") else carrying(trace, file))
 
     monkeypatch.setattr(public, "require_files", planted_files)
-    monkeypatch.setattr(public, "require_memory", lambda *_, **__: None)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10**12)
     monkeypatch.setattr(public, "require_disk", lambda *_: None)
     monkeypatch.setattr(download, "download", lambda *_: pytest.fail("a download began"))
     (tmp_path / "cache").mkdir()
@@ -119,18 +120,27 @@ def test_the_cache_follows_the_files_that_it_was_made_from(planetoid, tmp_path, 
     assert pairs(load_dataset("cora", tmp_path)) == [(1, 2), (2, 1)] and "has changed" in capsys.readouterr().err
     shutil.rmtree(folder)
     assert pairs(load_dataset("cora", tmp_path)) == [(1, 2), (2, 1)]
-    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["cora.v1.npz"]
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["cora.v1"]
+
+
+def test_an_outdated_cache_is_kept_if_it_holds_anything_else(planetoid, tmp_path):
+    planetoid()
+    load_dataset("cora", tmp_path)
+    assert Graph.open(tmp_path / "cache" / "cora.v1").num_edges == 2
+    (tmp_path / "cache" / "cora.v1" / "notes.txt").write_text("mine")
+    planetoid(graph={1: [2]})
+    assert pairs(load_dataset("cora", tmp_path)) == [(1, 2), (2, 1)]
+    assert (tmp_path / "cache" / "previous-1" / "cora.v1" / "notes.txt").read_text() == "mine"
 
 
 def test_a_cache_that_names_no_files_is_rebuilt_once_they_are_there(planetoid, tmp_path, monkeypatch):
     monkeypatch.setattr(download, "download", lambda *_: pytest.fail("a download began"))
-    folder, path = planetoid(), tmp_path / "cache" / "cora.v1.npz"
+    folder, path = planetoid(), tmp_path / "cache" / "cora.v1"
     first = load_dataset("cora", tmp_path)
-    with np.load(path) as stored:
-        arrays = {name: stored[name] for name in stored.files if name != "sources"}
-    np.savez(path, **arrays)
+    shutil.rmtree(path)
+    shutil.copy(Path(__file__).parent / "format_2" / "cora.v1.npz", path.parent)
     (folder / "ind.cora.graph").unlink()
-    assert pairs(load_dataset("cora", tmp_path)) == pairs(first)
+    assert_same(load_dataset("cora", tmp_path), first)
     planetoid(graph={1: [2]})
     assert pairs(load_dataset("cora", tmp_path)) == [(1, 2), (2, 1)]
     monkeypatch.setattr(public, "read_pickle", lambda _: pytest.fail("it was built again"))

@@ -1,19 +1,21 @@
 """An edges table: which columns are the ends, and which nodes they name."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thanos_gnn.harness.datasets.edges import BYTES_PER_EDGE
-from thanos_gnn.harness.datasets.memory import require_memory, spill_folder, zeros
+from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.tables.dates import read_days
 from thanos_gnn.harness.datasets.tables.files import read_table
 from thanos_gnn.harness.datasets.tables.ids import bare, places_in, rounded, whole, without_point
 from thanos_gnn.harness.datasets.tables.matrix import is_matrix, read_matrix
 from thanos_gnn.harness.datasets.tables.numbers import GAP, UNKNOWN, Numbers
+from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.datasets.tables.table import (
     Table,
     beyond_ascii,
@@ -25,11 +27,8 @@ from thanos_gnn.harness.datasets.tables.table import (
 )
 from thanos_gnn.harness.datasets.tables.text import counts_from
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.sampler.memory import runs_of
 
-_ROWS_AT_ONCE = 2**22
-"""While spilling. Each go builds a hash table of the ids, so it takes at least as many rows as there are of those."""
-Side = tuple[pa.Array, np.ndarray]
-"""The distinct ids at one end of the edges, and each row's number among them."""
 ENDS = ("source", "target")
 _OTHER_ENDS = (
     "from,to src,dst src,dest source,destination id_1,id_2 id1,id2 node_1,node_2 node1,node2 u,v "
@@ -44,32 +43,50 @@ _MINUS_ONE = r"-1(?:\.0+(?:[eE]\+00)?)?"
 _MOST_STRAYS = 0.05
 
 
+class Ends(NamedTuple):
+    """The sources and the targets of a table's edges."""
+
+    texts: list[pa.Array]
+    """The distinct ids at each end."""
+    codes: np.ndarray
+    """[2, E]: each edge's numbers among those."""
+
+    def ids(self) -> pa.Array:
+        """Of both ends, so that one may come twice."""
+        return pa.concat_arrays(self.texts)
+
+    def rows_where(self, marks: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+        """Marks the edges that have an end whose id `marks` marks."""
+        return np.logical_or(*(marks(texts)[codes] for texts, codes in zip(self.texts, self.codes, strict=True)))
+
+
 def read_edges(
     path: Path,
     columns: str,
-    ids: list[str] | None,
+    ids: pa.Array | list[str] | None,
     owner: str,
     insist: bool = True,
     first_rules: bool = False,
     ids_from_edges: bool = False,
-) -> tuple[Table, np.ndarray, list[str]]:
+    spill: Spill | None = None,
+) -> tuple[Table, np.ndarray, pa.Array]:
     """The table, its [2, E] sources and targets as places in `ids`, and `ids`, which come from `owner`.
 
     Without `ids`, the nodes are those that the edges name. Unless the caller `insist`s on `columns`, a file that
     lacks them may have the usual ones. With `ids_from_edges`, other edges named the `ids`, and these are read alike.
     """
-    asked = tuple(plain_names(columns))
+    asked, spill = tuple(plain_names(columns)), spill or Spill(Workspace())
     if columns and len(set(asked)) != 2:
         raise UserError(f"--edge-columns takes two names, SOURCE,TARGET; got {columns!r}")
     headers = [asked] if asked else []
     if not (asked and insist):
         headers += USUAL_ENDS if first_rules else [*USUAL_ENDS, _TWO_KINDS]
+    ids = pa.array(ids, pa.string()) if isinstance(ids, list) else ids
     if is_matrix(path) and not first_rules:
-        table, ids = read_matrix(path, ids, owner)
+        table, ids = read_matrix(path, ids, owner, spill)
     else:
-        table = read_table(path, headers, first_rules)
-    require_memory(0, path, spills=len(table) * BYTES_PER_EDGE)
-    keys = None if ids is None else beyond_ascii(pa.array(ids, pa.string()), canonical)
+        table = read_table(path, headers, spill, first_rules)
+    keys = None if ids is None else beyond_ascii(ids, canonical)
     if not (table.has_header or first_rules):
         _drop_sizes(table, keys)
     names = next((pair for pair in headers if table.columns.keys() >= set(pair)), None)
@@ -81,50 +98,50 @@ def read_edges(
         if name in table.lacking:
             raise UserError(f"{table.lacking[name]} has no column {name!r}; name the ends alike in every part")
         table.use(name, role, "id")
+    ends = _read_ends(table, names)
     if ids is None:
-        return table, *_own_nodes(table, names)
+        ends, keys = _named_nodes(table, names, ends)
+        return table, _look_up(table, ends, keys, ""), keys
     if ids_from_edges and not first_rules:
-        return table, _as_own_nodes(table, names, keys, owner), ids
-    step = max(_ROWS_AT_ONCE, len(ids)) if spill_folder() else max(len(table), 1)
-    ends = zeros(np.int32, 2, len(table))
-    for first in range(0, len(table), step):
-        rows = slice(first, first + step)
-        _look_up(table, _read_ends(table, names, rows), keys, owner, ends[:, rows], first)
-    return table, ends, ids
+        ends = _as_named_nodes(table, names, ends, keys)
+    return table, _look_up(table, ends, keys, owner), ids
 
 
-def _read_ends(table: Table, names: tuple[str, ...], rows: slice = slice(None)) -> list[Side]:
+def _read_ends(table: Table, names: tuple[str, ...], first: int = 0) -> Ends:
+    """Of the rows from `first` on."""
+    codes = table.spill.space.temporary(np.int32, 2, len(table) - first)
+    pa.default_memory_pool().release_unused()
     with ThreadPoolExecutor(2) as pool:
-        return [(beyond_ascii(texts, canonical), codes) for texts, codes in pool.map(table.distinct, names, [rows] * 2)]
+        found = pool.map(table.distinct, names, [slice(first, None)] * 2, codes)
+        return Ends([beyond_ascii(texts, canonical) for texts, _ in found], codes)
 
 
-def _look_up(table: Table, sides: list[Side], keys: pa.Array, owner: str, ends: np.ndarray, first: int = 0) -> None:
-    """Fill `ends` with places in `keys`, for the rows from `first` on."""
-    for end, (texts, codes), out in zip(ENDS, sides, ends, strict=True):
-        places = places_in(texts, keys)
+def _look_up(table: Table, ends: Ends, keys: pa.Array, owner: str) -> np.ndarray:
+    """The codes of `ends`, each overwritten with its place in `keys`."""
+    pa.default_memory_pool().release_unused()
+    found = np.split(places_in(ends.ids(), keys), [len(ends.texts[0])])
+    for end, texts, codes, places in zip(ENDS, ends.texts, ends.codes, found, strict=True):
         if (places < 0).any():
             node = texts[codes[row := first_row(places < 0, codes)]].as_py()
             problem = f"{node!r:.60} is not an id in {owner}; add it there"
             problem = problem if node and owner else "is empty; fill it in"
-            raise table.error(first + row, f"the {end} {problem}, or delete the edge")
-        np.take(places, codes, out=out)
+            raise table.error(row, f"the {end} {problem}, or delete the edge")
+        for rows in runs_of(codes):
+            codes[rows] = places[codes[rows]]
+            table.spill.space.release()
+    return ends.codes
 
 
-def _own_nodes(table: Table, names: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+def _named_nodes(table: Table, names: tuple[str, ...], ends: Ends) -> tuple[Ends, pa.Array]:
     """The ends and the ids, where there is no table of nodes."""
-    sides = _read_ends(table, names)
     if table.first_rules:
-        keys = without_point(pa.concat_arrays([texts for texts, _ in sides]))
-        keys = keys.filter(~matching(keys, r"|\\N|<NA>|NULL"))
-    else:
-        sides = _one_spelling(table, _without_gaps(table, names, sides))
-        if set(names) == set(_TWO_KINDS) and pc.any(pc.is_in(sides[0][0], sides[1][0])).as_py():
-            table.note("users and items share ids, so their nodes are called 'user 7', 'item 7' and so on")
-            sides = [(_of_kind(name, texts), codes) for name, (texts, codes) in zip(names, sides, strict=True)]
-        keys = pa.concat_arrays([texts for texts, _ in sides])
-    keys, ends = _in_order(keys.unique()), zeros(np.int32, 2, len(table))
-    _look_up(table, sides, keys, "", ends)
-    return ends, keys.to_pylist()
+        keys = without_point(ends.ids())
+        return ends, _in_order(keys.filter(~matching(keys, r"|\\N|<NA>|NULL")).unique())
+    ends = _one_spelling(table, _without_gaps(table, names, ends, ends.ids()))
+    if set(names) == set(_TWO_KINDS) and pc.any(pc.is_in(*ends.texts)).as_py():
+        table.note("users and items share ids, so their nodes are called 'user 7', 'item 7' and so on")
+        ends = Ends(list(map(_of_kind, names, ends.texts)), ends.codes)
+    return ends, _in_order(ends.ids().unique())
 
 
 def _of_kind(name: str, texts: pa.Array) -> pa.Array:
@@ -132,47 +149,47 @@ def _of_kind(name: str, texts: pa.Array) -> pa.Array:
     return pc.utf8_replace_slice(texts, 0, 0, f"{name.removesuffix('_id')} ")
 
 
-def _as_own_nodes(table: Table, names: tuple[str, ...], keys: pa.Array, owner: str) -> np.ndarray:
-    """The ends among `keys` that `_own_nodes` made of other edges."""
-    sides = _without_gaps(table, names, _read_ends(table, names), keys)
+def _as_named_nodes(table: Table, names: tuple[str, ...], ends: Ends, keys: pa.Array) -> Ends:
+    """Spelled as the `keys` that `_named_nodes` made of other edges."""
+
+    def as_key(name: str, texts: pa.Array) -> pa.Array:
+        spellings = (pc.index_in(_of_kind(name, spelled), keys) for spelled in (texts, whole(texts)))
+        return pc.coalesce(keys.take(pc.coalesce(*spellings)), texts)
+
+    ends = _without_gaps(table, names, ends, keys)
     if set(names) == set(_TWO_KINDS) and matching(keys, "(?s:user .*|item .*)").all():
-        for end, (name, (texts, codes)) in enumerate(zip(names, sides, strict=True)):
-            spellings = (pc.index_in(_of_kind(name, spelled), keys) for spelled in (texts, whole(texts)))
-            sides[end] = pc.coalesce(keys.take(pc.coalesce(*spellings)), texts), codes
-    _look_up(table, sides, keys, owner, ends := zeros(np.int32, 2, len(table)))
+        return Ends(list(map(as_key, names, ends.texts)), ends.codes)
     return ends
 
 
-def _without_gaps(table: Table, names: tuple[str, ...], sides: list[Side], keys: pa.Array | None = None) -> list[Side]:
+def _without_gaps(table: Table, names: tuple[str, ...], ends: Ends, ids: pa.Array) -> Ends:
     """A word for a missing value would else be one node, which all such rows join. So would a lone negative -1."""
-    ids = pa.concat_arrays([texts for texts, _ in sides] if keys is None else [keys])
     signed = (matching(ids, r"(?:user |item )?-\d.*") & ~matching(ids, _MINUS_ONE)).any()
     no_node = _NO_NODE if signed else f"{_NO_NODE}|{_MINUS_ONE}"
-    gaps = np.logical_or(*(matching(texts, no_node)[codes] for texts, codes in sides))
-    if not gaps.any():
-        return sides
-    words = sorted({word for texts, _ in sides for word in texts.filter(matching(texts, no_node)).to_pylist()})
+    words = sorted({word for texts in ends.texts for word in texts.filter(matching(texts, no_node)).to_pylist()})
+    if not words:
+        return ends
+    gaps = ends.rows_where(lambda texts: matching(texts, no_node))
     message = f"left out {gaps.sum():,} rows with {listing(words)} at an end; a table of nodes can make that an id"
     table.note(message, int(gaps.argmax()))
     table.drop_rows(gaps)
     return _read_ends(table, names)
 
 
-def _one_spelling(table: Table, sides: list[Side]) -> list[Side]:
+def _one_spelling(table: Table, ends: Ends) -> Ends:
     """No table of nodes would notice a node that two spellings have made two, or two that rounding has made one."""
 
     def first_of(ids: pa.Array) -> int:
-        marks = [pc.is_in(texts, ids).to_numpy(zero_copy_only=False)[codes] for texts, codes in sides]
-        return int(np.logical_or(*marks).argmax())
+        return int(ends.rows_where(lambda texts: pc.is_in(texts, ids).to_numpy(zero_copy_only=False)).argmax())
 
-    ids = pa.concat_arrays([texts for texts, _ in sides]).unique()
+    ids = ends.ids().unique()
     if matching(ids, r"\d+").all():
-        return sides
+        return ends
     if len(lost := ids.filter(rounded(ids))[:1]):
         problem = f"the id {lost[0].as_py()!r} was rounded, and may stand for several"
         raise table.error(first_of(lost), f"{problem}; write the ids in full")
     if not matching(ids, r"\d+\.0*[1-9]\d*").any():  # beside 1.037, 1.000 is not 1
-        sides, ids = [(whole(texts), codes) for texts, codes in sides], whole(ids).unique()
+        ends, ids = Ends(list(map(whole, ends.texts)), ends.codes), whole(ids).unique()
     plain = bare(ids)
     first = pc.index_in(plain, plain).to_numpy()
     if len(twins := np.flatnonzero(first != np.arange(len(ids)))):
@@ -181,7 +198,7 @@ def _one_spelling(table: Table, sides: list[Side]) -> list[Side]:
         raise table.error(first_of(both[1:]), f"the ids {listing(both.to_pylist())} may be one number; {cure}")
     if 0 < len(strays := ids.filter(~matching(plain, r"\d+"))) <= _MOST_STRAYS * len(ids):
         table.note(f"the ids are whole numbers but for {listing(strays.to_pylist(), 3)}", first_of(strays))
-    return sides
+    return ends
 
 
 def _in_order(ids: pa.Array) -> pa.Array:
@@ -198,7 +215,7 @@ def _drop_sizes(table: Table, keys: pa.Array | None) -> None:
     top = [table.cell(0, name) for name in names] if len(table) > 1 else []
     if top[1:] != [str(edges := len(table) - 1)] or not top[0].isdecimal():
         return
-    ids = pa.concat_arrays([texts for texts, _ in _read_ends(table, names, slice(1, None))]).unique()
+    ids = _read_ends(table, names, first=1).ids().unique()
     nodes, largest = int(top[0]), pc.max(ids.filter(matching(ids, r"\d+")).cast(pa.float64())).as_py() or 0
     if largest > nodes and nodes != len(ids if keys is None else keys):
         return
@@ -253,7 +270,7 @@ def _begins_with_an_edge(table: Table, keys: pa.Array | None) -> bool:
         return False
     if keys is not None:
         return bool((places_in(top, keys) >= 0).any())
-    return _all_numbers(table, slice(1), _NUMBER) or any(pc.any(pc.is_in(own[1:], top)).as_py() for own in ends)
+    return _all_numbers(table, slice(1), _NUMBER) or any(pc.any(pc.is_in(end[1:], top)).as_py() for end in ends)
 
 
 def _all_numbers(table: Table, rows: slice, pattern: str) -> bool:

@@ -9,11 +9,9 @@ import pyarrow.compute as pc
 
 from thanos_gnn.harness.datasets.labels import mostly_alone
 from thanos_gnn.harness.datasets.limits import MOST_CATEGORIES, MOST_COLUMNS
-from thanos_gnn.harness.datasets.memory import spill_folder
 from thanos_gnn.harness.datasets.tables.dates import dotted_dates, fits, read_days
 from thanos_gnn.harness.datasets.tables.ids import places_in
 from thanos_gnn.harness.datasets.tables.numbers import GAP, NO_VALUE, Numbers, dotted_codes
-from thanos_gnn.harness.datasets.tables.spill import joined
 from thanos_gnn.harness.datasets.tables.table import Table, beyond_ascii, canonical, listing, matching
 
 Kind = dict[str, Any]
@@ -111,11 +109,8 @@ def spread_vector(table: Table, name: str) -> list[str]:
             "correct them, or leave the column out with --ignore",
         )
     names = [f"{name}[{place}]" for place in range(lengths[0])]
-    parts = (
-        pa.table([pc.list_element(part, place) for place in range(len(names))], names)
-        for part in (column.chunks if spill_folder() else [column])
-    )
-    places = dict(zip(names, joined(parts).columns, strict=True))
+    runs = (pa.table([pc.list_element(run, place) for place in range(len(names))], names) for run in column.chunks)
+    places = dict(zip(names, table.spill.joined(runs).columns, strict=True))
     del table.columns[name]
     table.columns |= places
     return list(places)

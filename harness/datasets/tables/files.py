@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
-from thanos_gnn.harness.datasets.memory import require_memory, spill_folder
+from thanos_gnn.harness.datasets.tables.lines import first_bytes
 from thanos_gnn.harness.datasets.tables.parts import parts_of, united
-from thanos_gnn.harness.datasets.tables.spill import joined
+from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.datasets.tables.table import Headers, Table, check_header, listing, numbered, plain_name
-from thanos_gnn.harness.datasets.tables.text import NoRows, first_bytes, read_text
+from thanos_gnn.harness.datasets.tables.text import NoRows, read_text
 from thanos_gnn.harness.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet")
@@ -32,28 +32,28 @@ def find_table(folder: Path, stem: str) -> Path | None:
     return None
 
 
-def read_table(path: Path, headers: Headers, first_rules: bool = False) -> Table:
+def read_table(path: Path, headers: Headers, spill: Spill, first_rules: bool) -> Table:
     if not path.exists():
         raise UserError(f"{path} does not exist")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".zip"):
         raise UserError(f"{path} is no table that can be read here; save it as CSV in UTF-8, or as Parquet")
     if path.is_dir():
-        table = united(path, _read_parts(path, headers, first_rules), first_rules)
+        table = united(path, _read_parts(path, headers, spill, first_rules), first_rules)
     else:
-        table = _read_parquet(path) if _is_parquet(path) else read_text(path, headers, first_rules)
+        table = _read_parquet(path, spill) if _is_parquet(path) else read_text(path, headers, spill, first_rules)
     table.first_rules = first_rules
     return table
 
 
-def _read_parts(folder: Path, headers: Headers, first_rules: bool) -> list[Table]:
+def _read_parts(folder: Path, headers: Headers, spill: Spill, first_rules: bool) -> list[Table]:
     files, parts = parts_of(folder), []
     if any(map(_is_parquet, files)):
-        return list(map(_read_parquet, files))
+        return [_read_parquet(file, spill) for file in files]
     for file in files:
         if len({re.sub(r"\d", "", named.suffix.lower()) for named in (file, files[0])}) > 1:
             raise UserError(f"{folder} has {files[0].name} and {file.name}; keep only the parts of one table there")
         with suppress(NoRows):
-            parts.append(read_text(file, headers, first_rules))
+            parts.append(read_text(file, headers, spill, first_rules))
     if not parts:
         raise UserError(f"{folder} has no file with rows; name a table, or the folder of its parts")
     return parts
@@ -64,31 +64,30 @@ def _is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq") or first_bytes(path).startswith(b"PAR1\x15")
 
 
-def _read_parquet(path: Path) -> Table:
+def _read_parquet(path: Path, spill: Spill) -> Table:
     try:
         with parquet.ParquetFile(path, buffer_size=2**18, pre_buffer=False) as file:
             header = list(map(plain_name, file.schema_arrow.names))
             check_header(header, str(path))
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             values = sum(group.column(place).num_values for group in groups for place in range(group.num_columns))
-            require_memory(0, path, spills=24 * values)
-            columns = joined(map(_decoded, [file.read()] if spill_folder() is None else _in_runs(file))).columns
+            spill.space.require(8 * values, path)
+            columns = spill.joined(map(_decoded, _in_runs(file))).columns
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"cannot read {path} ({str(error).splitlines()[0]:.150}); write it again as Parquet") from None
     if not columns:
         raise UserError(f"{path} has no columns")
     named = dict(zip(numbered(header), columns, strict=True))
-    return Table(
-        path, named, lambda row: "header" if row < 0 else f"row {row + 1}", unnamed=frozenset(named.keys() - header)
-    )
+    unnamed = frozenset(named.keys() - header)
+    return Table(path, named, lambda row: "header" if row < 0 else f"row {row + 1}", spill, unnamed=unnamed)
 
 
 def _decoded(table: pa.Table) -> pa.Table:
-    columns = [own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in table.columns]
-    return pa.table(columns, table.column_names)
+    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types]
+    return pa.table([column.cast(kind) for column, kind in zip(table.columns, kinds, strict=True)], table.column_names)
 
 
 def _in_runs(file: parquet.ParquetFile) -> Iterator[pa.Table]:
     yield file.schema_arrow.empty_table()
-    for run in file.iter_batches(2**16, use_threads=False):
+    for run in file.iter_batches(2**16):
         yield pa.Table.from_batches([run])

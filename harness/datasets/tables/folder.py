@@ -1,5 +1,6 @@
 """A graph from a table of nodes and a table of edges."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from thanos_gnn.harness.datasets.dataset import Layout, Nodes, Source
+from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.tables.edges import read_edges, read_times
 from thanos_gnn.harness.datasets.tables.files import SUFFIXES, find_table
 from thanos_gnn.harness.datasets.tables.nodes import read_nodes
+from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.datasets.tables.table import Table, plain_name
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler.memory import runs_of
@@ -17,13 +20,15 @@ from thanos_gnn.sampler.memory import runs_of
 WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average"}
 
 
-def read_tables(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None) -> Source:
-    source = _read(folder, layout, task, schema)
+def read_tables(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None, space: Workspace) -> Source:
+    with space.naming_full_disk():
+        source = _read(folder, layout, task, schema, Spill(space))
     pa.default_memory_pool().release_unused()
+    space.release()
     return source
 
 
-def _read(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None) -> Source:
+def _read(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None, spill: Spill) -> Source:
     nodes_path, edges_path = (layout.file(folder, stem) or find_table(folder, stem) for stem in ("nodes", "edges"))
     needs_nodes = schema["num_features"] if schema else task != "links"
     if edges_path is None or (nodes_path is None and needs_nodes):
@@ -35,13 +40,13 @@ def _read(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None
     tables, nodes, ids = [], None, None
     first_rules = schema is not None and schema["rules"] == 1
     if nodes_path:
-        table, nodes = read_nodes(nodes_path, layout, task, schema, first_rules)
-        tables, ids = [table], nodes.ids
+        table, nodes, ids = read_nodes(nodes_path, layout, task, schema, spill, first_rules)
+        tables.append(table)
     elif schema is None:
         layout.refuse("there is no nodes table", but=("edges", "edge_columns", "time_column", "date_format"))
     owner = nodes_path.name if nodes_path else ""
     edges, ends, ids = read_edges(
-        edges_path, layout.edge_columns, ids, owner, insist=schema is None, first_rules=first_rules
+        edges_path, layout.edge_columns, ids, owner, insist=schema is None, first_rules=first_rules, spill=spill
     )
     times, time = None, plain_name(layout.time_column)
     if time and (schema is None or time in edges.columns):
@@ -50,17 +55,18 @@ def _read(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None
     if not ends.size:
         edges.notes.append(f"{edges_path} lists no edges, so each node is judged by its own features")
     if nodes is None:
-        nodes = Nodes(np.empty((len(ids), 0)), np.full(len(ids), -1), classes=[], ids=ids)
+        nodes = Nodes(np.empty((len(ids), 0)), np.full(len(ids), -1), classes=[])
     else:
-        _check_last_row(tables[0], nodes, ends)
+        _check_last_row(tables[0], nodes, ends, ids[-1].as_py())
+    nodes = replace(nodes, ids=ids.to_pylist())
     tables.append(edges)
     columns = [table.uses[name] for table in tables for name in table.columns]
     return Source(ends, nodes, times=times, columns=columns, notes=[note for table in tables for note in table.notes])
 
 
-def _check_last_row(table: Table, nodes: Nodes, ends: np.ndarray) -> None:
+def _check_last_row(table: Table, nodes: Nodes, ends: np.ndarray, last: str) -> None:
     """Reports end with totals, or with a line about themselves."""
-    row, last = len(table) - 1, (nodes.ids or [""])[-1]
+    row = len(table) - 1
     if any(row in ends[:, run] for run in runs_of(ends.T)):
         return
     if last.lower().rstrip(":") in WORDS_FOR_TOTAL:

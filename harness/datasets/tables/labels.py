@@ -31,12 +31,12 @@ def read_classes(table: Table, name: str, literal: bool, trained: list[str] | No
         raise table.error(
             -1, f"the column {name!r} holds lists of 0 and 1; list the names of each node's classes instead"
         )
-    groups = [[own for part in canonical(label).split("|") if (own := part.strip())] for label in labels]
-    found = {own for group in groups for own in group}
+    groups = [[word for part in canonical(label).split("|") if (word := part.strip())] for label in labels]
+    found = {word for group in groups for word in group}
     known = found if literal else set(trained or ())
     same = _same_numbers(found, known)
     groups, found = (
-        [[same.get(own, own) for own in group] for group in groups],
+        [[same.get(word, word) for word in group] for group in groups],
         (found - same.keys()) | {*same.values()},
     )
     gaps = _words_for_no_label(found | known) & (found - known)
@@ -47,8 +47,8 @@ def read_classes(table: Table, name: str, literal: bool, trained: list[str] | No
         table.note(
             f"{listing(sorted(gaps))} in {name!r} is read as unlabelled, {count:,} times; --literal-labels keeps it"
         )
-    groups, classes = [[own for own in group if own not in gaps] for group in groups], sorted(found - gaps)
-    numbers, where = {own: number for number, own in enumerate(classes)}, f"{table.path}: the column {name!r}"
+    groups, classes = [[word for word in group if word not in gaps] for group in groups], sorted(found - gaps)
+    numbers, where = {word: number for number, word in enumerate(classes)}, f"{table.path}: the column {name!r}"
     if not (classes and any("|" in label for label in labels)):
         y = np.array([numbers[group[0]] if group else -1 for group in groups])[codes]
         if literal:
@@ -60,15 +60,15 @@ def read_classes(table: Table, name: str, literal: bool, trained: list[str] | No
         require_memory(8 * len(codes) * len(classes), f"{table.path}, with {len(classes):,} classes,")
         hot = np.zeros((len(groups), len(classes)), np.float32)
         for row, group in zip(hot, groups, strict=True):
-            row[[numbers[own] for own in group] or slice(None)] = 1 if group else -1
+            row[[numbers[word] for word in group] or slice(None)] = 1 if group else -1
         y = hot[codes]
 
     def first_with(label: str) -> int:
         return first_row(np.array([label in group for group in groups]), codes)
 
-    if trained is None and not literal and (word := _lone_word(classes)):
+    if trained is None and not literal and (lone := _lone_word(classes)):
         cure = "leave such cells empty, or give --literal-labels if it is a class"
-        raise table.error(first_with(word), f"{word!r:.60} is the only word in {name!r}, and may mean no label; {cure}")
+        raise table.error(first_with(lone), f"{lone!r:.60} is the only word in {name!r}, and may mean no label; {cure}")
     if doubt := _doubt(classes):
         table.note(f"{doubt[0]!r:.60} is read as a class; {doubt[1]}", first_with(doubt[0]))
     table.use(name, "label", "classes" if y.ndim == 1 else "several classes")

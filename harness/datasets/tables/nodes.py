@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thanos_gnn.harness.datasets.dataset import Layout, Nodes
-from thanos_gnn.harness.datasets.memory import kept, require_memory, spill_folder, zeros
+from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.datasets.tables.features import Kind, read_feature, spread_vector
 from thanos_gnn.harness.datasets.tables.files import read_table
 from thanos_gnn.harness.datasets.tables.labels import read_classes
 from thanos_gnn.harness.datasets.tables.numbers import Numbers
+from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.datasets.tables.split import read_splits, split_columns
 from thanos_gnn.harness.datasets.tables.table import (
     Table,
@@ -27,28 +28,29 @@ from thanos_gnn.harness.datasets.tables.table import (
 )
 from thanos_gnn.sampler.memory import runs_of
 
-BYTES_PER_NODE, BYTES_PER_FEATURE = 300, 20  # an id in three forms; a value twice as float64, and as float32
+BYTES_PER_NODE = 300
+"""An id in three forms, which stay in memory."""
 ID_COLUMNS = ("id", "node_id", "node id", "nodeid", "node", "column 1")
 ROW_NUMBERS = re.compile(r"index|level_\d|x(\.\d)?|\.\.\.\d")
 """What pandas and R call the row numbers that they wrote, once they have read them back."""
 
 
 def read_nodes(
-    path: Path, layout: Layout, task: str, schema: dict[str, Any] | None, first_rules: bool
-) -> tuple[Table, Nodes]:
-    """With a `schema`, the features are the model's and no label is needed."""
+    path: Path, layout: Layout, task: str, schema: dict[str, Any] | None, spill: Spill, first_rules: bool
+) -> tuple[Table, Nodes, pa.Array]:
+    """The ids come apart, since they take less room so. With a `schema`, the features are the model's."""
     id_names = (plain_name(layout.id_column),) if layout.id_column else ID_COLUMNS
     label = plain_name(layout.label_column) or "label"
     needs_label = schema is None and task != "links"
-    beside_label = [(own, label) for own in id_names]
-    alone = [(own,) for own in id_names if layout.id_column or own != ID_COLUMNS[-1]]
-    table = read_table(path, [*beside_label, *alone] if needs_label else [*alone, *beside_label], first_rules)
+    beside_label = [(name, label) for name in id_names]
+    alone = [(name,) for name in id_names if layout.id_column or name != ID_COLUMNS[-1]]
+    table = read_table(path, [*beside_label, *alone] if needs_label else [*alone, *beside_label], spill, first_rules)
     id_name = _check_header(table, id_names if layout.id_column or table.delimiter else (*id_names, *table.unnamed))
     if needs_label:
         table.require(label, "--label-column")
     if not len(table):
         raise table.error(-1, "no row follows the header; add a row for each node")
-    require_memory(len(table) * BYTES_PER_NODE, path, spills=len(table) * BYTES_PER_FEATURE * len(table.columns))
+    require_memory(len(table) * BYTES_PER_NODE, path)
 
     ids, numbers = _read_ids(table, id_name), Numbers(table)
     y: Any = np.full(len(table), np.nan if task == "regression" else -1)
@@ -91,22 +93,23 @@ def read_nodes(
     features = _read_features(numbers, known, chosen, layout.date_format)
     numbers.check()
     names = _in_order_of_training(table, list(features), trained, schema)
-    x = zeros(np.float64, len(table), len(names))
+    x = spill.space.temporary(np.float64, len(table), len(names))
     for rows in runs_of(x) if names else ():
         np.stack([features[name][0][rows] for name in names], axis=1, out=x[rows])
+        spill.space.release()
     left_out = tuple(name for name in candidates if name in table.uses and name not in features)
-    return table, Nodes(
+    nodes = Nodes(
         x,
         y,
         splits[0] if splits else None,
         classes,
         names,
-        ids,
-        [features[name][1] for name in names],
+        kinds=[features[name][1] for name in names],
         more_splits=tuple(splits[1:]),
         left_out=left_out,
         split_columns=tuple(splitting),
     )
+    return table, nodes, ids
 
 
 def _check_header(table: Table, id_names: tuple[str, ...]) -> str:
@@ -119,7 +122,7 @@ def _check_header(table: Table, id_names: tuple[str, ...]) -> str:
     return table.require(next((name for name in id_names if name in table.columns), id_names[0]), "--id-column")
 
 
-def _read_ids(table: Table, name: str) -> list[str]:
+def _read_ids(table: Table, name: str) -> pa.Array:
     texts, codes = table.distinct(name)
     ids = texts.take(codes)
     if (row := pc.index(ids, "").as_py()) >= 0:
@@ -131,7 +134,7 @@ def _read_ids(table: Table, name: str) -> list[str]:
         earlier = table.where(int(first[row]))
         raise table.error(row, f"the id {ids[row].as_py()!r:.60} is also on {earlier}; give each node one row")
     table.use(name, "id", "text")
-    return ids.to_pylist()
+    return ids
 
 
 def _leave_out_row_numbers(table: Table, free: set[str]) -> None:
@@ -169,7 +172,7 @@ def _read_features(
         for name in [column] if column in known else spread_vector(table, column):
             if feature := read_feature(numbers, name, known.get(name), date_format, name in chosen):
                 values, kind = feature
-                features[name] = kept(values, np.float64, copy=spill_folder() is not None), kind
+                features[name] = table.spill.stored(pa.table({name: values}))[name].chunk(0).to_numpy(), kind
                 gaps = int(np.isnan(values).sum())
                 described = f"{len(kind['categories']):,} categories" if "categories" in kind else kind["type"]
                 table.use(name, "feature", described + (f", {gaps:,} missing" if gaps else ""))

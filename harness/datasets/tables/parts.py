@@ -8,11 +8,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from thanos_gnn.harness.datasets.tables.spill import joined
-from thanos_gnn.harness.datasets.tables.table import Table, check_header, plain_name
+from thanos_gnn.harness.datasets.tables.table import ROWS_AT_ONCE, Table, check_header, plain_name
 from thanos_gnn.harness.errors import UserError
 
-_ROWS_AT_ONCE = 2**20
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -51,7 +49,9 @@ def united(folder: Path, parts: list[Table], first_rules: bool) -> Table:
     unnamed = frozenset(name for part in parts for name in part.unnamed if name in columns)
     notes = [note for part in parts for note in part.notes]
     lacking = {name: part.path for part in parts if len(part) for name in names if name not in part.columns}
-    return Table(folder, columns, where, first.has_header, first.delimiter, unnamed, notes, lacking=lacking)
+    return Table(
+        folder, columns, where, first.spill, first.has_header, first.delimiter, unnamed, notes, lacking=lacking
+    )
 
 
 def _top(part: Table) -> list[str]:
@@ -69,8 +69,8 @@ def _add_keys(part: Table, folder: Path, first_rules: bool) -> None:
 
 def _repeated(value: pa.Scalar, length: int) -> pa.ChunkedArray:
     """Its chunks share their memory."""
-    run = pa.repeat(value, min(length, _ROWS_AT_ONCE))
-    return pa.chunked_array([run[: length - first] for first in range(0, length, _ROWS_AT_ONCE)], value.type)
+    run = pa.repeat(value, min(length, ROWS_AT_ONCE))
+    return pa.chunked_array([run[: length - first] for first in range(0, length, ROWS_AT_ONCE)], value.type)
 
 
 def _common_type(columns: list[pa.ChunkedArray]) -> pa.DataType:
@@ -89,11 +89,11 @@ def _as_type(part: Table, name: str, kind: pa.DataType) -> pa.ChunkedArray:
         return _repeated(pa.scalar(None, kind), len(part))
 
     def runs() -> Iterator[pa.Table]:
-        for first in range(0, len(column), _ROWS_AT_ONCE):
-            yield pa.table({name: column[first : first + _ROWS_AT_ONCE].cast(kind)})
+        for first in range(0, len(column), ROWS_AT_ONCE):
+            yield pa.table({name: column[first : first + ROWS_AT_ONCE].cast(kind)})
 
     try:
-        return column if column.type == kind else joined(runs())[name]
+        return column if column.type == kind else part.spill.joined(runs())[name]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         problem = f"the column {name!r} holds {column.type!s:.60} here, and not {kind!s:.60} as in other parts"
         raise part.error(-1, f"{problem}; write all parts with one type") from None

@@ -1,4 +1,4 @@
-"""A table in memory, which can name the line of a row and keeps a record of how its columns were used."""
+"""A table, which can name the line of a row and keeps a record of how its columns were used."""
 
 import csv
 import re
@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 
 from thanos_gnn.harness.datasets.dataset import Column
 from thanos_gnn.harness.datasets.limits import MOST_COLUMNS
+from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.errors import UserError
 
 Headers = Sequence[tuple[str, ...]]
 """Sets of names, any one of which shows that a line is the header. Earlier ones are preferred."""
+ROWS_AT_ONCE = 2**20
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Table:
     """By their `plain_name`. One that has none is "column N"."""
     where: Callable[[int], str]
     """The place in the file of a row, or with -1 of the header."""
+    spill: Spill
     has_header: bool = True
     delimiter: str = ""
     unnamed: frozenset[str] = frozenset()
@@ -63,21 +66,34 @@ class Table:
             raise self.error(-1, f"there is no column {name!r:.60}, only {found}; name the right one with {option}")
         return name
 
-    def distinct(self, name: str, rows: slice = slice(None)) -> tuple[pa.Array, np.ndarray]:
+    def distinct(
+        self, name: str, rows: slice = slice(None), out: np.ndarray | None = None
+    ) -> tuple[pa.Array, np.ndarray]:
         """The column's values as trimmed text, and each row's number among them. Trimming may leave repeats."""
         column = self.columns[name][rows]
+        codes = np.empty(len(column), np.int32) if out is None else out
         try:
             if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
                 column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
-            encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
-            values = encoded.dictionary
+            values = self._encode(column, codes)
             if pa.types.is_floating(values.type):  # whole numbers become floats in a column that has gaps
                 values = pa.array([_float_text(value) for value in values.to_pylist()], pa.string())
-            return pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null("")), encoded.indices.to_numpy()
+            return pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null("")), codes
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise self.error(
                 -1, f"the column {name!r} holds {column.type!s:.60}; convert it, or leave it out with --ignore"
             ) from None
+
+    def _encode(self, column: pa.ChunkedArray, codes: np.ndarray) -> pa.Array:
+        """Each run is numbered after the values found so far, and is long enough to be worth hashing those again."""
+        values, first = pa.nulls(0, column.type), 0
+        while len(run := column[first : first + max(ROWS_AT_ONCE, 2 * len(values))]):
+            encoded = pc.dictionary_encode(pa.chunked_array([values, *run.chunks]), null_encoding="encode")
+            self.spill.space.release()
+            numbers = [chunk.indices.to_numpy() for chunk in encoded[len(values) :].chunks]
+            np.concatenate(numbers, out=codes[first : first + len(run)])
+            values, first = encoded.chunks[-1].dictionary, first + len(run)
+        return values
 
     def cell(self, row: int, name: str) -> str:
         return str(self.columns[name][row].as_py()).strip()
@@ -102,7 +118,10 @@ class Table:
         self.where = lambda row: where(row + 1)
 
     def drop_rows(self, marked: np.ndarray) -> None:
-        self.columns, where = {name: column.filter(~marked) for name, column in self.columns.items()}, self.where
+        whole, where = pa.table(self.columns), self.where
+        runs = (slice(first, first + ROWS_AT_ONCE) for first in range(0, len(self), ROWS_AT_ONCE))
+        kept = self.spill.joined(whole[rows].filter(~marked[rows]) for rows in runs)
+        self.columns = dict(zip(self.columns, kept.columns, strict=True))
         self.where = lambda row: where(row if row < 0 else int(np.flatnonzero(~marked)[row]))
 
 

@@ -1,4 +1,5 @@
 import json
+import threading
 import unicodedata
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from tests.harness.datasets.helpers import assert_same, assert_well_formed, pairs, refusal, sizes, written
 from thanos_gnn.harness.datasets import load_dataset
+from thanos_gnn.harness.errors import UserError
 
 NODES = """\
 id,label,split,age,score
@@ -92,6 +94,34 @@ def test_files_as_people_save_them(load, change):
     assert_same(load(change(NODES), change(EDGES)), load())
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_block_of_text_may_end_anywhere(load, folder, end, monkeypatch):
+    rows = "".join(f'{i}" nail,  "a\n""b"", c",test,{i},1.5\n# a remark\n\n' for i in range(4))
+    nodes = (NODES + rows).replace("\n", end)
+    expected = load(nodes)
+    assert f'a{end}"b", c' in expected.classes and expected.ids[-1] == '3" nail'
+    monkeypatch.setattr("thanos_gnn.harness.datasets.tables.lines._FEW_LINES", 0)
+    for size in range(31, 43):
+        monkeypatch.setattr("thanos_gnn.harness.datasets.tables.lines._BYTES_AT_ONCE", size)
+        assert_same(load(nodes), expected)
+        for last, cause in (("x,a,test,1", "this row has 4"), ('"x,a', "cannot split"), ("7,a,test,1,1", "is also on")):
+            assert "line 23: " in (message := refusal(folder(nodes + last))) and cause in message
+
+
+def test_a_refused_file_leaves_no_thread_reading_it(folder, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.harness.datasets.tables.lines._BYTES_AT_ONCE", 40)
+    before = {*threading.enumerate()}
+    with pytest.raises(UserError, match="line 3") as caught:  # which keeps the reader's frames alive
+        load_dataset(folder(NODES.replace("1.25", "1,25") + NODES * 9), "unused")
+    assert caught.value and not [thread for thread in {*threading.enumerate()} - before if not thread.daemon]
+
+
+def test_a_row_without_an_end_is_refused(folder, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.harness.datasets.tables.lines.MOST_ROW_BYTES", 1000)
+    monkeypatch.setattr("thanos_gnn.harness.datasets.tables.lines._BYTES_AT_ONCE", 100)
+    assert "a row may be at most" in refusal(folder(NODES + "x" * 2000))
+
+
 BAD_NODES = [
     ("50,1.25", "old,1.25", "line 3: the feature 'age' holds 'old'"),
     ("1.25", "inf", "line 3: the feature 'score' holds 'inf'"),
@@ -124,6 +154,7 @@ BAD_NODES = [
     ("id,", "1,x,train,2,3\nid,", "line 1: this row stands above the header"),
     ("1200.5\n", "1200.5\nTotal,,,205,1200.9\n", "line 7: 'Total' looks like a row of totals"),
     (NODES, "id,label,age\n", "line 1: no row follows the header"),
+    (NODES, "A title\nid,label,age", "line 2: no row follows the header"),
     (NODES, "\n", "nodes.csv is empty"),
     (NODES, "id;label;age\n007;a;1.200\nNA;b;950\n", "line 2: '1.200' in the feature 'age' may be"),
 ]

@@ -1,4 +1,7 @@
+import tracemalloc
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,6 +15,27 @@ def test_simple_graph_is_the_set_of_edges_without_loops(edges, mirror):
     wanted = {(s, t) for s, t in edges if s != t} | {(t, s) for s, t in edges if s != t and mirror}
     assert graph.num_nodes == 7
     assert list(map(tuple, graph.edge_index().T.tolist())) == sorted(wanted, key=lambda edge: edge[::-1])
+
+
+RANDOM = np.random.default_rng(0).integers(5000, size=(2, 200_000))
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [RANDOM, RANDOM[:, RANDOM[1].argsort()], RANDOM * [[1], [0]], np.tile([[7], [3]], 200_000), RANDOM[[0, 0]]],
+    ids=["random", "sorted", "one hub", "one edge", "loops"],
+)
+def test_edges_are_sorted_in_runs_and_so_in_little_memory(edges, monkeypatch):
+    monkeypatch.setattr("thanos_gnn.harness.datasets.edges._SAMPLES_A_RUN", 16)
+    monkeypatch.setattr("thanos_gnn.harness.datasets.edges._EDGES_AT_ONCE", 1)
+    wanted = np.unique(np.concatenate([edges, edges[::-1]], 1).T @ [1, 5000])
+    simple_graph(edges[:, :9], 5000, True)  # for its imports
+    tracemalloc.start()
+    graph = simple_graph(edges, 5000, True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(graph.edge_index().numpy().T @ [1, 5000], wanted[wanted % 5001 > 0])
+    assert peak < 16 * edges.shape[1]  # which all keys at once would take, beside the graph's 8
 
 
 def test_random_split_shares_out_the_labelled_nodes():

@@ -115,7 +115,7 @@ def test_damaged_files_are_refused(save):
 def test_a_huge_header_is_refused_with_the_estimate(tmp_path):
     with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive, archive.open("x.npy", "w") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**9, 10**4)})
-    assert "needs about 90,000.0 GB" in refusal(tmp_path / "huge.npz")
+    assert "needs about 40,000.0 GB" in refusal(tmp_path / "huge.npz")
 
 
 def test_the_form_with_several_splits(save):

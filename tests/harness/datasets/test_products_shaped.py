@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 
@@ -63,7 +64,7 @@ def test_the_graph_depends_on_no_option_but_scale(tmp_path):
 )
 def test_a_damaged_cache_is_rebuilt(tmp_path, capsys, damage):
     first = tiny(tmp_path)
-    (path,) = (tmp_path / "cache").iterdir()
+    (path,) = (tmp_path / "cache").glob("*/x.npy")
     path.write_bytes(damage(path.read_bytes()))
     assert_same(tiny(tmp_path), first)
     assert "Rebuilding" in capsys.readouterr().err
@@ -78,6 +79,15 @@ def test_a_cache_of_another_version_is_not_read(tmp_path, capsys, monkeypatch):
     assert capsys.readouterr().err.count("Generating") == 2
 
 
+def test_an_npz_is_read_in_place_of_generating_again(tmp_path, capsys):
+    first = tiny(tmp_path)
+    (folder,) = (tmp_path / "cache").iterdir()
+    np.savez(f"{folder}.npz", **{file.stem: np.load(file) for file in folder.glob("*.npy")})
+    shutil.rmtree(folder)
+    assert_same(tiny(tmp_path), first)
+    assert capsys.readouterr().err.count("Generating") == 1
+
+
 def test_a_root_that_cannot_be_written_only_loses_the_cache(tmp_path, capsys):
     (tmp_path / "cache").touch()
     assert_well_formed(tiny(tmp_path))
@@ -90,7 +100,7 @@ def test_a_bad_scale_is_refused(tmp_path, scale):
 
 
 def test_a_scale_too_large_for_memory_is_refused_with_the_estimate(tmp_path):
-    assert "needs about 332,898.0 GB" in refusal("products-shaped", tmp_path, scale=1e5)
+    assert "needs about 159,186.9 GB" in refusal("products-shaped", tmp_path, scale=1e5)
 
 
 def test_a_container_limit_counts_as_memory(dataset, root, tmp_path, monkeypatch):
@@ -104,7 +114,7 @@ def test_a_container_limit_counts_as_memory(dataset, root, tmp_path, monkeypatch
 def test_cached_data_sets_load_without_the_heavy_libraries(tmp_path):
     tiny(tmp_path)
     for name in ("cora", "ogbn-arxiv"):
-        shutil.copy(next(tmp_path.glob("cache/products*")), tmp_path / f"cache/{name}.v{cache.VERSION}.npz")
+        shutil.copytree(next(tmp_path.glob("cache/products*")), tmp_path / f"cache/{name}.v{cache.VERSION}")
     script = """
 import socket, sys
 from thanos_gnn.harness.datasets import load_dataset

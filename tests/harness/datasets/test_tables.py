@@ -16,7 +16,6 @@ from tests.harness.datasets.helpers import assert_same, pairs, refusal, sizes, w
 from tests.harness.datasets.tables import COUNT, EDGES, MIXED, NODES, notes, read, values, with_column
 from thanos_gnn.harness.datasets import Layout, load_dataset
 from thanos_gnn.harness.datasets.summary import summary
-from thanos_gnn.harness.datasets.tables import text
 
 
 @pytest.mark.parametrize("suffix", [".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet"])
@@ -259,9 +258,9 @@ def test_limits_are_stated_and_held(folder, tmp_path, monkeypatch):
     categories = many.assign(label=many.id % 2, shop="s" + (many.id % 1001).astype(str))
     assert "'shop' has 1,001 categories, past the limit of 1,000" in refusal(folder(categories))
     assert "past the limit of 50,000" in refusal(folder("id,label," + ",".join(f"f{i}" for i in range(50_000))))
-    monkeypatch.setattr(text, "MOST_UNPACKED_BYTES", 10**7)
+    monkeypatch.setattr("thanos_gnn.harness.datasets.memory.available_bytes", lambda: 10**7)
     (tmp_path / "edges.txt.gz").write_bytes(gzip.compress(b"1 2\n" * 10**6) * 1000)
-    assert "unpacks to more than the limit of 0.01 GB" in refusal(tmp_path, task="links")
+    assert "GB of memory to load" in refusal(tmp_path, task="links")
 
 
 def test_damaged_and_doubled_files_are_refused(tmp_path):
