@@ -11,9 +11,15 @@ from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.epoch import seeded_trainer
 from thanos_gnn.harness.benchmarks.peers import Files
-from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.streams import UNCOUNTED, Stream
-from thanos_gnn.harness.benchmarks.workloads import NEVER, WORKLOADS, draw_and_update, seeded_sampler, updater
+from thanos_gnn.harness.benchmarks.workloads import (
+    NEVER,
+    WORKLOADS,
+    draw_and_update,
+    seeded_log_weights,
+    seeded_sampler,
+    updater,
+)
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.training import Settings, dataset_of, resolve

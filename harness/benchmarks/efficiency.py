@@ -56,10 +56,9 @@ def efficiency(given: dict[str, Any], models: list[str], samplers: list[str], bu
 def _cells(case: Case) -> dict[str, Any]:
     cells = case.labels | case.figures | {"status": case.status}
     if case.status == "ok":
-        cells |= {"epoch_seconds": cells["seconds"], "estimated": case.extrapolated}
-        cells |= {
-            f"{phase}_seconds": share * case.figures["seconds"] for phase, share in case.figures["phases"].items()
-        }
+        seconds, phases = case.figures["seconds"], case.figures["phases"]
+        cells |= {"epoch_seconds": seconds, "estimated": case.extrapolated}
+        cells |= {f"{phase}_seconds": share * seconds for phase, share in phases.items()}
         if not case.extrapolated:
             cells |= {"epoch_seconds_min": min(case.timings), "epoch_seconds_max": max(case.timings)}
     return cells

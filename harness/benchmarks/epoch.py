@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.streams import UNCOUNTED, Stream, Work
+from thanos_gnn.harness.benchmarks.workloads import seeded_log_weights
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.training import Settings, Trainer, build_trainer, dataset_of

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
-from thanos_gnn.harness.benchmarks.workloads import small_rewards
+from thanos_gnn.harness.benchmarks.workloads import seeded_log_weights, small_rewards
 from thanos_gnn.kernels.types import Adjacency, Counters, Feedback, Hop, Part, Request
 from thanos_gnn.sampler import Graph, UniformSampler
 from thanos_gnn.sampler.policy import Policy

@@ -101,13 +101,13 @@ def _repeated(call: Call, device: torch.device) -> Work:
 
 def _by_events(stream: Stream, device: torch.device, amount: int, seconds: float) -> list[Turn]:
     """Several calls are queued before the host waits, as in training. Time that the GPU waits for a launch counts."""
-    pairs, sizes = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(QUEUED_CALLS)], []
+    pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(QUEUED_CALLS)]
     for start, end in pairs:
         start.record()
-        sizes.append(next(stream)[:2])
+        nodes, edges, _ = next(stream)  # the same at every call
         end.record()
     torch.cuda.synchronize(device)
-    return [Turn(start.elapsed_time(end) / 1000, 1, *size) for (start, end), size in zip(pairs, sizes, strict=True)]
+    return [Turn(start.elapsed_time(end) / 1000, 1, nodes, edges) for start, end in pairs]
 
 
 def _loading(loaders: Callable[[], Loaders], workload: str, policy: str) -> Stream:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 
 from thanos_gnn.harness.benchmarks import compiling, contenders, peer_pyg, peers
-from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.harness.benchmarks.runner import Case
 from thanos_gnn.harness.benchmarks.serve import UNSUPPORTED
 from thanos_gnn.harness.benchmarks.streams import Job, once
@@ -22,6 +21,7 @@ from thanos_gnn.harness.benchmarks.workloads import (
     WORKLOADS,
     Workload,
     seed_batches,
+    seeded_log_weights,
     timed_backends,
 )
 from thanos_gnn.harness.datasets import Dataset

@@ -15,7 +15,7 @@ from thanos_gnn.harness.reporting.results import write_csv
 from thanos_gnn.harness.reporting.tables import count, number, publish
 
 _TIMES = ["seconds", "q10", "q90", "extrapolated"]
-_JOB = LABELS[:-1]
+_JOB = [label for label in LABELS if label != "replica"]
 """What replicas have in common."""
 
 

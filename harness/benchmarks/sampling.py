@@ -53,9 +53,15 @@ def bench_sampling(given: dict[str, Any], peers: Path, parts: list[str], budget:
 
 def _schedule(part: str, budget: float, num_train: int) -> Schedule:
     """Of batches; or of epochs that are cut into turns, or as much of one as there is time for."""
+    rounds = Schedule(LEAST_ROUNDS, MOST_ROUNDS, budget, warm_ups=WARM_UPS)
     if not (epoch := EPOCHS.get(part)):
-        return Schedule(LEAST_ROUNDS, MOST_ROUNDS, budget, TURN_BATCHES, TURN_SECONDS, WARM_UPS)
+        return rounds._replace(turn_amount=TURN_BATCHES, turn_seconds=TURN_SECONDS)
     steps = max(num_train // WORKLOADS[epoch.workload].batch_size, 1)
     turns = min(EPOCH_TURNS, steps)
-    rounds = Schedule(LEAST_ROUNDS, MOST_EPOCHS * turns, budget, math.ceil(steps / turns), EPOCH_TURN_SECONDS, WARM_UPS)
-    return rounds._replace(timed_amount=steps, memory="rss" if epoch.apart else "")
+    return rounds._replace(
+        most=MOST_EPOCHS * turns,
+        turn_amount=math.ceil(steps / turns),
+        turn_seconds=EPOCH_TURN_SECONDS,
+        timed_amount=steps,
+        memory="rss" if epoch.apart else "",
+    )

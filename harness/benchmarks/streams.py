@@ -97,4 +97,5 @@ def turn(key: int, amount: int, seconds: float) -> dict[str, list[Turn]]:
 
 
 def finish(key: int) -> dict[str, Any]:
-    return {"figures": built[key][0].figures()}
+    work, _ = built[key]
+    return {"figures": work.figures()}

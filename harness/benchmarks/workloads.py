@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
 from thanos_gnn.sampler import Batch, Graph, Sampler, StepSizeWarning, ThanosSampler, UniformSampler
 
 
@@ -57,6 +56,17 @@ def seed_batches(train: Tensor, batch_size: int, epochs: int = 16) -> Tensor:
     size, generator = min(batch_size, len(train)), torch.Generator().manual_seed(0)
     orders = [torch.randperm(len(train), generator=generator)[: len(train) // size * size] for _ in range(epochs)]
     return train[torch.cat(orders)].view(-1, size)
+
+
+def seeded_log_weights(kind: str, num_edges: int, seed: int = 0) -> Tensor:
+    """A policy to start a timing from. A fresh one is uniform and reads no weights, which would flatter it.
+
+    "learned" weights are uniform in [0.1, 1.1], and "sharp" log-weights are normal with standard deviation 10.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    if kind == "sharp":
+        return torch.randn(num_edges, generator=generator).mul_(10)
+    return torch.rand(num_edges, generator=generator).add_(0.1).log_()
 
 
 def seeded_sampler(graph: Graph, fanouts: Sequence[int], policy: str, backend: str, **learning: Any) -> Sampler:

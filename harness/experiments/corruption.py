@@ -110,5 +110,5 @@ def _noisy_features(request: Request) -> None:
         "GCN's test score in percent.": summaries.score_columns(table, keys),
     }
     summaries.publish_means(request.out / "corruption.md", table, [*keys, "sampler"], tables)
-    across = {"xlabel": "magnitude of the noise (0: clean)", "xticks": sorted(MAGNITUDES)}
-    plots.plot_curves(request.out / "corruption.png", table, "magnitude", _PANELS, **across)
+    path, xlabel = request.out / "corruption.png", "magnitude of the noise (0: clean)"
+    plots.plot_curves(path, table, "magnitude", _PANELS, xlabel=xlabel, xticks=sorted(MAGNITUDES))

@@ -1,10 +1,12 @@
 """Jobs that check a peer's batches as they stream them. They run in the peer's interpreter."""
 
+import sys
+from importlib import import_module
 from pkgutil import resolve_name
 
 import torch
 
-from thanos_gnn.harness.benchmarks import peers
+from thanos_gnn.harness.benchmarks import peers, streams
 
 
 def sampling(seeds, adapter, folder, form, fanouts, policy, gather=""):
@@ -34,6 +36,18 @@ def stepping(seeds, adapter, folder, **options):
     check(batches[0], seeds[0], files, options["fanouts"])
     assert losses[-1] < losses[0] / 2, "it does not learn"
     return peers.stepping(seeds, adapter, folder, **options)
+
+
+def first_neighbours(files, fanouts, policy, form):
+    """An adapter that needs no library."""
+    indptr, indices = peers.load(files, "indptr"), peers.load(files, "indices")
+    return lambda seeds: peers.Subgraph(torch.cat([seeds, indices[indptr[seeds]]]), len(seeds), None)
+
+
+def listing_modules(seeds, **options):
+    for name in ("modes", "peer_model", "peer_pyg"):
+        import_module(f"thanos_gnn.harness.benchmarks.{name}")
+    return streams.Work(peers.sampling(seeds, **options), lambda: {"modules": list(sys.modules)})
 
 
 def check(batch, seeds, files, fanouts, weighted=False):

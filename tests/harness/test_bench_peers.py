@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -95,6 +96,17 @@ def test_pygs_loader_does_the_same_job_as_ours(mode, loaders):
     assert [c.status for c in contenders] == ["ok"] * 4
     sizes = np.array([np.divide(c.turns[0][2:], c.turns[0].amount) for c in contenders])
     np.testing.assert_allclose(sizes / sizes[0], 1, rtol=0.1)
+
+
+def test_a_peers_worker_imports_nothing_that_needs_our_torch(folder, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    case = next(case for case in theirs(CPU, folder, folder) if case.job.keywords.get("gather") == "reused")
+    options = case.job.keywords | {"adapter": "tests.harness.peer_checks:first_neighbours"}
+    job = partial(peer_checks.listing_modules, **options)
+    measure([case := replace(case, job=job, python=Path(sys.executable), packages=("numpy",))], Schedule(turn_amount=3))
+    assert (case.status, case.figures["nodes"], case.figures["edges"]) == ("ok", 2 * SEEDS, SEEDS)
+    ours = {name.removeprefix("thanos_gnn.") for name in case.figures["modules"] if name.startswith("thanos_gnn.")}
+    assert {name for name in ours if not name.startswith("harness")} == {"models", "models.dropout"}
 
 
 def test_on_a_gpu_the_peers_without_a_cuda_sampler_are_marked(tmp_path):

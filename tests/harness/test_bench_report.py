@@ -188,6 +188,11 @@ def test_the_second_releases_scaling_and_loading_give_the_figures_that_it_publis
     assert {"10,000,000", "parquet", "7,164", "0.917"} <= set(parquet.split())
 
 
+def test_a_stored_long_table_is_drawn_again(tmp_path):
+    targets = redrawn(HERE / "format_3" / "scaling.csv", tmp_path)
+    assert targets.reached.notna().all() and list(targets.reached[:2]) == pytest.approx([0.014, 1.26], rel=0.01)
+
+
 @pytest.mark.parametrize("name", ["format_1/kernels.csv", "format_1/sampling.csv", "format_2/loading.csv"])
 def test_an_earlier_layout_loses_no_case_and_no_time(name, tmp_path):
     earlier = read_csv(HERE / name)

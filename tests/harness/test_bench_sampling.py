@@ -77,9 +77,9 @@ def test_the_sage_epoch_has_three_layers_and_large_batches(tmp_path, monkeypatch
     for case in everyone[:3]:
         next(case.job(torch.arange(8).view(1, -1)))
     assert [(t.sampler.learns, getattr(t.sampler, "shared", None)) for t in built] == [(0, 0), (0, 1), (1, None)]
-    assert {(t.settings.model, t.sizes, t.settings.fanouts) for t in built} == {
-        ("sage", (100, 256, 3, 47), (15, 10, 5))
-    }
+    sizes = {(t.model.in_channels, t.model.hidden_channels, t.model.num_layers, t.model.out_channels) for t in built}
+    assert sizes == {(100, 256, 3, 47)}
+    assert {(t.settings.model, t.settings.fanouts) for t in built} == {("sage", (15, 10, 5))}
     assert {c.seeds.name for c in everyone} == {"common.npy"}
     assert {(*c.job.keywords["sizes"], c.job.keywords["fanouts"]) for c in everyone[3:]} == {
         (100, 256, 256, 47, (15, 10, 5))

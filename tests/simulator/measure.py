@@ -13,8 +13,7 @@ import typer
 from torch_geometric.data import Data, HeteroData
 
 from tests import simulator
-from thanos_gnn.harness.benchmarks.policies import seeded_log_weights
-from thanos_gnn.harness.benchmarks.workloads import WORKLOADS
+from thanos_gnn.harness.benchmarks.workloads import WORKLOADS, seeded_log_weights
 from thanos_gnn.harness.datasets import load_dataset
 from thanos_gnn.harness.reporting.environment import environment
 from thanos_gnn.harness.reporting.files import claiming
