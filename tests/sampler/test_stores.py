@@ -209,6 +209,11 @@ class Calls(TorchDispatchMode):
         super().__init__()
         self.counts = Counter()
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Or torch imports its compiler, which takes seconds."""
+        return False
+
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         if not operation.is_view:
             self.counts[str(operation)] += 1
