@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.sampler import support
 from thanos_gnn.sampler.edges import as_edge_index, sort_into_rows, sparse_shape, stored_edges
 from thanos_gnn.sampler.memory import outside_inference_mode, table, versions, watched
 from thanos_gnn.sampler.rows import Rows
@@ -82,26 +80,6 @@ class Graph(Rows):
     def partition(self) -> Sharded | None:
         """On a partitioned graph, its `nodes` are the slice that this rank holds."""
         return self.store if isinstance(self.store, Sharded) else None
-
-    @property
-    def folder(self) -> Path | None:
-        return self.store.folder
-
-    @property
-    def own(self) -> Rows:
-        return self.store.held
-
-    def own_rows(self, values: Any) -> Any:
-        return self.store.held_rows(values)
-
-    def require_whole(self, what: str) -> None:
-        support.check(support.Part(what, support.Need.WHOLE_GRAPH), self.store.part)
-
-    def zeros(self, *shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-        return self.store.zeros(*shape, dtype=dtype, device=device)
-
-    def check_sources(self) -> None:
-        self.store.check_sources()
 
     @classmethod
     def from_edge_index(

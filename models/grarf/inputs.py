@@ -20,7 +20,7 @@ class Inputs:
             raise ValueError(f"x must have a row for each of the {graph.num_nodes} nodes; got shape {list(x.shape)}")
         if x.device != graph.device:
             raise ValueError(f"GRARF needs the features on the graph's device, {graph.device}; they are on {x.device}")
-        graph.check_sources()
+        graph.store.check_sources()
         self.graph = graph
         self.ops = get_backend(backend, graph.device)
         self.x = compact(x.float(), self.ops)

@@ -69,10 +69,6 @@ class Sharded(Mapped):
         self.held = Rows(whole.offsets[self.rows.start : self.rows.stop + 1] - self.arms.start, **fields)
         vars(self).pop("_numbered", None)
 
-    @property
-    def edges(self) -> slice:
-        return self.arms
-
     def to(self, device: torch.device | str) -> Store:
         self.check_sources()  # a GPU's kernels do not
         return self._with(self.whole.moved(device, staying=BY_ARM))

@@ -36,7 +36,9 @@ def small_runs(monkeypatch):
 
 def same(folder, source, **options):
     found, expected = load_dataset(folder, folder), load_dataset(source, folder.parent, **options)
-    assert found.graph.folder == folder and found.schema == expected.schema and found.checksums == expected.checksums
+    assert (
+        found.graph.store.folder == folder and found.schema == expected.schema and found.checksums == expected.checksums
+    )
     for name in ("x", "y", "train", "val", "test"):
         assert torch.equal(getattr(found, name), getattr(expected, name))
     assert torch.equal(found.graph.edge_index(), expected.graph.edge_index())

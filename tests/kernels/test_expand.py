@@ -159,7 +159,7 @@ def test_routes(check, fanout, entries):
 
 @pytest.mark.parametrize("fanout", [3, -1])
 def test_a_lone_draw_keeps_to_ranges_and_exclusions(check, ops, policy, fanout):
-    """As a sampler calls it that overrides how a hop is drawn. The second batch excludes negative numbers too."""
+    """As `expand_with` calls it. The second batch excludes negative numbers too."""
 
     def by_hops(graph, weights, gamma, request, counters, workspace):
         draw = partial(ops.draw, graph.indptr, graph.indices, weights, gamma, stream=counters.stream)

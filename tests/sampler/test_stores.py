@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import sys
 import warnings
 from collections import Counter
@@ -155,6 +156,14 @@ def test_a_table_is_joined_from_its_runs(saved, mapped):
 def test_an_unknown_node_type_is_named():
     with pytest.raises(ValueError, match=r"node_type must be one of .*'user'.*; got 'shop'"):
         Features(X, "cpu", graph=GRAPHS["typed"], node_type="shop")
+
+
+def test_nothing_above_the_stores_asks_which_it_has():
+    """But `Graph`, which opens them, and shows its users the range of a partitioned one."""
+    root, asks = Path(__file__).parents[2], re.compile(r"graph\.partition\b|\b(Mapped|Sharded)\b[(),\n]")
+    files = [file for folder in ("sampler", "models", "harness") for file in (root / folder).rglob("*.py")]
+    asking = [file.name for file in files if file.parent.name != "store" and asks.search(file.read_text())]
+    assert asking == ["graph.py"]
 
 
 # One rank that talks to itself, for the devices that gloo cannot serve here.
