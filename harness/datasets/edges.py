@@ -8,7 +8,6 @@ from typing import IO
 import numpy as np
 import torch
 
-from thanos_gnn.harness.datasets.ahead import ahead
 from thanos_gnn.harness.datasets.memory import IN_MEMORY, Workspace
 from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler import Graph
@@ -35,12 +34,11 @@ def simple_graph(edges: np.ndarray, num_nodes: int, mirror: bool, space: Workspa
     """The graph of [2, E] `edges` with repeats merged and self loops dropped. Every row is sorted."""
     indices, indptr = space.zeros(np.int32, (2 if mirror else 1) * edges.shape[1]), space.zeros(np.int64, num_nodes + 1)
     count = 0
-    with ahead(_sorted_keys(edges, mirror, space)) as ranges:
-        for keys in filter(len, ranges):
-            indices[count : count + len(keys)] = keys
-            count += len(keys)
-            first, last = keys[[0, -1]] >> 32
-            indptr[first + 1 : last + 2] += np.diff(keys.searchsorted(np.arange(first, last + 2) << 32))
+    for keys in filter(len, _sorted_keys(edges, mirror, space)):
+        indices[count : count + len(keys)] = keys
+        count += len(keys)
+        first, last = keys[[0, -1]] >> 32
+        indptr[first + 1 : last + 2] += np.diff(keys.searchsorted(np.arange(first, last + 2) << 32))
     return Graph(torch.from_numpy(np.cumsum(indptr, out=indptr)), torch.from_numpy(indices[:count]))
 
 
@@ -53,16 +51,16 @@ def _sorted_keys(edges: np.ndarray, mirror: bool, space: Workspace) -> Iterator[
     count = edges.shape[1]
     step = max(_EDGES_AT_ONCE, _SAMPLES_A_RUN * math.isqrt(count))
     firsts = range(0, count, step)
-    sample = _distinct(_keys(edges[:, :: step // _SAMPLES_A_RUN], mirror))
+    sample = _keys(edges[:, :: step // _SAMPLES_A_RUN], mirror)
     bounds = sample[:: len(sample) // max(len(firsts), 1) + 1][1:]
     offsets = np.zeros((len(firsts), len(bounds) + 2), np.int64)
     with (
         space.naming_full_disk(),
         tempfile.TemporaryFile(dir=space.folder) as file,
         progress("sorting the edges", len(firsts) + len(bounds) + 1) as bar,
-        ahead(_keys(edges[:, first : first + step], mirror) for first in firsts) as runs,
     ):
-        for keys, pieces in zip(map(_distinct, runs), offsets, strict=True):
+        for first, pieces in zip(firsts, offsets, strict=True):
+            keys = _keys(edges[:, first : first + step], mirror)
             pieces[:] = file.tell() + keys.itemsize * np.r_[0, keys.searchsorted(bounds), len(keys)]
             file.write(keys.data)
             space.release()
@@ -73,11 +71,11 @@ def _sorted_keys(edges: np.ndarray, mirror: bool, space: Workspace) -> Iterator[
 
 
 def _keys(edges: np.ndarray, mirror: bool) -> np.ndarray:
-    """By target and then by source, without loops."""
+    """By target and then by source, sorted, and without repeats or loops."""
     sources, targets = edges
     directions = [pack(targets, sources), pack(sources, targets)] if mirror else [pack(targets, sources)]
     no_loop = sources != targets
-    return np.concatenate([keys[no_loop] for keys in directions])
+    return _distinct(np.concatenate([keys[no_loop] for keys in directions]))
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:

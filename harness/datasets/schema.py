@@ -79,6 +79,7 @@ def features_for(schema: dict[str, Any], nodes: Nodes, name: str, space: Workspa
         with np.errstate(over="ignore"):  # the outputs are checked
             x[rows, : len(plain)] = np.where(np.isnan(values), 0, values)
         x[rows, len(plain) : starts[0]] = np.isnan(nodes.x[rows].take(gappy, axis=1))
+        space.release()
     for place, start in zip(grouped, starts, strict=False):
         if nodes.kinds is None:
             raise UserError(f"the model reads the text column {schema['features'][place]!r}, so {name} must be tables")

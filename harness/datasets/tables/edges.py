@@ -1,7 +1,6 @@
 """An edges table: which columns are the ends, and which nodes they name."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,15 +109,13 @@ def read_edges(
 def _read_ends(table: Table, names: tuple[str, ...], first: int = 0) -> Ends:
     """Of the rows from `first` on."""
     codes = table.spill.space.temporary(np.int32, 2, len(table) - first)
-    pa.default_memory_pool().release_unused()
-    with ThreadPoolExecutor(2) as pool:
-        found = pool.map(table.distinct, names, [slice(first, None)] * 2, codes)
-        return Ends([beyond_ascii(texts, canonical) for texts, _ in found], codes)
+    found = (table.distinct(name, slice(first, None), out) for name, out in zip(names, codes, strict=True))
+    return Ends([beyond_ascii(texts, canonical) for texts, _ in found], codes)
 
 
 def _look_up(table: Table, ends: Ends, keys: pa.Array, owner: str) -> np.ndarray:
     """The codes of `ends`, each overwritten with its place in `keys`."""
-    pa.default_memory_pool().release_unused()
+    table.spill.release()
     found = np.split(places_in(ends.ids(), keys), [len(ends.texts[0])])
     for end, texts, codes, places in zip(ENDS, ends.texts, ends.codes, found, strict=True):
         if (places < 0).any():

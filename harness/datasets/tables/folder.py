@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from thanos_gnn.harness.datasets.dataset import Layout, Nodes, Source
 from thanos_gnn.harness.datasets.memory import Workspace
@@ -21,10 +20,10 @@ WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average"}
 
 
 def read_tables(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None, space: Workspace) -> Source:
+    spill = Spill(space)
     with space.naming_full_disk():
-        source = _read(folder, layout, task, schema, Spill(space))
-    pa.default_memory_pool().release_unused()
-    space.release()
+        source = _read(folder, layout, task, schema, spill)
+    spill.release()
     return source
 
 

@@ -28,12 +28,14 @@ def blocks_of(path: Path, space: Workspace) -> Iterator[bytes]:
     line, unpacked, rest, asked, ended = 1, 0, b"", _BYTES_AT_ONCE, False
     with _opened(path) as stream:
         size = stream.size() if stream.seekable() else 0
+        space.require(size, path)
         with progress(f"reading {path.name}", size, "B") as bar:
             while not ended:
                 more = stream.read(asked)
                 ended, unpacked = len(more) < asked, unpacked + len(more)
                 bar.update(len(more))
-                space.require(max(size, unpacked), path)
+                if unpacked > size:
+                    space.require(unpacked, path)
                 block, rest = _cut(rest + more + b"\n" if ended else rest + more)
                 if len(rest) > MOST_ROW_BYTES:
                     raise UserError(f"cannot read {path}; a row may be at most {MOST_ROW_BYTES >> 20} MB")

@@ -172,7 +172,7 @@ def _read_features(
         for name in [column] if column in known else spread_vector(table, column):
             if feature := read_feature(numbers, name, known.get(name), date_format, name in chosen):
                 values, kind = feature
-                features[name] = table.spill.stored(pa.table({name: values}))[name].chunk(0).to_numpy(), kind
+                features[name] = table.spill.floats(values), kind
                 gaps = int(np.isnan(values).sum())
                 described = f"{len(kind['categories']):,} categories" if "categories" in kind else kind["type"]
                 table.use(name, "feature", described + (f", {gaps:,} missing" if gaps else ""))

@@ -105,8 +105,10 @@ class Numbers:
         return values, bad, plain | matching(texts, _DECORATED)
 
     def _observe(self, mark: str, texts: pa.Array, codes: np.ndarray, name: str, role: str) -> None:
-        if marked := pc.sum(pc.match_substring(texts, mark)).as_py():
-            doubtful = matching(texts, rf"{_LEAD}[{mark}]\d{{3}}")
+        places = pc.find_substring(texts, mark).to_numpy()
+        if marked := (places >= 0).sum():
+            doubtful = pc.binary_length(texts).to_numpy() == places + 4  # which spares most cells the pattern
+            doubtful[doubtful] = matching(texts.filter(doubtful), rf"{_LEAD}[{mark}]\d{{3}}")
             if marked > doubtful.sum():
                 self.decimal_marks.add(mark)
             if doubtful.any():

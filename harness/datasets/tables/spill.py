@@ -5,10 +5,11 @@ import tempfile
 import weakref
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 
-from thanos_gnn.harness.datasets.ahead import ahead
 from thanos_gnn.harness.datasets.memory import Workspace
+from thanos_gnn.harness.datasets.tables.ahead import ahead
 
 _FIRST_FILE_BYTES = 2**26
 
@@ -23,20 +24,31 @@ class Spill:
     def joined(self, runs: Iterable[pa.Table]) -> pa.Table:
         """One or more tables end to end. Only two at a time are in memory."""
         with ahead(runs) as made:
-            return pa.concat_tables(list(map(self.stored, made)))
+            return pa.concat_tables(list(map(self._table, made)))
 
-    def stored(self, run: pa.Table) -> pa.Table:
+    def release(self) -> None:
+        """Give back the pages that were read, and the memory that pyarrow has freed."""
+        self.space.release()
+        pa.default_memory_pool().release_unused()
+
+    def floats(self, values: np.ndarray) -> np.ndarray:
+        """A vector as float64, only to be read."""
+        return np.frombuffer(self._stored(pa.py_buffer(values.astype(np.float64))), np.float64)
+
+    def _table(self, run: pa.Table) -> pa.Table:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, run.schema) as writer:
             writer.write_table(run)
-        data = sink.getvalue()
+        return pa.ipc.open_stream(self._stored(sink.getvalue())).read_all()
+
+    def _stored(self, data: pa.Buffer) -> pa.Buffer:
         if not self._maps or self._file.tell() + len(data) > len(self._maps[-1]):
             self._add_file(max(len(data), _FIRST_FILE_BYTES, sum(map(len, self._maps))))
         start = self._file.tell()
         self._file.write(data)  # not through the map, where a full disk would kill the process
         self._file.flush()
         self.space.release()
-        return pa.ipc.open_stream(pa.py_buffer(self._maps[-1]).slice(start, len(data))).read_all()
+        return pa.py_buffer(self._maps[-1]).slice(start, len(data))
 
     def _add_file(self, size: int) -> None:
         self._file = tempfile.TemporaryFile(dir=self.space.folder)  # noqa: SIM115

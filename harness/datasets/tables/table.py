@@ -18,7 +18,7 @@ from thanos_gnn.harness.errors import UserError
 
 Headers = Sequence[tuple[str, ...]]
 """Sets of names, any one of which shows that a line is the header. Earlier ones are preferred."""
-ROWS_AT_ONCE = 2**20
+ROWS_AT_ONCE = 2**21
 
 
 @dataclass
@@ -88,8 +88,9 @@ class Table:
         """Each run is numbered after the values found so far, and is long enough to be worth hashing those again."""
         values, first = pa.nulls(0, column.type), 0
         while len(run := column[first : first + max(ROWS_AT_ONCE, 2 * len(values))]):
+            if len(column) > ROWS_AT_ONCE:
+                self.spill.release()
             encoded = pc.dictionary_encode(pa.chunked_array([values, *run.chunks]), null_encoding="encode")
-            self.spill.space.release()
             numbers = [chunk.indices.to_numpy() for chunk in encoded[len(values) :].chunks]
             np.concatenate(numbers, out=codes[first : first + len(run)])
             values, first = encoded.chunks[-1].dictionary, first + len(run)

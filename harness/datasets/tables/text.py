@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thanos_gnn.harness.datasets.ahead import ahead
+from thanos_gnn.harness.datasets.tables.ahead import ahead
 from thanos_gnn.harness.datasets.tables.lines import blocks_of, count_breaks
 from thanos_gnn.harness.datasets.tables.rows import COMMENTS, Rows, blank
 from thanos_gnn.harness.datasets.tables.spill import Spill
