@@ -10,7 +10,7 @@ import torch
 
 from thanos_gnn.harness.datasets.memory import IN_MEMORY, Workspace
 from thanos_gnn.harness.reporting.console import progress
-from thanos_gnn.sampler import Graph
+from thanos_gnn.sampler import Graph, memory
 
 _EDGES_AT_ONCE = 2**19
 _SAMPLES_A_RUN = 128
@@ -56,7 +56,7 @@ def _sorted_keys(edges: np.ndarray, mirror: bool, space: Workspace) -> Iterator[
     offsets = np.zeros((len(firsts), len(bounds) + 2), np.int64)
     with (
         space.naming_full_disk(),
-        tempfile.TemporaryFile(dir=space.folder) as file,
+        tempfile.SpooledTemporaryFile(memory.SMALL, dir=space.folder) as file,
         progress("sorting the edges", len(firsts) + len(bounds) + 1) as bar,
     ):
         for first, pieces in zip(firsts, offsets, strict=True):

@@ -30,7 +30,6 @@ def small_runs(monkeypatch):
     monkeypatch.setattr(edges, "_EDGES_AT_ONCE", 400)
     monkeypatch.setattr(policy_file, "_LENGTH", 1000)
     monkeypatch.setattr("thanos_gnn.harness.datasets.tables.table.ROWS_AT_ONCE", 400)
-    monkeypatch.setattr("thanos_gnn.harness.datasets.tables.spill._FIRST_FILE_BYTES", 1)
     monkeypatch.setattr(edges, "_SAMPLES_A_RUN", 8)
 
 

@@ -190,7 +190,7 @@ def room_for(size):
 
 @pytest.mark.parametrize("fails", ["policy", "checkpoint", "second answer", "arrays", "tables"])
 def test_a_full_disk_is_named_and_nothing_changes(fails, command, inputs, tmp_path, monkeypatch):
-    if fails == "arrays":  # so that the disk fills while they are read
+    if fails in ("arrays", "tables"):  # so that the disk fills while they are read
         monkeypatch.setattr("thanos_gnn.sampler.memory.SMALL", 1)
     run = tmp_path / "run"
     train({"dataset": inputs / "mapped", "hidden": 256, "epochs": 1}, run)

@@ -10,15 +10,17 @@ import pyarrow as pa
 
 from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.tables.ahead import ahead
-
-_FIRST_FILE_BYTES = 2**26
+from thanos_gnn.sampler import memory
 
 
 class Spill:
-    """Its files last as long as any column in them. Each is as large as all before it, so that few are open."""
+    """The first few megabytes stay in memory.
+
+    A file lasts as long as any column in it. Each is as large as all before it, so that few are open.
+    """
 
     def __init__(self, space: Workspace) -> None:
-        self.space = space
+        self.space, self._size = space, 0
         self._maps: list[mmap.mmap] = []
 
     def joined(self, runs: Iterable[pa.Table]) -> pa.Table:
@@ -42,8 +44,11 @@ class Spill:
         return pa.ipc.open_stream(self._stored(sink.getvalue())).read_all()
 
     def _stored(self, data: pa.Buffer) -> pa.Buffer:
+        self._size += len(data)
+        if self._size < memory.SMALL:
+            return data
         if not self._maps or self._file.tell() + len(data) > len(self._maps[-1]):
-            self._add_file(max(len(data), _FIRST_FILE_BYTES, sum(map(len, self._maps))))
+            self._add_file(self._size)
         start = self._file.tell()
         self._file.write(data)  # not through the map, where a full disk would kill the process
         self._file.flush()

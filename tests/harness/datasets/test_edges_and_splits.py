@@ -28,6 +28,7 @@ RANDOM = np.random.default_rng(0).integers(5000, size=(2, 200_000))
 def test_edges_are_sorted_in_runs_and_so_in_little_memory(edges, monkeypatch):
     monkeypatch.setattr("thanos_gnn.harness.datasets.edges._SAMPLES_A_RUN", 16)
     monkeypatch.setattr("thanos_gnn.harness.datasets.edges._EDGES_AT_ONCE", 1)
+    monkeypatch.setattr("thanos_gnn.sampler.memory.SMALL", 1)
     wanted = np.unique(np.concatenate([edges, edges[::-1]], 1).T @ [1, 5000])
     simple_graph(edges[:, :9], 5000, True)  # for its imports
     tracemalloc.start()

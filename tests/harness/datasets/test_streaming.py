@@ -14,10 +14,14 @@ from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.tables import files, spill, table
 
 
+@pytest.fixture(autouse=True)
+def nothing_is_small(monkeypatch):
+    monkeypatch.setattr("thanos_gnn.sampler.memory.SMALL", 1)
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_cells_take_no_memory_and_outlast_a_release(tmp_path, suffix, monkeypatch):
     monkeypatch.setattr(table, "ROWS_AT_ONCE", 3000)
-    monkeypatch.setattr(spill, "_FIRST_FILE_BYTES", 1)
     edges = EDGES.sample(100_000, replace=True, random_state=0).sort_values("source")  # so later runs bring new ids
     getattr(edges, f"to_{suffix}")(path := tmp_path / f"edges.{suffix}", index=False)
     before = pa.total_allocated_bytes()
@@ -29,8 +33,7 @@ def test_cells_take_no_memory_and_outlast_a_release(tmp_path, suffix, monkeypatc
         assert len(texts) == len(EDGES) and np.array_equal(np.array(texts.to_pylist(), int)[codes], edges[name])
 
 
-def test_a_loaded_graph_keeps_no_file_open(folder, monkeypatch):
-    monkeypatch.setattr("thanos_gnn.sampler.memory.SMALL", 1)
+def test_a_loaded_graph_keeps_no_file_open(folder):
     read(path := folder())
     before = psutil.Process().num_fds()
     dataset = read(path)
