@@ -1,12 +1,11 @@
 """Weighted gather-and-sum and its two gradients. No atomics, so every sum has a fixed order."""
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import extent, own_items, row_of
+from thanos_gnn.kernels.triton_ops.launch import cdiv, feature_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import extent, program_items, row_of
 
 
 @kernel("out", "x")
@@ -24,7 +23,7 @@ def aggregate_kernel(
     COLUMNS: tl.constexpr,
 ) -> None:
     """A program owns ROWS x COLUMNS of `out` [R, HEADS * WIDTH], and adds SLOTS edges a row at a time."""
-    row = own_items(ROWS)[:, None, None]
+    row = program_items(ROWS)[:, None, None]
     start, degree = extent(rowptr, row, row < num_rows)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
     inside = column < HEADS * WIDTH
@@ -49,7 +48,7 @@ def aggregate(x: Tensor, rowptr: Tensor, sources: Tensor, weight: Tensor) -> Ten
     out = x.new_empty(num_rows, heads, width)
     columns = feature_tile(128, heads * width)
     rows, slots = 512 // columns, 4
-    grid = triton.cdiv(num_rows, rows), triton.cdiv(heads * width, columns)
+    grid = cdiv(num_rows, rows), cdiv(heads * width, columns)
     args = out, x, rowptr, sources, weight, num_rows
     launch(aggregate_kernel, grid, *args, HEADS=heads, WIDTH=width, ROWS=rows, SLOTS=slots, COLUMNS=columns)
     return out
@@ -65,7 +64,7 @@ def find_rows_kernel(
     SIZE: tl.constexpr,
 ) -> None:
     """A program writes the `rows` of SIZE of the `count` `edges`."""
-    slot = own_items(SIZE)
+    slot = program_items(SIZE)
     tl.store(rows + slot, row_of(rowptr, num_rows, tl.load(edges + slot, slot < count, 0)), slot < count)
 
 
@@ -76,7 +75,7 @@ def aggregate_grad_x(grad: Tensor, rowptr: Tensor, sources: Tensor, weight: Tens
     targets = torch.empty_like(edges)
     size = 256
     args = targets, rowptr, edges, len(rowptr) - 1, len(edges)
-    launch(find_rows_kernel, (triton.cdiv(len(edges), size),), *args, SIZE=size)
+    launch(find_rows_kernel, (cdiv(len(edges), size),), *args, SIZE=size)
     return aggregate(grad, torch.searchsorted(ordered, every_source), targets, weight.index_select(0, edges))
 
 
@@ -95,7 +94,7 @@ def grad_weight_kernel(
     COLUMNS: tl.constexpr,
 ) -> None:
     """A program owns SIZE edges of one head in `out` [E, HEADS], and reads COLUMNS features at a time."""
-    edge = own_items(SIZE)
+    edge = program_items(SIZE)
     head = tl.program_id(1)
     source = tl.load(sources + edge, edge < num_edges, -1).to(tl.int64)
     grad += (row_of(rowptr, num_rows, edge) * HEADS + head)[:, None] * WIDTH
@@ -114,6 +113,6 @@ def aggregate_grad_weight(grad: Tensor, rowptr: Tensor, sources: Tensor, x: Tens
     columns = feature_tile(64, width)
     size = 2048 // columns
     args = out, grad, rowptr, sources, x, len(rowptr) - 1, num_edges
-    grid = triton.cdiv(num_edges, size), heads
+    grid = cdiv(num_edges, size), heads
     launch(grad_weight_kernel, grid, *args, HEADS=heads, WIDTH=width, SIZE=size, COLUMNS=columns)
     return out

@@ -9,6 +9,7 @@ import triton.language as tl
 from thanos_gnn.kernels.triton_ops.rng import uniform
 from thanos_gnn.kernels.triton_ops.rows import anywhere
 from thanos_gnn.kernels.triton_ops.warp import WARP, held_by
+from thanos_gnn.kernels.types import Drawn
 
 
 @triton.jit
@@ -30,12 +31,12 @@ def collides(known: tl.tensor, first: tl.tensor, second: tl.tensor, leader: tl.t
 
 
 @triton.jit
-def note_many(slots: tl.tuple, key: tl.tensor, degree: tl.tensor, k: tl.tensor) -> None:
-    """Floyd's algorithm in linear time, for one row that has the whole warp. It leaves the picks in `slots[0]`.
+def note_many(drawn: Drawn, first_slot: tl.tensor, key: tl.tensor, degree: tl.tensor, k: tl.tensor) -> None:
+    """Floyd's algorithm in linear time, for one row that has the whole warp. It notes the picks in the row's `arms`.
 
-    The picks so far are chained by their remainder. The chains lie in the row's other two outputs.
+    The picks so far are chained by their remainder. The chains borrow its `sources` and `targets`.
     """
-    picks, heads, links = slots
+    picks, heads, links = drawn.arms + first_slot, drawn.sources + first_slot, drawn.targets + first_slot
     count = tl.max(k)
     at = 0
     while at < count:

@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import extent, own_items
+from thanos_gnn.kernels.triton_ops.launch import cdiv, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import extent, program_items
 from thanos_gnn.kernels.types import PAIRING_TILE
 
 TILE = tl.constexpr(PAIRING_TILE)
@@ -26,8 +26,8 @@ def _pair(
     """Lines 4 and 5: settle one of two arms and return the other. Unless they `meet`, i goes on."""
     total = p_i + p_j
     full = total >= 1
-    room = (1 - p_i) + (1 - p_j)  # 2 - total could round up, and lose an arm of probability 1
-    j_survives = meet & tl.where(full, number * room < 1 - p_j, number * total >= p_i)
+    shortfall = (1 - p_i) + (1 - p_j)  # 2 - total could round up, and lose an arm of probability 1
+    j_survives = meet & tl.where(full, number * shortfall < 1 - p_j, number * total >= p_i)
     tl.store(chosen + tl.where(j_survives, i, j), full, meet)
     return tl.where(j_survives, j, i), tl.where(meet, tl.where(full, total - 1, total), p_i)
 
@@ -58,7 +58,7 @@ def depround_kernel(
     ROWS: tl.constexpr,
 ) -> None:
     """A program owns ROWS rows of `chosen` [E]. Each arm is written once, when it is settled."""
-    row = own_items(ROWS)[:, None]
+    row = program_items(ROWS)[:, None]
     start, degree = extent(indptr, row, row < num_rows)
     chosen, probs, uniforms = chosen + start, probs + start, uniforms + start
     carried = tl.full([ROWS, 1], 0, tl.int32)
@@ -81,5 +81,5 @@ def depround(probs: Tensor, indptr: Tensor, uniforms: Tensor) -> Tensor:
     num_rows = len(indptr) - 1
     rows = 4
     args = chosen, probs, indptr, uniforms, num_rows
-    launch(depround_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, num_warps=1)
+    launch(depround_kernel, (cdiv(num_rows, rows),), *args, ROWS=rows, num_warps=1)
     return chosen

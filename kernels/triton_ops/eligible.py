@@ -1,14 +1,35 @@
-"""Searches in a row: for a time, and for its *holes*, which are the excluded arms within a range.
+"""Searches in a row: for a time, and for the excluded arms within a range.
 
-`holes` is (the excluded arms, the row's first among them, their number, what the row's first arm is called there).
-Arms are counted from the row's start. A row without holes pays one comparison for each search.
+Arms are counted from the row's start. A row with none excluded pays one comparison for each search.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from thanos_gnn.kernels.triton_ops.rows import anywhere
 from thanos_gnn.kernels.triton_ops.warp import held_by
+
+
+class Exclusion(NamedTuple):
+    """The excluded arms of all batches."""
+
+    keys: tl.tensor
+    """`Request.excluded`."""
+    size: tl.int64
+    num_arms: tl.int64
+    """Those of the graph."""
+
+
+class Excluded(NamedTuple):
+    """Each row's part of an `Exclusion`."""
+
+    keys: tl.tensor
+    first: tl.tensor
+    size: tl.tensor
+    origin: tl.tensor
+    """The key that the row's first arm would have."""
 
 
 @triton.jit
@@ -25,37 +46,35 @@ def count_to(values: tl.tensor, count: tl.tensor, limit: tl.tensor, SLOPE: tl.co
 
 
 @triton.jit
-def holes_in(exclusion: tl.tuple, batch: tl.tensor, start: tl.tensor, span: tl.tensor) -> tl.tuple:
-    """`exclusion` is `Request.excluded`, its length, and the number of arms in the graph."""
-    excluded, count, num_arms = exclusion
-    origin, count = batch * num_arms + start, tl.where(span > 0, count, 0)
-    first = count_to(excluded, count, origin - 1, 0)
-    return excluded, first, count_to(excluded + first, tl.minimum(count - first, span), origin + span - 1, 0), origin
+def excluded_in(exclusion: Exclusion, batch: tl.tensor, start: tl.tensor, span: tl.tensor) -> Excluded:
+    keys, origin, size = exclusion.keys, batch * exclusion.num_arms + start, tl.where(span > 0, exclusion.size, 0)
+    first = count_to(keys, size, origin - 1, 0)
+    return Excluded(keys, first, count_to(keys + first, tl.minimum(size - first, span), origin + span - 1, 0), origin)
 
 
 @triton.jit
-def holes_held_by(thread: tl.tensor, holes: tl.tuple) -> tl.tuple:
-    return holes[0], held_by(thread, holes[1]), held_by(thread, holes[2]), held_by(thread, holes[3])
+def excluded_held_by(thread: tl.tensor, excluded: Excluded) -> Excluded:
+    keys, first, size, origin = excluded
+    return Excluded(keys, held_by(thread, first), held_by(thread, size), held_by(thread, origin))
 
 
 @triton.jit
-def hole_bits(holes: tl.tuple, start: tl.tensor, size: tl.constexpr, live: tl.tensor) -> tl.tensor:
-    """A bit for each hole among the `size` arms from each `live` `start`."""
-    excluded, first, count, origin = holes
-    hole = count_to(excluded + first, tl.where(live, count, 0), origin + start - 1, 0)
-    bits = 0 * hole
-    live &= hole < count
+def excluded_bits(excluded: Excluded, start: tl.tensor, span: tl.constexpr, live: tl.tensor) -> tl.tensor:
+    """A bit for each of the `span` arms from each `live` `start` that is excluded."""
+    keys, first, size, origin = excluded
+    at = count_to(keys + first, tl.where(live, size, 0), origin + start - 1, 0)
+    bits = 0 * at
+    live &= at < size
     while anywhere(live):
-        arm = (tl.load(excluded + first + hole, live, 0) - origin).to(tl.int32) - start
-        live &= arm < size
+        arm = (tl.load(keys + first + at, live, 0) - origin).to(tl.int32) - start
+        live &= arm < span
         bits |= tl.where(live, 1 << arm, 0)
-        hole += 1
-        live &= hole < count
+        at += 1
+        live &= at < size
     return bits
 
 
 @triton.jit
-def past_holes(holes: tl.tuple, arm: tl.tensor) -> tl.tensor:
-    """The arm that would be number `arm` if the holes were closed up."""
-    excluded, first, count, origin = holes
-    return arm + count_to(excluded + first, count, origin + arm, 1)
+def past_excluded(excluded: Excluded, arm: tl.tensor) -> tl.tensor:
+    """The arm that would be number `arm` if the excluded ones were taken out."""
+    return arm + count_to(excluded.keys + excluded.first, excluded.size, excluded.origin + arm, 1)

@@ -2,6 +2,9 @@
 
 All but the last write only scratch memory and take their counts from the device, so a shape that comes again is
 replayed from a CUDA graph. The host then reads the counts, unless the request is static.
+
+A *shape* is the number of batches, their largest size, the fan-outs, the modes and the number of excluded arms, on one
+CUDA stream. The size and that number are rounded up, so that batches of links come again too.
 """
 
 from dataclasses import dataclass, field
@@ -18,90 +21,66 @@ from thanos_gnn.kernels.triton_ops.deliver import deliver
 from thanos_gnn.kernels.triton_ops.draw import (
     ALL,
     COPIED,
-    choice_arguments,
+    Claims,
+    Frontier,
+    Graph,
+    deciding,
     draw_rows,
-    exclusion_arguments,
+    exclusion_of,
     programs_for,
     take_all,
 )
+from thanos_gnn.kernels.triton_ops.eligible import Exclusion
 from thanos_gnn.kernels.triton_ops.frontier import count_kernel, enter_kernel, number_kernel
-from thanos_gnn.kernels.triton_ops.launch import kernel, launch, registers
+from thanos_gnn.kernels.triton_ops.launch import cdiv, kernel, launch, registers
+from thanos_gnn.kernels.triton_ops.ranges import Routing, Rules
 from thanos_gnn.kernels.triton_ops.replay import Replay, can_replay, is_capturing
 from thanos_gnn.kernels.triton_ops.rng import hop_key
-from thanos_gnn.kernels.triton_ops.scratch import (
-    MOST_TALLIES,
-    Scratch,
-    allocate,
-    hop_extent,
-    per_edge,
-    per_node,
-    per_row,
-    table_of,
-    values_of,
-)
+from thanos_gnn.kernels.triton_ops.scratch import MOST_TALLIES, Scratch, allocate, buffers_of, hop_extent, table_of
 from thanos_gnn.kernels.types import Adjacency, Counters, Expansion, Request, Weights, Workspace
 
 KEPT_SHAPES = 4
-"""An epoch has two shapes: its full groups of batches, and its last."""
+"""How many of its last a workspace keeps. An epoch has two: its full groups of batches, and its last."""
 
 
 @kernel()
 def hop_kernel(
-    words: tl.tensor,
-    places: tl.tensor,
-    values: tl.tensor,
-    entries: tl.tensor,
-    counts: tl.tensor,
-    max_nodes: tl.int64,
-    room: tl.int64,
-    width: tl.int64,
-    hops: tl.int64,
-    num_nodes: tl.int64,
-    table_size: tl.int64,
-    shift: tl.int32,
-    direct: tl.int32,
-    indptr: tl.tensor,
-    indices: tl.tensor,
-    log_weights: tl.tensor,
-    summaries: tl.tensor,
-    stamps: tl.tensor,
-    generation: tl.tensor,
-    running_sums: tl.tensor,
+    scratch: Scratch,
+    graph: Graph,
+    weights: Weights,
     tickets: tl.tensor,
+    gamma: tl.float64,
+    exclusion: Exclusion,
     stream: tl.tensor,
-    excluded: tl.tensor,
-    num_excluded: tl.int64,
-    num_arms: tl.int64,
-    lanes: tl.int32,
+    rows_per_node: tl.int32,
     group_keys: tl.int64,
     depth: tl.int64,
     k: tl.int32,
     rows_each: tl.int32,
-    gamma: tl.float64,
     RANGES: tl.constexpr,
     ROUTED: tl.constexpr,
     TAKES_ALL: tl.constexpr,
 ) -> None:
     """`draw_kernel` on a batch's frontier, whose sources also claim their slots. Programs past the count leave."""
     key = hop_key(tl.load(stream) + tl.program_id(1), depth)
-    first_node, expanded, _first_edge, num_edges = hop_extent(counts, hops, room, depth)
-    lanes, program = lanes if ROUTED else 1, tl.program_id(0).to(tl.int64)
-    if program * COPIED < num_edges if TAKES_ALL else program * rows_each < expanded * lanes:
-        memory, first = (words, places, max_nodes, room), first_node * lanes
-        nodes, groups = per_node(memory)
-        rowptr, _, routed, starts, stops = per_row(memory)
-        arms, sources, targets, _owners, _numbers = per_edge(memory)
-        probs, scales = values_of(values, room)
-        graph, drawn = (indptr, indices), (arms, sources, targets, probs, scales)
-        frontier = (routed if ROUTED else nodes) + first, rowptr + first, expanded * lanes, first
-        ranges = (starts + first, stops + first) if RANGES else None
-        exclusion = None if excluded is None else (excluded, num_excluded, num_arms)
-        claims = table_of(entries, table_size, shift, direct), groups, group_keys, width, lanes
+    hop = hop_extent(scratch, depth)
+    per_node, program = rows_per_node if ROUTED else 1, tl.program_id(0).to(tl.int64)
+    if program * COPIED < hop.num_edges if TAKES_ALL else program * rows_each < hop.num_nodes * per_node:
+        first, batch = hop.first_node * per_node, buffers_of(scratch)
+        frontier = Frontier(
+            rows=(batch.drawn_rows if ROUTED else batch.nodes) + first,
+            rowptr=batch.rowptr + first,
+            starts=batch.starts + first if RANGES else None,
+            stops=batch.stops + first if RANGES else None,
+            num_rows=hop.num_nodes * per_node,
+            first_target=first,
+            depth=depth,
+        )
+        drawn, claims = batch.drawn, Claims(table_of(scratch), batch.groups, group_keys, scratch.width, per_node)
         if TAKES_ALL:
-            take_all(graph, frontier, ranges, exclusion, None, drawn, claims)
+            take_all(graph, frontier, exclusion, None, drawn, claims)
         else:
-            policy = None if log_weights is None else (log_weights, summaries, stamps, generation, running_sums, gamma)
-            draw_rows(graph, policy, tickets, frontier, ranges, exclusion, None, drawn, claims, key, k, rows_each)
+            draw_rows(graph, weights, gamma, tickets, frontier, exclusion, None, drawn, claims, key, k, rows_each)
 
 
 @dataclass
@@ -130,34 +109,34 @@ class Plan:
 
     def launches(self, seeds: Tensor, until: Tensor | None, excluded: Tensor | None) -> None:
         graph, request, scratch, batches = self.graph, self.request, self.scratch, len(self.request.sizes)
-        routes, lanes = request.routes, request.rows_per_node
+        routes, per_node = request.routes, request.rows_per_node
         most = ALL if request.static or routes else graph.max_degree  # from which a row surely takes all of its arms
         fanouts = [fanout if 0 <= fanout < most else ALL for fanout in request.fanouts]
         bounds = most_edges(graph, request, scratch.width)
-        group_keys = scratch.num_nodes * request.disjoint
-        exclusion = exclusion_arguments(excluded, graph.indices)
-        routing = (routes.node_starts, routes.table.shape[1], routes.table, lanes) if routes else (None, 1, None, 1)
-        rules = graph.indptr, None if until is None else graph.times, until, *exclusion, *routing
-        shared = *scratch, *rules, self.offsets, group_keys, int(request.static)
+        group_keys = scratch.num_nodes if request.disjoint else 0
+        times, exclusion = None if until is None else graph.times, exclusion_of(excluded, graph.indices)
+        rules = Rules(graph.indptr, times, until, self.offsets, per_node, group_keys, int(request.static))
+        routing = None if routes is None else Routing(routes.node_starts, routes.table.shape[1], routes.table)
+        shared = scratch, rules, exclusion, routing
         kind = {"RANGES": request.has_ranges, "ROUTED": routes is not None}
 
         budget = {} if excluded is None and routes is None else registers(128)  # or the assembler spills to save a few
-        rows = scratch.width * lanes
+        rows = scratch.width * per_node
         launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=512, num_warps=8, **budget)
         for depth, (k, next_k) in enumerate(pairwise([*fanouts, 0])):
-            edges = min(bounds[depth], scratch.room)
+            edges = min(bounds[depth], scratch.capacity)
             if edges:
                 programs, rows_each, options = programs_for(k, rows, edges, batches, excluded)
-                tensors = graph.indptr, graph.indices, *choice_arguments(self.weights, graph.tickets, k), self.stream
-                args = *scratch, *tensors, *exclusion, lanes, group_keys, depth, k, rows_each, self.gamma
+                inputs = Graph(graph.indptr, graph.indices), *deciding(self.weights, graph.tickets, k), self.gamma
+                args = scratch, *inputs, exclusion, self.stream, per_node, group_keys, depth, k, rows_each
                 launch(hop_kernel, (programs, batches), *args, **kind, **options)
             # The last launch also empties the table, however few edges its hop has.
             items = max(rows + edges, scratch.table_size // 4 if depth == scratch.hops - 1 else 0, 1)
             size = 256
-            grid = min(triton.cdiv(items, size), MOST_TALLIES.value), batches
+            grid = min(cdiv(items, size), MOST_TALLIES.value), batches
             launch(count_kernel, grid, *shared, next_k, depth, SIZE=size, **budget)
             launch(number_kernel, grid, *shared, next_k, depth, SIZE=size, **budget)
-            rows = min(edges * lanes, scratch.max_nodes)
+            rows = min(edges * per_node, scratch.max_nodes)
 
     def counts(self) -> tuple[bool, list[tuple[list[int], list[int]]]]:
         """Whether a seed was bad, and each batch's nodes and edges by hop. Unless static, this is the one wait."""
@@ -166,17 +145,20 @@ class Plan:
             edges = [most_edges(self.graph, request, size) for size in request.sizes]
             return False, [([size, *each], each) for size, each in zip(request.sizes, edges, strict=True)]
         counts = self.scratch.counts.tolist()
-        return any(own[0] for own in counts), [(_steps(own[1::2]), _steps(own[2:-2:2])) for own in counts]
+        sizes = [(_steps(row[1::2]), _steps(row[2:-2:2])) for row in counts]
+        return any(row[0] for row in counts), sizes
 
 
 def _steps(ends: list[int]) -> list[int]:
     return [end - start for start, end in pairwise(ends)]
 
 
-def _plan(graph: Adjacency, weights: Weights | None, gamma: float, request: Request, stream: Tensor, room: int) -> Plan:
+def _plan(
+    graph: Adjacency, weights: Weights | None, gamma: float, request: Request, stream: Tensor, capacity: int
+) -> Plan:
     with torch.inference_mode(False):  # it is changed in place later, perhaps outside the caller's inference mode
         offsets = stream.new_empty(len(request.sizes) + 1)
-    return Plan(graph, weights, float(gamma), request, stream, allocate(graph, request, room), offsets)
+    return Plan(graph, weights, float(gamma), request, stream, allocate(graph, request, capacity), offsets)
 
 
 def _widened(request: Request) -> Request:
@@ -188,7 +170,7 @@ def _widened(request: Request) -> Request:
         return request
     largest = max(request.sizes)
     step = 1 << max(largest.bit_length() - 3, 0)
-    return request._replace(sizes=(triton.cdiv(largest, step) * step,) * len(request.sizes))
+    return request._replace(sizes=(cdiv(largest, step) * step,) * len(request.sizes))
 
 
 def _padded(excluded: Tensor) -> Tensor:
@@ -205,16 +187,16 @@ def expand(
     modes = request.static, request.disjoint, request.until is None, None if excluded is None else excluded.shape[0]
     shape = widest.sizes, request.fanouts, modes
 
-    def attempt(room: int) -> tuple[int, list[Expansion]]:
-        key = queue, room, gamma, shape, *map(id, (*graph, *(weights or ()), request.routes, counters.stream))
+    def attempt(capacity: int) -> tuple[int, list[Expansion]]:
+        key = queue, capacity, gamma, shape, *map(id, (*graph, *(weights or ()), request.routes, counters.stream))
         # A plan is out of the workspace while it runs, so neither another thread nor an interruption can spoil it.
-        plan = plans.pop(key, None) or _plan(graph, weights, gamma, widest, counters.stream, room)
+        plan = plans.pop(key, None) or _plan(graph, weights, gamma, widest, counters.stream, capacity)
         plan.run(request, excluded)
         bad, sizes = plan.counts()
         if bad:
             checks.check_ids("seeds", request.seeds, plan.scratch.num_nodes)
         needed = max(sum(edges) for _, edges in sizes)
-        if needed > room:
+        if needed > capacity:
             return needed, []
         found = deliver(plan.scratch, sizes, graph, request, counters)
         plans[key] = plan

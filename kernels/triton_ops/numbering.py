@@ -4,10 +4,9 @@ An entry is an int64 with the key above `shift` bits of position. A claim takes 
 carries the larger of the two on to the next slot, until that slot was empty or held the same key. A slot only ever
 falls, so a claim passes only slots that will never hold its key, and all claims of one key meet. No claim
 waits for another.
-
-`table` is (entries, their number, shift, direct). It is at most a third full, unless it is *direct*: it then has a
-slot for every key, and no claim goes further.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -18,10 +17,18 @@ from thanos_gnn.kernels.triton_ops.rows import anywhere
 EMPTY = tl.constexpr(2**63 - 1)
 
 
+class Table(NamedTuple):
+    entries: tl.tensor
+    size: tl.tensor
+    shift: tl.tensor
+    direct: tl.tensor
+    """Whether it has a slot for every key, so that no claim goes further. If not, it is at most a third full."""
+
+
 @triton.jit
-def _home(table: tl.tuple, key: tl.tensor) -> tl.tensor:
-    _, size, _, direct = table
-    return tl.where(direct != 0, key, (((key.to(tl.uint64) * GOLDEN) >> 32) * size.to(tl.uint64) >> 32).to(tl.int64))
+def _home(table: Table, key: tl.tensor) -> tl.tensor:
+    hashed = ((key.to(tl.uint64) * GOLDEN) >> 32) * table.size.to(tl.uint64) >> 32
+    return tl.where(table.direct != 0, key, hashed.to(tl.int64))
 
 
 @triton.jit
@@ -30,7 +37,7 @@ def _after(slot: tl.tensor, size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def claim(table: tl.tuple, key: tl.tensor, position: tl.tensor, live: tl.tensor) -> None:
+def claim(table: Table, key: tl.tensor, position: tl.tensor, live: tl.tensor) -> None:
     entries, size, shift, direct = table
     entry, slot = (key << shift) | position, _home(table, key)
     old = tl.atomic_min(entries + slot, entry, live, sem="relaxed")
@@ -43,7 +50,7 @@ def claim(table: tl.tuple, key: tl.tensor, position: tl.tensor, live: tl.tensor)
 
 
 @triton.jit
-def first_claim(table: tl.tuple, key: tl.tensor, live: tl.tensor) -> tl.tensor:
+def first_claim(table: Table, key: tl.tensor, live: tl.tensor) -> tl.tensor:
     """The least position that an earlier launch claimed for each `live` key, which must have one; else -1."""
     entries, size, shift, direct = table
     slot = _home(table, key)

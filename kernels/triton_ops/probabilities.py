@@ -5,13 +5,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, fast_exp, load_flat, own_items, store_flat
+from thanos_gnn.kernels.triton_ops.launch import cdiv, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, fast_exp, load_flat, program_items, store_flat
 
 LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 """Stands in for -inf, so that weights of 0 tie and their difference is not NaN."""
 
-LANES = tl.constexpr(8)
+THREADS = tl.constexpr(8)
 """Threads a row."""
 
 
@@ -103,7 +103,7 @@ def _cap_rows(
 @triton.jit
 def _tile(degree: tl.tensor, at: tl.tensor, SPAN: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """SPAN arms of each row from `at`, as each thread's first and its constant steps from there, and which exist."""
-    first, step = at + tl.arange(0, LANES)[:, None], tl.arange(0, SPAN // LANES)[:, None, None] * LANES
+    first, step = at + tl.arange(0, THREADS)[:, None], tl.arange(0, SPAN // THREADS)[:, None, None] * THREADS
     return first, step, step < degree - first
 
 
@@ -123,10 +123,10 @@ def probabilities_kernel(
     Where no arm reaches the cap it takes two passes, in which no thread needs another: one for its own maximum
     and sum together, and one to write. Other programs start again in `_cap_rows`.
     """
-    row = own_items(ROWS)
+    row = program_items(ROWS)
     start, degree = extent(indptr, row, row < num_rows)
     rows, gamma = log_weights + start, tl.full([], gamma, tl.float64)
-    tops, totals = tl.full([LANES, ROWS], LOWEST, tl.float32), tl.full([LANES, ROWS], 0, tl.float64)
+    tops, totals = tl.full([THREADS, ROWS], LOWEST, tl.float32), tl.full([THREADS, ROWS], 0, tl.float64)
     longest = tl.max(degree)
     at = 0
     while at < longest:
@@ -159,5 +159,5 @@ def exp3m_probabilities(log_weights: Tensor, indptr: Tensor, k: int, gamma: floa
     num_rows = len(indptr) - 1
     rows, span = 4, 64
     args = probs, log_weights, indptr, num_rows, min(k, 2**31 - 1), float(gamma)
-    launch(probabilities_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, SPAN=span, num_warps=1)
+    launch(probabilities_kernel, (cdiv(num_rows, rows),), *args, ROWS=rows, SPAN=span, num_warps=1)
     return probs

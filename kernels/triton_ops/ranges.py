@@ -1,92 +1,133 @@
-"""From nodes to rows: which arms of each are eligible, and how many slots it gets.
+"""From nodes to rows: which arms of each are eligible, and how many slots it gets at the fan-out `k`.
 
-`rules` is (indptr, static, the hop's fan-out). `timing` is (times, until), `exclusion` is as in `eligible.py`, and
-`routing` is (node starts, their number of types, the hop's table, lanes). Each of those three is None where the
-request has no such thing. `nodes` is (their ids, where their seeds are in `until`, which of them are live).
+`exclusion` and `routing` are None where the request has no such thing.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from thanos_gnn.kernels.triton_ops.eligible import count_to, holes_in, past_holes
+from thanos_gnn.kernels.triton_ops.eligible import Exclusion, count_to, excluded_in, past_excluded
 from thanos_gnn.kernels.triton_ops.rows import extent, only_if, row_of
+from thanos_gnn.kernels.triton_ops.scratch import Buffers
+
+
+class Rules(NamedTuple):
+    """What a `Request` asks of every hop."""
+
+    indptr: tl.tensor
+    times: tl.tensor
+    until: tl.tensor
+    """Both are None without a limit in time."""
+    offsets: tl.tensor
+    """Where each batch's seeds begin."""
+    rows_per_node: tl.int64
+    group_keys: tl.int64
+    """The keys that a group takes up in the hash table: N where groups are seeds, and otherwise 0."""
+    static: tl.int32
+
+
+class Routing(NamedTuple):
+    """As in `Routes`."""
+
+    node_starts: tl.tensor
+    num_types: tl.int64
+    table: tl.tensor
+
+
+class Nodes(NamedTuple):
+    ids: tl.tensor
+    seeds: tl.tensor
+    """Where their seeds are in `until`."""
+    live: tl.tensor
+
+
+class Range(NamedTuple):
+    row: tl.tensor
+    """-1 for none."""
+    start: tl.tensor
+    stop: tl.tensor
+    slots: tl.tensor
 
 
 @triton.jit
-def _open(
-    rules: tl.tuple, timing: tl.tuple, exclusion: tl.tuple, routing: tl.tuple, nodes: tl.tuple, lane: tl.tensor
-) -> tl.tuple:
-    """One lane of each `live` node: its row or -1, the start and stop of its range, and its slots."""
-    indptr, static, k = rules
+def routing_at(rules: Rules, routing: Routing, depth: tl.tensor) -> Routing:
+    """With its table moved on to that of a later hop."""
+    node_starts, num_types, table = routing
+    return Routing(node_starts, num_types, table + 3 * depth * num_types * rules.rows_per_node)
+
+
+@triton.jit
+def _open(rules: Rules, exclusion: Exclusion, routing: Routing, k: tl.tensor, nodes: Nodes, route: tl.tensor) -> Range:
+    """That of one route of each `live` node."""
     node, seed, live = nodes
     real, row = only_if(k > 0, live & (node >= 0)), node
     if routing is not None:
-        node_starts, num_types, table, lanes = routing
-        route = table + 3 * (row_of(node_starts, num_types, node) * lanes + lane)
-        k = tl.load(route + 1, real, 0)
+        entry = routing.table + 3 * (row_of(routing.node_starts, routing.num_types, node) * rules.rows_per_node + route)
+        shift, fanout, window = entry, entry + 1, entry + 2
+        k = tl.load(fanout, real, 0)
         real &= k > 0
-        row = tl.where(real, node + tl.load(route, real, 0), -1)
-    start, degree = extent(indptr, row, real)
-    if timing is not None:
-        degree = count_to(timing[0] + start, degree, tl.load(timing[1] + seed, real, 0), 0)
+        row = tl.where(real, node + tl.load(shift, real, 0), -1)
+    start, degree = extent(rules.indptr, row, real)
+    if rules.until is not None:
+        degree = count_to(rules.times + start, degree, tl.load(rules.until + seed, real, 0), 0)
     stop = start + degree
     if exclusion is not None:
-        holes = holes_in(exclusion, tl.program_id(1), start, degree)
-        degree -= holes[2]
+        excluded = excluded_in(exclusion, tl.program_id(1), start, degree)
+        degree -= excluded.size
     if routing is not None:
-        late = tl.maximum(degree - tl.load(route + 2, real, 0), 0).to(tl.int32)
-        start += tl.where(late > 0, past_holes(holes, late), 0) if exclusion is not None else late
+        late = tl.maximum(degree - tl.load(window, real, 0), 0).to(tl.int32)
+        start += tl.where(late > 0, past_excluded(excluded, late), 0) if exclusion is not None else late
         degree -= late
-    return row, start, stop, tl.where(live, tl.where(static != 0, k, tl.minimum(degree, k)), 0).to(tl.int64)
+    slots = tl.where(live, tl.where(rules.static != 0, k, tl.minimum(degree, k)), 0)
+    return Range(row, start, stop, slots.to(tl.int64))
 
 
 @triton.jit
-def slots_of(rules: tl.tuple, timing: tl.tuple, exclusion: tl.tuple, routing: tl.tuple, nodes: tl.tuple) -> tl.tensor:
-    """The slots of each `live` node, over all its lanes."""
-    slots = _open(rules, timing, exclusion, routing, nodes, 0)[3]
+def slots_of(rules: Rules, exclusion: Exclusion, routing: Routing, k: tl.tensor, nodes: Nodes) -> tl.tensor:
+    """The slots of each `live` node, over all its routes."""
+    slots = _open(rules, exclusion, routing, k, nodes, 0).slots
     if routing is not None:
-        lane = 1
-        while (lane < routing[3]) & (rules[2] > 0):
-            slots += _open(rules, timing, exclusion, routing, nodes, lane)[3]
-            lane += 1
+        route = 1
+        while (route < rules.rows_per_node) & (k > 0):
+            slots += _open(rules, exclusion, routing, k, nodes, route).slots
+            route += 1
     return slots
 
 
 @triton.jit
-def _write(
-    arrays: tl.tuple, at: tl.tensor, opened: tl.tuple, end: tl.tensor, live: tl.tensor, RANGES: tl.constexpr
-) -> None:
-    rowptr, _, rows, starts, stops = arrays
-    tl.store(rowptr + at + 1, end, live)
+def _write(batch: Buffers, at: tl.tensor, opened: Range, end: tl.tensor, live: tl.tensor, RANGES: tl.constexpr) -> None:
+    tl.store(batch.rowptr + at + 1, end, live)
     if RANGES:
-        tl.store(rows + at, opened[0], live)
-        tl.store(starts + at, opened[1], live)
-        tl.store(stops + at, opened[2], live)
+        tl.store(batch.drawn_rows + at, opened.row, live)
+        tl.store(batch.starts + at, opened.start, live)
+        tl.store(batch.stops + at, opened.stop, live)
 
 
 @triton.jit
 def add_rows(
-    rules: tl.tuple,
-    timing: tl.tuple,
-    exclusion: tl.tuple,
-    routing: tl.tuple,
-    nodes: tl.tuple,
-    arrays: tl.tuple,
+    rules: Rules,
+    exclusion: Exclusion,
+    routing: Routing,
+    k: tl.tensor,
+    nodes: Nodes,
+    batch: Buffers,
     local: tl.tensor,
     edges: tl.tensor,
 ) -> tl.tensor:
     """Write the rows of the `live` nodes, with their slots from number `edges` on, and return where those end."""
     if routing is not None:
-        slots, lanes = slots_of(rules, timing, exclusion, routing, nodes), routing[3]
+        slots = slots_of(rules, exclusion, routing, k, nodes)
         end = edges + tl.cumsum(slots, 0) - slots
-        lane = 0
-        while lane < lanes:
-            opened = _open(rules, timing, exclusion, routing, nodes, lane)
-            end += opened[3]
-            _write(arrays, local * lanes + lane, opened, end, nodes[2], True)
-            lane += 1
+        route = 0
+        while route < rules.rows_per_node:
+            opened = _open(rules, exclusion, routing, k, nodes, route)
+            end += opened.slots
+            _write(batch, local * rules.rows_per_node + route, opened, end, nodes.live, True)
+            route += 1
     else:
-        opened = _open(rules, timing, exclusion, routing, nodes, 0)
-        slots = opened[3]
-        _write(arrays, local, opened, edges + tl.cumsum(slots, 0), nodes[2], timing is not None)
+        opened = _open(rules, exclusion, routing, k, nodes, 0)
+        slots = opened.slots
+        _write(batch, local, opened, edges + tl.cumsum(slots, 0), nodes.live, rules.until is not None)
     return edges + tl.sum(slots)

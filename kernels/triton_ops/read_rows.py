@@ -1,12 +1,11 @@
 """Rows from a cache on the device, and the others straight from pinned host memory."""
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import own_items
+from thanos_gnn.kernels.triton_ops.launch import cdiv, feature_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import program_items
 
 _WORDS = {4: torch.int32, 2: torch.int16, 1: torch.int8}
 
@@ -26,7 +25,7 @@ def read_rows_kernel(
     COLUMNS: tl.constexpr,
 ) -> None:
     """A program owns ROWS x COLUMNS of `out` [count, WIDTH]. All three tables are read as integers of one size."""
-    at = own_items(ROWS)[:, None]
+    at = program_items(ROWS)[:, None]
     row = tl.load(ids + at, at < count, -1)
     live = (row >= 0) & (row < num_rows)
     place = tl.load(places + row, live & (row < num_places), -1).to(tl.int64)
@@ -45,7 +44,7 @@ def read_rows(host: Tensor, cache: Tensor, places: Tensor, ids: Tensor) -> Tenso
     columns = feature_tile(128, width)
     rows = 1024 // columns
     words = [table.view(-1).view(_WORDS[size]) for table in (out, host, cache)]
-    grid = triton.cdiv(count, rows), triton.cdiv(width, columns)
+    grid = cdiv(count, rows), cdiv(width, columns)
     args = *words, places, ids, count, host.shape[0], places.shape[0]
     launch(read_rows_kernel, grid, *args, WIDTH=width, ROWS=rows, COLUMNS=columns)
     return out

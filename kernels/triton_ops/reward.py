@@ -1,37 +1,41 @@
 """The Thanos reward of every drawn edge, without an edges x features tensor."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import INF, extent, own_items
+from thanos_gnn.kernels.triton_ops.launch import cdiv, feature_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import INF, extent, program_items
+
+
+class RewardInputs(NamedTuple):
+    h: tl.tensor
+    """[N, WIDTH]."""
+    sources: tl.tensor
+    edge_weight: tl.tensor
+    """None for a weight of 1."""
+    normalized: tl.int32
 
 
 @triton.jit
 def _messages(
-    h: tl.tensor,
-    sources: tl.tensor,
-    edge_weight: tl.tensor,
-    edge: tl.tensor,
-    live: tl.tensor,
-    column: tl.tensor,
-    WIDTH: tl.constexpr,
+    inputs: RewardInputs, edge: tl.tensor, live: tl.tensor, column: tl.tensor, WIDTH: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """z as [ROWS, SLOTS, COLUMNS], 0 for padding, and which edges are real."""
-    source = tl.load(sources + edge, live, -1).to(tl.int64)
+    source = tl.load(inputs.sources + edge, live, -1).to(tl.int64)
     real = source >= 0
-    features = tl.load(h + source * WIDTH + column, real & (column < WIDTH), 0.0)
-    if edge_weight is not None:
-        features *= tl.load(edge_weight + edge, real, 0.0)
+    features = tl.load(inputs.h + source * WIDTH + column, real & (column < WIDTH), 0.0)
+    if inputs.edge_weight is not None:
+        features *= tl.load(inputs.edge_weight + edge, real, 0.0)
     return features, real
 
 
 @triton.jit
 def write_rewards(
     rewards: tl.tensor,
-    messages: tl.tuple,
-    edge_weight: tl.tensor,
+    inputs: RewardInputs,
     rowptr: tl.tensor,
     row: tl.tensor,
     num_rows: tl.tensor,
@@ -39,11 +43,10 @@ def write_rewards(
     SLOTS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Those of each `row` [ROWS, 1, 1]. `messages` is h [N, WIDTH], the sources, and whether to normalise.
+    """Those of each `row` [ROWS, 1, 1].
 
     For each COLUMNS features it finds the rows' means, then adds that part of the product to `rewards`.
     """
-    h, sources, normalized = messages
     ROWS: tl.constexpr = row.shape[0]
     start, degree = extent(rowptr, row, row < num_rows)
     longest = tl.max(degree)
@@ -55,7 +58,7 @@ def write_rewards(
         at = 0
         while at < longest:
             slot = at + tl.arange(0, SLOTS)[None, :, None]
-            z, real = _messages(h, sources, edge_weight, start + slot, slot < degree, column, WIDTH)
+            z, real = _messages(inputs, start + slot, slot < degree, column, WIDTH)
             total += tl.sum(z, 1, keep_dims=True)
             count += tl.sum(real.to(tl.int32), 1, keep_dims=True)
             at += SLOTS
@@ -65,7 +68,7 @@ def write_rewards(
         at = 0
         while at < longest:
             slot = at + tl.arange(0, SLOTS)[None, :, None]
-            z, real = _messages(h, sources, edge_weight, start + slot, slot < degree, column, WIDTH)
+            z, real = _messages(inputs, start + slot, slot < degree, column, WIDTH)
             reward = tl.sum(z * (2 * mean - z), 2, keep_dims=True)
             if WIDTH > COLUMNS:
                 reward += tl.load(rewards + start + slot, real & (first_column > 0), 0.0)
@@ -74,7 +77,7 @@ def write_rewards(
                 # A GPU's max and min drop NaN, and max would turn an overflow to -inf into 0.
                 finite = tl.abs(reward) < INF
                 reward = tl.maximum(reward, 0.0)
-                if normalized != 0:
+                if inputs.normalized != 0:
                     finite &= norm < INF
                     reward = tl.where(norm > 0, tl.minimum(reward / norm, 1.0), 0.0)
                 reward = tl.where(real, tl.where(finite, reward, float("nan")), 0.0)
@@ -83,23 +86,20 @@ def write_rewards(
         tl.debug_barrier()  # the next features, or the update, read what other threads wrote
 
 
-@kernel("h")
+@kernel("inputs_h")
 def reward_kernel(
     rewards: tl.tensor,
-    h: tl.tensor,
+    inputs: RewardInputs,
     rowptr: tl.tensor,
-    sources: tl.tensor,
-    edge_weight: tl.tensor,
     num_rows: tl.int64,
-    normalized: tl.int32,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     """A program owns the `rewards` [E] of ROWS rows."""
-    row = own_items(ROWS)[:, None, None]
-    write_rewards(rewards, (h, sources, normalized), edge_weight, rowptr, row, num_rows, WIDTH, SLOTS, COLUMNS)
+    row = program_items(ROWS)[:, None, None]
+    write_rewards(rewards, inputs, rowptr, row, num_rows, WIDTH, SLOTS, COLUMNS)
 
 
 def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tensor | None, normalized: bool) -> Tensor:
@@ -109,7 +109,7 @@ def thanos_reward(h: Tensor, rowptr: Tensor, sources: Tensor, edge_weight: Tenso
     rewards = h.new_empty(sources.shape[0])
     columns = feature_tile(256, width)
     rows, slots = 512 // columns, 4
-    args = rewards, h, rowptr, sources, edge_weight, num_rows, int(normalized)
-    grid = (triton.cdiv(num_rows, rows),)
+    args = rewards, RewardInputs(h, sources, edge_weight, int(normalized)), rowptr, num_rows
+    grid = (cdiv(num_rows, rows),)
     launch(reward_kernel, grid, *args, WIDTH=width, ROWS=rows, SLOTS=slots, COLUMNS=columns)
     return rewards

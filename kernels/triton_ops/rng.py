@@ -6,8 +6,8 @@ import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels import rng
-from thanos_gnn.kernels.triton_ops.launch import kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import own_items
+from thanos_gnn.kernels.triton_ops.launch import cdiv, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import program_items
 
 GOLDEN = tl.constexpr(rng.GOLDEN)
 FIRST_MULTIPLIER = tl.constexpr(rng.MULTIPLIERS[0])
@@ -44,12 +44,12 @@ def ticket_number(key: tl.tensor, ticket: tl.tensor) -> tl.tensor:
 @kernel()
 def uniforms_kernel(out: tl.tensor, states: tl.tensor, count: tl.int64, SIZE: tl.constexpr) -> None:
     """A program writes SIZE of the `count` numbers of one state."""
-    state, slot, zero = tl.program_id(1).to(tl.int64), own_items(SIZE), tl.full([], 0, tl.int32)
+    state, slot, zero = tl.program_id(1).to(tl.int64), program_items(SIZE), tl.full([], 0, tl.int32)
     key = fold(hop_key(tl.load(states + state), zero), zero)
     tl.store(out + state * count + slot, uniform(key, slot), slot < count)
 
 
 def uniforms(states: Tensor, count: int) -> Tensor:
     out, size = states.new_empty(states.shape[0] * count, dtype=torch.float64), 512
-    launch(uniforms_kernel, (triton.cdiv(count, size), states.shape[0]), out, states, count, SIZE=size)
+    launch(uniforms_kernel, (cdiv(count, size), states.shape[0]), out, states, count, SIZE=size)
     return out

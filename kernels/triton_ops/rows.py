@@ -10,7 +10,7 @@ LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 @triton.jit
-def own_items(SIZE: tl.constexpr) -> tl.tensor:
+def program_items(SIZE: tl.constexpr) -> tl.tensor:
     """The SIZE consecutive indices that this program owns."""
     return tl.program_id(0).to(tl.int64) * SIZE + tl.arange(0, SIZE)
 

@@ -2,19 +2,23 @@
 
 A row's uncapped arms lie end to end. Arguments are as in `blocks.py` and `capping.py`, and a *piece* of that line is
 (the number of a block or arm, its start, its end).
+
+A point keeps `MARGIN` from the ends of its stratum, and an uncapped arm is shorter than a stratum by 1 - `CERTAIN`.
+Both gaps are wider than the rounding error that they cover, which keeps the k picks distinct.
 """
 
 import triton
 import triton.language as tl
 
-from thanos_gnn.kernels.triton_ops.blocks import read_arms, read_blocks, row_held_by
-from thanos_gnn.kernels.triton_ops.capping import distribution_of, exact_ratio
+from thanos_gnn.kernels.triton_ops.blocks import LastCapped, Row, read_arms, read_blocks, row_held_by
+from thanos_gnn.kernels.triton_ops.capping import Distribution, exact_ratio
 from thanos_gnn.kernels.triton_ops.collisions import collides
-from thanos_gnn.kernels.triton_ops.eligible import holes_held_by
+from thanos_gnn.kernels.triton_ops.eligible import Excluded, excluded_held_by
 from thanos_gnn.kernels.triton_ops.rng import uniform
 from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, fast_exp
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK
 from thanos_gnn.kernels.triton_ops.warp import WARP, held_by, next_leader
+from thanos_gnn.kernels.types import Drawn, Weights
 
 MARGIN = tl.constexpr(2.0**-32)
 """A point keeps this far inside its range, so that float64 rounding cannot move it to an arm outside."""
@@ -22,12 +26,11 @@ MARGIN = tl.constexpr(2.0**-32)
 
 @triton.jit
 def _look_up(
-    policy: tl.tuple, row: tl.tuple, distribution: tl.tuple, k: tl.tensor, point: tl.tensor, live: tl.tensor
+    weights: Weights, row: Row, distribution: Distribution, k: tl.tensor, point: tl.tensor, live: tl.tensor
 ) -> tl.tuple:
     """The block under each `live` point, from the running sums."""
-    _, _, _, unit, floor, _ = distribution
-    running_sums = policy[4] + row[1]
-    low, high = 0 * k, tl.where(live, (row[2] - 1) // BLOCK + 1, 0)
+    unit, floor, running_sums = distribution.unit, distribution.floor, weights.running_sums + row.first_block
+    low, high = 0 * k, tl.where(live, (row.span - 1) // BLOCK + 1, 0)
     start, end = tl.full([WARP], 0, tl.float64), k.to(tl.float64)
     longest = tl.max(high)
     while longest > 1:
@@ -45,35 +48,36 @@ def _look_up(
 
 @triton.jit
 def _scan(
-    policy: tl.tuple,
-    row: tl.tuple,
-    holes: tl.tuple,
-    distribution: tl.tuple,
+    weights: Weights,
+    row: Row,
+    excluded: Excluded,
+    distribution: Distribution,
     turn: tl.tensor,
     point: tl.tensor,
     searching: tl.tensor,
     piece: tl.tuple,
 ) -> tl.tuple:
     """`piece`, with the block under each `searching` point of the surveyed row that `turn` leads."""
-    _, last, top, unit, floor, _ = distribution
-    row, last = row_held_by(turn, row), (held_by(turn, last[0]), held_by(turn, last[1]))
-    its_holes = None if holes is None else holes_held_by(turn, holes)
-    top, unit, floor = held_by(turn, top), held_by(turn, unit), held_by(turn, floor)
+    row = row_held_by(turn, row)
+    last = LastCapped(held_by(turn, distribution.last.log_weight), held_by(turn, distribution.last.arm))
+    its_excluded = None if excluded is None else excluded_held_by(turn, excluded)
+    top, unit = held_by(turn, distribution.top), held_by(turn, distribution.unit)
+    floor = held_by(turn, distribution.floor)
     block, start, end = piece
     thread, passed = tl.arange(0, WARP), tl.full([WARP], 0, tl.float64)
     at = 0
     while anywhere(searching):
-        tops, totals, counts = read_blocks(policy, row, its_holes, last, at)
+        tops, totals, counts = read_blocks(weights, row, its_excluded, last, at)
         ends = passed + tl.cumsum(unit * totals * exact_ratio(tops, top) + floor * counts, 0)
         before, step = 0 * thread, WARP // 2
         while step > 0:
             before = tl.where(tl.gather(ends, before + step - 1, 0) <= point, before + step, before)
             step >>= 1
-        block = tl.where(searching, tl.minimum(at + before, (row[2] - 1) // BLOCK), block)
+        block = tl.where(searching, tl.minimum(at + before, (row.span - 1) // BLOCK), block)
         start = tl.where(searching, tl.where(before > 0, tl.gather(ends, tl.maximum(before - 1, 0), 0), passed), start)
         end = tl.where(searching, tl.gather(ends, before, 0), end)
         at, passed = at + WARP, held_by(WARP - 1, ends)
-        searching &= (passed <= point) & (at * BLOCK < row[2])
+        searching &= (passed <= point) & (at * BLOCK < row.span)
     return block, start, end
 
 
@@ -87,10 +91,10 @@ def _walk(lengths: tl.tensor, point: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 @triton.jit
 def _locate(
-    policy: tl.tuple,
-    row: tl.tuple,
-    holes: tl.tuple,
-    distribution: tl.tuple,
+    weights: Weights,
+    row: Row,
+    excluded: Excluded,
+    distribution: Distribution,
     k: tl.tensor,
     leader: tl.tensor,
     point: tl.tensor,
@@ -98,17 +102,17 @@ def _locate(
 ) -> tl.tuple:
     """The arm under each `live` point, as a piece, and its probability."""
     _, last, top, unit, floor, surveyed = distribution
-    block, start, end = _look_up(policy, row, distribution, k, point, live & ~surveyed)
+    block, start, end = _look_up(weights, row, distribution, k, point, live & ~surveyed)
     turn = next_leader(leader, live & surveyed)
     while turn < WARP:
         searching = live & (leader == turn)
-        block, start, end = _scan(policy, row, holes, distribution, turn, point, searching, (block, start, end))
+        block, start, end = _scan(weights, row, excluded, distribution, turn, point, searching, (block, start, end))
         turn = next_leader(leader, live & surveyed & (leader > turn))
 
     # The quarter of the block, and then the arm in it: float64 for all arms at once would take too many registers.
     share, quarters = tl.maximum((point - start) / (end - start), 0.0), tl.arange(0, 4)[:, None, None]
     arms = quarters * (BLOCK // 4) + tl.arange(0, BLOCK // 4)[None, :, None]
-    log_w = read_arms(policy, row, holes, last, block, arms, live)
+    log_w = read_arms(weights, row, excluded, last, block, arms, live)
     probs = tl.where(log_w > -INF, unit.to(tl.float32) * fast_exp(log_w - top) + floor.to(tl.float32), 0.0)
     lengths = tl.sum(probs.to(tl.float64), 1)
     total = tl.sum(lengths, 0)
@@ -128,10 +132,10 @@ def _between(low: tl.tensor, high: tl.tensor, number: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _propose(
-    policy: tl.tuple,
-    row: tl.tuple,
-    holes: tl.tuple,
-    distribution: tl.tuple,
+    weights: Weights,
+    row: Row,
+    excluded: Excluded,
+    distribution: Distribution,
     k: tl.tensor,
     leader: tl.tensor,
     key: tl.tensor,
@@ -142,7 +146,6 @@ def _propose(
 
     Neither depends on another stratum's pick, so all are searched together.
     """
-    _, _, _, unit, floor, _ = distribution
     j = stratum.to(tl.float64)
     point = _between(j, j + 1, uniform(key, 2 * stratum))
     first, first_prob = 0 * stratum, tl.full([WARP], 1, tl.float32)
@@ -151,13 +154,13 @@ def _propose(
     # As a loop, the search is compiled once. Whatever were moved out of it would hold a register all through it.
     for search in tl.range(2, loop_unroll_factor=1, disable_licm=True):
         if going:
-            arm, start, end, prob = _locate(policy, row, holes, distribution, k, leader, point, live)
+            arm, start, end, prob = _locate(weights, row, excluded, distribution, k, leader, point, live)
             coin = uniform(key, 2 * stratum + 1)
             if search == 0:
                 first, first_prob, second, second_prob, straddles = arm, prob, arm, prob, start < j
                 # An arm that straddles j needs a second choice from the rest of the stratum. Any other may yield to the
                 # straddler, whose chance is greatest if it is the row's longest arm and j halves it.
-                half = (unit.to(tl.float32) + floor.to(tl.float32)) * 0.5001
+                half = (distribution.unit.to(tl.float32) + distribution.floor.to(tl.float32)) * 0.5001
                 live &= (stratum > 0) & (straddles | (coin.to(tl.float32) * (1 - half) * (1 - half) < half * half))
                 point = tl.where(straddles, _between(end, j + 1, coin), j + MARGIN)
                 # No second choice is taken unless two first ones are equal. Thread 0 cannot see the stratum before.
@@ -173,29 +176,28 @@ def _propose(
 
 
 @triton.jit
-def note_learned(
-    slots: tl.tuple,
-    policy: tl.tuple,
-    row: tl.tuple,
-    holes: tl.tuple,
-    key: tl.tensor,
+def note_strata(
+    weights: Weights,
+    row: Row,
+    excluded: Excluded,
+    distribution: Distribution,
     k: tl.tensor,
     leader: tl.tensor,
     width: tl.tensor,
-    RANGES: tl.constexpr,
+    key: tl.tensor,
+    drawn: Drawn,
+    first_slot: tl.tensor,
 ) -> None:
-    """Leave the picks of each row whose `k` is not 0 in `slots`: outputs for arms and probabilities, and its first."""
-    picks, probs, first_slot = slots
-    distribution = distribution_of(policy, row, holes, k, leader, slots, RANGES)
-    capped = distribution[0]
+    """Note the picks of each row whose `k` is not 0, and their probabilities, in the slots after its capped arms."""
+    capped = distribution.num_capped
     stratum, latest = tl.arange(0, WARP) - leader, tl.full([WARP], -1, tl.int32)
     while anywhere(stratum < k - capped):
         live = stratum < k - capped
         first, first_prob, second, second_prob = _propose(
-            policy, row, holes, distribution, k, leader, key, stratum, live
+            weights, row, excluded, distribution, k, leader, key, stratum, live
         )
         collided = collides(first == latest, first, second, leader, width)
         pick, slot = tl.where(collided, second, first), first_slot + (capped + stratum)
-        tl.store(picks + slot, pick, live)
-        tl.store(probs + slot, tl.minimum(tl.where(collided, second_prob, first_prob), 1.0), live)
+        tl.store(drawn.arms + slot, pick, live)
+        tl.store(drawn.probs + slot, tl.minimum(tl.where(collided, second_prob, first_prob), 1.0), live)
         stratum, latest = stratum + width, held_by(WARP - 1, pick)

@@ -1,12 +1,11 @@
 """Sums of 16-bit values over whole rows of a graph. No atomics, so every sum has a fixed order."""
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import extent, own_items
+from thanos_gnn.kernels.triton_ops.launch import cdiv, feature_tile, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import extent, program_items
 
 SHARES = 8
 """Programs that take turns along each row, so that a hub does not keep one busy long after the others."""
@@ -30,7 +29,7 @@ def sum_rows_kernel(
 
     `values` [N, WIDTH] holds the bits of bfloat16, which are the upper half of a float32's.
     """
-    at = own_items(ROWS)[:, None, None]
+    at = program_items(ROWS)[:, None, None]
     row = tl.load(rows + at, at < num_rows, -1)
     start, degree = extent(indptr, row, row >= 0)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
@@ -55,7 +54,7 @@ def sum_rows(values: Tensor, indptr: Tensor, indices: Tensor, rows: Tensor, weig
     out = values.new_empty(SHARES, num_rows, width, dtype=torch.float32)
     columns = feature_tile(64, width)
     tile, slots = 1, 32
-    grid = triton.cdiv(num_rows, tile), triton.cdiv(width, columns), SHARES
+    grid = cdiv(num_rows, tile), cdiv(width, columns), SHARES
     args = out, values.view(torch.int16), indptr, indices, rows, weight, num_rows
     launch(sum_rows_kernel, grid, *args, WIDTH=width, ROWS=tile, SLOTS=slots, COLUMNS=columns)
     return out.sum(0)

@@ -5,8 +5,8 @@ import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels import types
-from thanos_gnn.kernels.triton_ops.launch import kernel, launch
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, fast_exp, load_flat, own_items, store_flat
+from thanos_gnn.kernels.triton_ops.launch import cdiv, kernel, launch
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, fast_exp, load_flat, program_items, store_flat
 from thanos_gnn.kernels.triton_ops.warp import WARP
 from thanos_gnn.kernels.types import Weights
 
@@ -42,10 +42,10 @@ def refresh(summaries: tl.tensor, log_weights: tl.tensor, degree: tl.tensor, blo
 
 @triton.jit
 def _accumulate(
-    tables: tl.tuple, first: tl.tensor, blocks: tl.tensor, THREADS: tl.constexpr, RUN: tl.constexpr
+    weights: Weights, first: tl.tensor, blocks: tl.tensor, THREADS: tl.constexpr, RUN: tl.constexpr
 ) -> None:
     """Each of a row's THREADS takes RUN blocks at a time, so most of the running sum stays within a thread."""
-    summaries, running_sums = tables[0] + 2 * first, tables[1] + first
+    summaries, running_sums = weights.summaries + 2 * first, weights.running_sums + first
     run = (tl.arange(0, RUN)[:, None] + RUN * tl.arange(0, THREADS))[:, :, None]
     longest, top = tl.max(blocks), tl.full(first.shape, NO_WEIGHT, tl.float32)
     at = 0
@@ -60,57 +60,50 @@ def _accumulate(
     while at + 1 < longest:
         inner = run < blocks - 1 - at
         scales = fast_exp(load_flat(summaries + 2 * at + 2 * run, inner, -INF) - top)
-        weights = (scales * load_flat(summaries + 2 * at + (2 * run + 1), inner, 0.0)).to(tl.float64)
-        totals = tl.sum(weights, 0)
+        masses = (scales * load_flat(summaries + 2 * at + (2 * run + 1), inner, 0.0)).to(tl.float64)
+        totals = tl.sum(masses, 0)
         ends = passed + tl.cumsum(totals, 0)
-        store_flat(running_sums + at + (run + 1), (ends - totals) + tl.cumsum(weights, 0), inner)
+        store_flat(running_sums + at + (run + 1), (ends - totals) + tl.cumsum(masses, 0), inner)
         at += THREADS * RUN
         if at + 1 < longest:
             passed += tl.sum(totals, 0)
 
 
 @triton.jit
-def accumulate(tables: tl.tuple, first: tl.tensor, degree: tl.tensor) -> None:
-    """Rebuild the running sums of the [ROWS] rows whose `degree` is not 0. `tables` is the summaries, and those sums.
+def accumulate(weights: Weights, first: tl.tensor, degree: tl.tensor) -> None:
+    """Rebuild the running sums of the [ROWS] rows whose `degree` is not 0.
 
     Short rows share the warp. Each longer one then has all of it, so that a hub takes few turns.
     """
     blocks, row = tl.cdiv(degree, BLOCK), tl.arange(0, degree.shape[0])
     threads: tl.constexpr = WARP // degree.shape[0]
     waiting = blocks > SHORT
-    _accumulate(tables, first, tl.where(waiting, 0, blocks), threads, 4)
+    _accumulate(weights, first, tl.where(waiting, 0, blocks), threads, 4)
     while anywhere(waiting):
         chosen = row == tl.max(tl.where(waiting, row, 0))
         its_first = tl.sum(tl.where(chosen, first, 0), 0, keep_dims=True)
-        _accumulate(tables, its_first, tl.sum(tl.where(chosen, blocks, 0), 0, keep_dims=True), WARP, 8)
+        _accumulate(weights, its_first, tl.sum(tl.where(chosen, blocks, 0), 0, keep_dims=True), WARP, 8)
         waiting &= ~chosen
 
 
 @kernel()
 def summarize_kernel(
-    summaries: tl.tensor,
-    running_sums: tl.tensor,
-    log_weights: tl.tensor,
-    indptr: tl.tensor,
-    num_rows: tl.int64,
-    ROWS: tl.constexpr,
-    BLOCKS: tl.constexpr,
+    weights: Weights, indptr: tl.tensor, num_rows: tl.int64, ROWS: tl.constexpr, BLOCKS: tl.constexpr
 ) -> None:
     """A program owns the summaries and running sums of ROWS rows, and reads BLOCKS of each at a time."""
-    node = own_items(ROWS)
+    node = program_items(ROWS)
     start, degree = extent(indptr, node, node < num_rows)
     first = first_block(start, node)
     longest = tl.max(degree)
     at = 0
     while at * BLOCK < longest:
         block = at + tl.arange(0, BLOCKS)[:, None]
-        refresh(summaries + 2 * first, log_weights + start, degree, block, block * BLOCK < degree)
+        refresh(weights.summaries + 2 * first, weights.log_weights + start, degree, block, block * BLOCK < degree)
         at += BLOCKS
     tl.debug_barrier()  # other threads wrote the summaries
-    accumulate((summaries, running_sums), first, degree)
+    accumulate(weights, first, degree)
 
 
 def summarize(indptr: Tensor, weights: Weights) -> None:
     num_rows, rows = len(indptr) - 1, 4
-    args = weights.summaries, weights.running_sums, weights.log_weights, indptr, num_rows
-    launch(summarize_kernel, (triton.cdiv(num_rows, rows),), *args, ROWS=rows, BLOCKS=8, num_warps=1)
+    launch(summarize_kernel, (cdiv(num_rows, rows),), weights, indptr, num_rows, ROWS=rows, BLOCKS=8, num_warps=1)

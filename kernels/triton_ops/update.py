@@ -1,15 +1,13 @@
 """The weight update (Algorithm 5, line 13): on bare log-weights, and on a policy with its summaries."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from thanos_gnn.kernels import types
-from thanos_gnn.kernels.triton_ops.launch import feature_tile, kernel, launch, registers
-from thanos_gnn.kernels.triton_ops.reward import write_rewards
-from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, own_items
+from thanos_gnn.kernels.triton_ops.launch import cdiv, feature_tile, kernel, launch, registers
+from thanos_gnn.kernels.triton_ops.reward import RewardInputs, write_rewards
+from thanos_gnn.kernels.triton_ops.rows import INF, anywhere, extent, program_items
 from thanos_gnn.kernels.triton_ops.summaries import BLOCK, accumulate, first_block, refresh
 from thanos_gnn.kernels.types import Clock, Feedback, Messages, Weights
 
@@ -40,7 +38,7 @@ def update_weights_kernel(
     SIZE: tl.constexpr,
 ) -> None:
     """A program owns the log-weights of SIZE of the `count` distinct arms."""
-    slot = own_items(SIZE)
+    slot = program_items(SIZE)
     live = slot < count
     reward = tl.load(rewards + slot, live, 0.0)
     prob = tl.load(probs + slot, live, 0.0)
@@ -53,17 +51,17 @@ def update_weights(
 ) -> None:
     size = 256
     args = log_weights, arms, rewards, probs, capped, len(arms), float(eta)
-    launch(update_weights_kernel, (triton.cdiv(len(arms), size),), *args, SIZE=size)
+    launch(update_weights_kernel, (cdiv(len(arms), size),), *args, SIZE=size)
 
 
 @triton.jit
 def _read_feedback(
-    arms: tl.tensor, rewards: tl.tensor, probs: tl.tensor, slot: tl.tensor, live: tl.tensor
+    feedback: Feedback, slot: tl.tensor, live: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """Each slot's arm, its reward / prob, whether that moves the arm, and whether the reward is dropped."""
-    arm = tl.load(arms + slot, live, -1)
-    reward = tl.load(rewards + slot, live, 0.0)
-    prob = tl.load(probs + slot, live, 1.0)
+    arm = tl.load(feedback.arms + slot, live, -1)
+    reward = tl.load(feedback.rewards + slot, live, 0.0)
+    prob = tl.load(feedback.probs + slot, live, 1.0)
     finite = tl.abs(reward) < INF
     moves = (arm >= 0) & finite & (reward != 0) & (prob < 1)
     return arm, reward.to(tl.float64) / prob, moves, (arm >= 0) & ~finite
@@ -86,9 +84,10 @@ def _clear(log_weights: tl.tensor, summaries: tl.tensor, degree: tl.tensor, SPAN
 
 @triton.jit
 def _learn(
-    policy: tl.tuple,
+    weights: Weights,
+    generation: tl.tensor,
     indptr: tl.tensor,
-    feedback: tl.tuple,
+    feedback: Feedback,
     node: tl.tensor,
     position: tl.tensor,
     eta: tl.tensor,
@@ -97,26 +96,25 @@ def _learn(
     SPAN: tl.constexpr,
 ) -> tl.tensor:
     """Apply the rewards of the rows at `position` in one pass, and return how many were dropped."""
-    log_weights, summaries, stamps, now, running_sums = policy
-    rowptr, arms, rewards, probs = feedback
-    first_slot, slots = extent(rowptr, position, node >= 0)
+    log_weights, stamps = weights.log_weights, weights.stamps
+    first_slot, slots = extent(feedback.rowptr, position, node >= 0)
     start, degree = extent(indptr, node, node >= 0)
     first = first_block(start, node)
-    summaries, changed = summaries + 2 * first, node < -1
-    fresh = tl.load(stamps + node, node >= 0, 0) != now
+    summaries, changed = weights.summaries + 2 * first, node < -1
+    fresh = tl.load(stamps + node, node >= 0, 0) != generation
     lost = tl.full([SLOTS, node.shape[0]], 0, tl.int32)
     longest = tl.max(slots)
     at = 0
     while at < longest:
         slot = at + tl.arange(0, SLOTS)[:, None]
-        arm, gain, moves, drops = _read_feedback(arms, rewards, probs, first_slot + slot, slot < slots)
+        arm, gain, moves, drops = _read_feedback(feedback, first_slot + slot, slot < slots)
         lost += drops.to(tl.int32)
         if anywhere(moves):
             changed |= tl.max(moves.to(tl.int32), 0) > 0
             wakes = fresh & changed
             _clear(log_weights + start, summaries, tl.where(wakes, degree, 0), SPAN)
             tl.debug_barrier()  # the row is cleared, its stamp is read, and earlier slots have left its blocks
-            tl.store(stamps + node, now, wakes)
+            tl.store(stamps + node, generation, wakes)
             fresh &= ~wakes
             _add(log_weights + arm, tl.minimum(gain * eta, tl.full([], max_step, tl.float64)), moves)
             tl.debug_barrier()  # a block may hold several of these arms; each then writes the same summary
@@ -124,34 +122,21 @@ def _learn(
         at += SLOTS
     if anywhere(changed):
         tl.debug_barrier()  # other threads wrote the summaries
-        accumulate((policy[1], running_sums), first, tl.where(changed, degree, 0))
+        accumulate(weights, first, tl.where(changed, degree, 0))
     return tl.sum(lost)
 
 
-@kernel("h")
+@kernel("inputs_h")
 def update_policy_kernel(
-    log_weights: tl.tensor,
-    summaries: tl.tensor,
-    stamps: tl.tensor,
-    generation: tl.tensor,
-    running_sums: tl.tensor,
+    weights: Weights,
     indptr: tl.tensor,
-    rows: tl.tensor,
-    rowptr: tl.tensor,
-    arms: tl.tensor,
-    rewards: tl.tensor,
-    probs: tl.tensor,
+    feedback: Feedback,
     dropped: tl.tensor,
-    updates: tl.tensor,
-    period: tl.int64,
-    arrivals: tl.tensor,
+    clock: Clock,
     num_rows: tl.int64,
     eta: tl.float64,
     max_step: tl.float64,
-    h: tl.tensor,
-    sources: tl.tensor,
-    edge_weight: tl.tensor,
-    normalized: tl.int32,
+    inputs: RewardInputs,
     WIDTH: tl.constexpr,
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
@@ -161,27 +146,26 @@ def update_policy_kernel(
     """A program owns the log-weights, summaries, running sums and stamps of ROWS distinct rows at a time.
 
     It takes SLOTS rewards of each at a time, and clears a fresh row SPAN blocks at a time. The program that
-    finishes last ticks the clock, since by then all have read the generation. Without a clock `updates` is None.
-    Given `h`, it first writes its rows' rewards, COLUMNS features at a time.
+    finishes last ticks the clock, since by then all have read the generation. The clock may be None.
+    Given `inputs`, it first writes its rows' rewards, COLUMNS features at a time.
     """
-    policy = log_weights, summaries, stamps, tl.load(generation), running_sums
-    feedback = rowptr, arms, rewards, probs
+    generation = tl.load(weights.generation)
     first = tl.program_id(0).to(tl.int64) * ROWS
     while first < num_rows:
         position = first + tl.arange(0, ROWS)
-        if h is not None:
+        if WIDTH > 0:  # Triton 3.6 cannot compare a record with None if a field of it is None
             row = first + tl.arange(0, ROWS)[:, None, None]
-            write_rewards(rewards, (h, sources, normalized), edge_weight, rowptr, row, num_rows, WIDTH, 4, COLUMNS)
-        node = tl.load(rows + position, position < num_rows, -1)
-        lost = _learn(policy, indptr, feedback, node, position, eta, max_step, SLOTS, SPAN)
+            write_rewards(feedback.rewards, inputs, feedback.rowptr, row, num_rows, WIDTH, 4, COLUMNS)
+        node = tl.load(feedback.rows + position, position < num_rows, -1)
+        lost = _learn(weights, generation, indptr, feedback, node, position, eta, max_step, SLOTS, SPAN)
         if lost > 0:
             tl.atomic_add(dropped, lost.to(tl.int64), sem="relaxed")
         first += tl.num_programs(0) * ROWS
-    if updates is not None:
-        tl.debug_barrier()
-        if tl.atomic_add(arrivals, 1, sem="acq_rel") == tl.num_programs(0) - 1:
-            tl.store(generation, (tl.atomic_add(updates, 1, sem="relaxed") + 1) // period)
-            tl.store(arrivals, 0)
+    if clock is not None:
+        tl.debug_barrier()  # every thread has read the generation before the program checks in
+        if tl.atomic_add(clock.arrivals, 1, sem="acq_rel") == tl.num_programs(0) - 1:
+            tl.store(weights.generation, (tl.atomic_add(clock.updates, 1, sem="relaxed") + 1) // clock.period)
+            tl.store(clock.arrivals, 0)
 
 
 def update_policy(
@@ -194,16 +178,17 @@ def update_policy(
     clock: Clock | None = None,
     messages: Messages | None = None,
 ) -> None:
-    fused: tuple[Any, ...] = None, None, None, 0, 0, 0
+    inputs, width, columns = None, 0, 0
     if messages is not None:
-        h, _, sources, edge_weight, normalized = messages
-        if width := h.shape[1]:
-            fused = h, sources, edge_weight, int(normalized), width, feature_tile(64, width)
+        if width := messages.h.shape[1]:
+            inputs = RewardInputs(messages.h, messages.sources, messages.edge_weight, int(messages.normalized))
+            columns = feature_tile(64, width)
         else:
             feedback.rewards.zero_()
     num_rows = feedback.rows.shape[0]
-    rows, slots, span = 4, 8, 4
-    args = *weights, indptr, *feedback, dropped, *(clock or (None, 1, None)), num_rows, float(eta), float(max_step)
+    rows = 4
+    args = weights, indptr, feedback, dropped, clock, num_rows, float(eta), float(max_step), inputs
     grid = (min(num_rows // rows + 1, MOST_PROGRAMS),)
     budget = {} if messages is None else registers(128)  # or the assembler spills to save a few
-    launch(update_policy_kernel, grid, *args, *fused, ROWS=rows, SLOTS=slots, SPAN=span, num_warps=1, **budget)
+    tile = {"WIDTH": width, "COLUMNS": columns, "ROWS": rows, "SLOTS": 8, "SPAN": 4}
+    launch(update_policy_kernel, grid, *args, **tile, num_warps=1, **budget)
