@@ -56,7 +56,7 @@ def _sorted_keys(edges: np.ndarray, mirror: bool, space: Workspace) -> Iterator[
     offsets = np.zeros((len(firsts), len(bounds) + 2), np.int64)
     with (
         space.naming_full_disk(),
-        tempfile.SpooledTemporaryFile(memory.SMALL, dir=space.folder) as file,
+        tempfile.SpooledTemporaryFile(memory.SMALL, dir=space.folder) as file,  # type: ignore[arg-type]
         progress("sorting the edges", len(firsts) + len(bounds) + 1) as bar,
     ):
         for first, pieces in zip(firsts, offsets, strict=True):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -95,6 +96,13 @@ def test_links_are_held_out_of_a_folder_until_a_model_is_trained(command, tmp_pa
         assert (found.checksums, found.graph.fingerprint) == (expected.checksums, expected.graph.fingerprint)
         for name in ("x", "links", "train", "val", "test"):
             assert torch.equal(getattr(found, name), getattr(expected, name))
+
+
+def test_stored_links_open(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "format_3" / "links", tmp_path / "links")
+    found = load_dataset(folder, folder, task="links")
+    assert found.links[:, found.test].tolist() == [[1, 2], [10, 5]] and found.graph.num_edges == 42
+    assert load_dataset(folder, folder, schema=found.schema).graph.num_edges == 48
 
 
 def test_the_links_of_another_folder_are_refused(command, tmp_path):

@@ -68,7 +68,7 @@ class Rows:
         ends = f"{self.delimiter}\r\n"
         cell = f' *(?:{_QUOTED} *|[^" {ends}][^{ends}]*)?'
         rows = f"^(?:(?:{cell}[{self.delimiter}])*{cell}[\r\n])*"
-        rest = pc.replace_substring_regex(pa.scalar(data, pa.large_binary()), rows, "", max_replacements=1).as_py()
+        rest = pc.replace_substring_regex(pa.scalar(data, pa.large_binary()), rows, "").as_py()
         return data[: len(data) - len(rest)], rest
 
     def _unpadded(self, data: bytes) -> bytes:
