@@ -95,7 +95,8 @@ class Block:
         if attention is not None:
             attention.check(graph)
         ops = get_backend(backend, graph.device)
-        for rows, arms, rowptr, sources in graph.store.blocks(budget):
+        for rows, arms, rowptr in graph.store.blocks(budget):
+            sources = graph.store.held.indices[arms].long()
             if attention is None:
                 scale = torch.ones(len(sources), device=graph.device)
             else:

@@ -222,7 +222,11 @@ class Sampler(PygNames):
                 raise ValueError(f"{name} must have an entry for each of {len(seeds)} batches; got {len(each)}")
         if len(seeds) > MAX_BATCHES:
             raise ValueError(f"sample_many takes at most {MAX_BATCHES} batches; got {len(seeds)}")
-        return self._sample(self._request(seeds, False, until, excluded)) if seeds else []
+        if seeds:
+            return self._sample(self._request(seeds, False, until, excluded))
+        if self._drawable.group is not None:  # the other ranks wait for this one's rows, and its stream must not move
+            copy.copy(self).frozen().sample([], until=[] if self.is_temporal else None)
+        return []
 
     def default_lookahead(self, batch_size: int) -> int:
         """How many batches of this size are worth drawing together. It is the same on every machine.
@@ -380,8 +384,8 @@ class Sampler(PygNames):
             return torch.zeros(store.held.num_edges, device=self.graph.device)
         most = max(self.graph.max_degree, 1)
         if self.replace and k > 0:
-            return store.to_edge_order(at_least_once(self._probabilities(1), k))
-        return store.to_edge_order(self._probabilities(most if k == -1 else min(k, most)))
+            return store.numbered.to_edge_order(at_least_once(self._probabilities(1), k))
+        return store.numbered.to_edge_order(self._probabilities(most if k == -1 else min(k, most)))
 
     def _probabilities(self, k: int) -> Tensor:
         """In the order of the rows that this rank holds."""

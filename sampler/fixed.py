@@ -8,6 +8,7 @@ from torch import Tensor
 from thanos_gnn.kernels import checks
 from thanos_gnn.sampler import support
 from thanos_gnn.sampler.base import Sampler
+from thanos_gnn.sampler.checksums import crc32
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.policy import Policy
 from thanos_gnn.sampler.tickets import tickets_of
@@ -58,7 +59,10 @@ class WeightedSampler(Sampler):
         weights = checks.vector("weights", weights, graph.num_edges, graph.indices.device, torch.float64)
         checks.check_weights("weights", weights)
         weights = graph.to_row_order(weights)
-        if not (positive := weights > 0).all():
+        positive = weights > 0
+        if len(set(graph.store.from_holders(crc32([positive])))) > 1:  # a rank counts the arms that it asks another for
+            raise ValueError("on a partitioned graph every rank must give the same weights, but their zeros differ")
+        if not positive.all():
             self._draw_from(graph.store.keeping(positive))
         weights = weights[graph.store.arms].to(graph.device)
         self._positive = weights > 0

@@ -14,10 +14,11 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.sampler.edges import as_edge_index, sort_into_rows, sparse_shape, stored_edges
 from thanos_gnn.sampler.memory import outside_inference_mode, table, versions, watched
 from thanos_gnn.sampler.rows import Rows
-from thanos_gnn.sampler.store.folder import Folder, save_graph
+from thanos_gnn.sampler.store.folder import Folder, write_folder
 from thanos_gnn.sampler.store.local import Mapped, Store
 from thanos_gnn.sampler.store.sharded import Sharded
 from thanos_gnn.sampler.types import Types, bounds, ends
+from thanos_gnn.sampler.validation import checked
 
 
 class Graph(Rows):
@@ -38,7 +39,7 @@ class Graph(Rows):
         node_times: Any = None,
         types: Types | None = None,
     ) -> None:
-        self._stand_on(Store(_checked(Rows(indptr, indices, edge_order, times, node_times, types))))
+        self._stand_on(Store(checked(Rows(indptr, indices, edge_order, times, node_times, types))))
 
     def _stand_on(self, store: Store) -> None:
         rows = store.whole
@@ -74,7 +75,7 @@ class Graph(Rows):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the new folder `path`, for `open`. It has the types, the times and the caller's edge order too."""
         self.check_unchanged()
-        save_graph(self, path)
+        write_folder(path, self)
 
     @property
     def partition(self) -> Sharded | None:
@@ -92,9 +93,8 @@ class Graph(Rows):
         edge_index = as_edge_index("edge_index", edge_index)
         if num_nodes is None:
             num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
-        types = Types({None: checks.whole_number("num_nodes", num_nodes, 0)}, (None,))
         times = ({} if given is None else {None: given} for given in (edge_times, node_times))
-        return cls(*sort_into_rows(types, {None: edge_index}, *times))
+        return cls._of(Store(Rows(*sort_into_rows(Types({None: num_nodes}, (None,)), {None: edge_index}, *times))))
 
     @classmethod
     def from_typed_edges(
@@ -106,9 +106,8 @@ class Graph(Rows):
         node_times: Mapping[Any, Any] | None = None,
     ) -> "Graph":
         """`from_edge_index` with a dict by type for each argument. A type without times is always eligible."""
-        counts = {key: checks.whole_number(f"num_nodes of {key!r}", count, 0) for key, count in num_nodes.items()}
-        types = Types(counts, tuple(edge_indices))
-        return cls(*sort_into_rows(types, edge_indices, edge_times or {}, node_times or {}), types)
+        types = Types(dict(num_nodes), tuple(edge_indices))
+        return cls._of(Store(Rows(*sort_into_rows(types, edge_indices, edge_times or {}, node_times or {}), types)))
 
     @classmethod
     def from_csc(cls, indptr: Any, indices: Any) -> "Graph":
@@ -134,11 +133,6 @@ class Graph(Rows):
             return self
         self.check_unchanged()
         return self._of(self.store.to(device))
-
-    @cached_property
-    def edges_by_type(self) -> dict[Any, range]:
-        starts = self.offsets[bounds(self.layout.rows)].tolist()
-        return dict(zip(self.layout.edge_types, map(range, starts, starts[1:]), strict=True))
 
     @cached_property
     def type_starts(self) -> tuple[Tensor, Tensor]:
@@ -170,25 +164,3 @@ class Graph(Rows):
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, device='{self.device}')"
-
-
-def _checked(given: Rows) -> Rows:
-    """The kernels trust a graph, so all that they read is checked here."""
-    indices = checks.integers("indices", given.indices).contiguous()
-    indptr = checks.integers("indptr", given.indptr).to(indices.device).contiguous()
-    if indices.dim() != 1:
-        raise ValueError(f"indices must be a vector; got shape {list(indices.shape)}")
-    checks.check_indptr(indptr, len(indices))
-    bare = Rows(indptr, indices, types=given.types)
-    if bare.num_rows != (num_rows := bounds(bare.layout.rows)[-1]):
-        raise ValueError(f"indptr must have {num_rows + 1} offsets for these types; got {len(indptr)}")
-    checks.check_ids("indices", indices, bare.num_nodes)
-    optional = {
-        name: checks.integer_vector(name, values, length, bare.device)
-        for name, length in bare.optional_lengths.items()
-        if (values := getattr(given, name)) is not None
-    }
-    times = optional.get("times")
-    if times is not None and not torch.isin((times[1:] < times[:-1]).nonzero() + 1, indptr).all():
-        raise ValueError("times must ascend within each row")
-    return Rows(indptr, indices, types=given.types, **optional)

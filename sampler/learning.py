@@ -105,8 +105,10 @@ class LearningSampler(Sampler):
         """One reward an edge. All three arguments are on one device, and the tensors are float32."""
         raise NotImplementedError
 
-    def _unweighted_reward(self, batch: Batch, h: Tensor) -> Tensor:
-        return self._reward(batch, h, torch.ones_like(batch.probs))
+    @property
+    def _rewards_by_kernel(self) -> bool:
+        """Whether `_reward` is Thanos's own, which needs no tensor of ones and can be fused with the update."""
+        return type(self)._reward is ThanosSampler._reward
 
     def rewards(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """The float32 reward of each edge of `batch`, on the device of `h`, without learning from it.
@@ -117,10 +119,10 @@ class LearningSampler(Sampler):
         batch.check()
         h, edge_weight = _checked_messages(batch, h, edge_weight)
         batch, device = batch.to(h.device), h.device
+        if edge_weight is None and not self._rewards_by_kernel:
+            edge_weight = torch.ones_like(batch.probs)
         with torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else nullcontext():
-            if edge_weight is None:
-                return self._unweighted_reward(batch, h)
-            return self._reward(batch, h, edge_weight)
+            return self._reward(batch, h, edge_weight)  # type: ignore[arg-type]
 
     def update(self, batch: Batch, h: Tensor, edge_weight: Tensor | None = None) -> None:
         """Learn from the `rewards` of `batch`, with the probabilities that it was drawn with."""
@@ -156,12 +158,12 @@ class LearningSampler(Sampler):
 
     def log_weights(self) -> Tensor:
         """A copy of each edge's log-weight, in the caller's edge order; 0 after a restart."""
-        return self.graph.store.to_edge_order(self._policy.log_weights())
+        return self.graph.store.numbered.to_edge_order(self._policy.log_weights())
 
     def set_log_weights(self, log_weights: Tensor) -> None:
         """Replace the policy with one finite value an edge, in the caller's edge order."""
         self.check_not_frozen()
-        self._policy.assign(self.graph.store.to_row_order(self._policy.checked(log_weights)))
+        self._policy.assign(self.graph.store.numbered.to_row_order(self._policy.checked(log_weights)))
 
     def stats(self) -> dict[str, float]:
         """What has been learned, and a `StepSizeWarning` if `eta` looks wrong. It reads every learned row.
@@ -245,19 +247,9 @@ class ThanosSampler(LearningSampler):
             self._policy.learn_from(messages, feedback, self.eta, self.max_step)
         self._monitor.record(feedback)
 
-    @property
-    def _rewards_by_kernel(self) -> bool:
-        """Whether no subclass has its own `_reward`."""
-        return type(self)._reward is ThanosSampler._reward
-
     def _reward(self, batch: Batch, h: Tensor, edge_weight: Tensor | None) -> Tensor:
         ops = self._ops if h.device == self.graph.device else get_backend("auto", h.device)
         return ops.thanos_reward(h, batch.rowptr, batch.sources, edge_weight, self.reward == "normalized")
-
-    def _unweighted_reward(self, batch: Batch, h: Tensor) -> Tensor:
-        if self._rewards_by_kernel:  # which needs no tensor of ones
-            return self._reward(batch, h, None)
-        return super()._unweighted_reward(batch, h)
 
 
 class BanditSampler(LearningSampler):

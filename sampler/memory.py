@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,18 +42,14 @@ def on_disk(dtype: Any, *shape: int, folder: str | os.PathLike[str] | None = Non
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) < SMALL:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile(dir=folder) as file:
-        reserve(file, size, folder or f"{tempfile.gettempdir()} (set by TMPDIR)")
+        try:  # claim the space, or a full disk would kill the process at a write to the map
+            file.truncate(size)
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            place = folder or f"{tempfile.gettempdir()} (set by TMPDIR)"
+            raise OSError(error.errno, f"cannot keep {size / 1e9:,.1f} GB in {place}: {error.strerror}") from None
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
-
-
-def reserve(file: IO[bytes], size: int, place: object) -> None:
-    """Lengthen `file` to `size` and claim the space, or a full disk would kill the process at a write to its map."""
-    try:
-        file.truncate(size)
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, size)
-    except OSError as error:
-        raise OSError(error.errno, f"cannot keep {size / 1e9:,.1f} GB in {place}: {error.strerror}") from None
 
 
 def runs_of(values: Any) -> Iterator[slice]:

@@ -100,10 +100,6 @@ class Policy(Distribution):
             self.graph.offsets, self.hold(), feedback, eta, max_step, self.dropped, self._clock, messages
         )
 
-    def tick(self) -> None:
-        """Count one update. A restart only moves the generation on, which makes every stamp stale."""
-        tick(self._clock, self.weights)
-
     def fresh(self) -> Tensor:
         """The mask of rows that have learned nothing since the last restart."""
         if not self.is_held:
@@ -193,4 +189,4 @@ class UnfusedPolicy(Policy):
         rewards = rewards.minimum(probs * (max_step / eta))
         self.ops.update_weights(self.weights.log_weights, arms, rewards, probs, probs >= 1, eta)
         if then_tick:
-            self.tick()
+            tick(self._clock, self.weights)

@@ -1,7 +1,7 @@
 """Rows in compressed sparse column form: each lists the sources of the edges into one node."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from thanos_gnn.sampler.checksums import crc32
 from thanos_gnn.sampler.memory import outside_inference_mode, table
-from thanos_gnn.sampler.types import Types
+from thanos_gnn.sampler.types import Types, bounds
 
 BY_ARM = ("indices", "edge_order", "times")
 """The fields that have a value for each edge."""
+OPTIONAL = ("edge_order", "times", "node_times")
 
 
 class Run(NamedTuple):
@@ -42,6 +43,10 @@ class Rows:
     node_times: Tensor | None = None
     """If the times are those of the edges' sources."""
     types: Types | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the cached properties, of which `device` would be wrong after `torch.load`'s `map_location`."""
+        return Rows, tuple(getattr(self, field.name) for field in fields(self))
 
     def knowing(self, **values: Any) -> Self:
         """Take these as the values of cached properties, so that nothing is read to find them."""
@@ -77,10 +82,10 @@ class Rows:
     def num_edges(self) -> int:
         return self.indices.shape[0]
 
-    @property
-    def optional_lengths(self) -> dict[str, int]:
-        """The length of each optional field, if it is there. All are int64."""
-        return {"edge_order": self.num_edges, "times": self.num_edges, "node_times": self.num_nodes}
+    @cached_property
+    def edges_by_type(self) -> dict[Any, range]:
+        starts = self.offsets[bounds(self.layout.rows)].tolist()
+        return dict(zip(self.layout.edge_types, map(range, starts, starts[1:]), strict=True))
 
     @cached_property
     def offsets(self) -> Tensor:

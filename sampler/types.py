@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
+from thanos_gnn.kernels import checks
+
 NodeType = str | None
 EdgeType = tuple[str, str, str] | None
 """(source type, relation, target type). None is the one type of a plain graph's nodes, and of its edges."""
@@ -19,6 +21,10 @@ class Types:
     edge_types: tuple[EdgeType, ...]
 
     def __post_init__(self) -> None:
+        for key, count in self.num_nodes.items():
+            self.num_nodes[key] = checks.whole_number("num_nodes" if key is None else f"num_nodes of {key!r}", count, 0)
+        if len(set(self.edge_types)) != len(self.edge_types):
+            raise ValueError(f"the edge types must differ from each other; got {self.edge_types}")
         for edge_type in self.edge_types:
             if not self.num_nodes.keys() >= set(ends(edge_type)):
                 raise ValueError(f"the edge type {edge_type} must join two of the node types {list(self.num_nodes)}")

@@ -26,7 +26,7 @@ from thanos_gnn.harness.benchmarks.workloads import (
 )
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.training import dataset_of, resolve
-from thanos_gnn.sampler.store.folder import FolderWriter
+from thanos_gnn.sampler.store.folder import write_folder
 
 DRAW, DRAW_MANY, LOADER, GATHER, REUSE = "draw", "draw many", "loader", "draw and gather", "draw and gather, reusing"
 """Tasks. In the last two a peer's bare sampler stands for a loader: it gathers into a new tensor, or a kept one."""
@@ -91,15 +91,11 @@ class Lineup:
 
     def save(self, dataset: Dataset, with_graph: bool) -> None:
         """Fill `folder` with each workload's seeds, and with what a worker needs that cannot load the data set."""
-        writer = FolderWriter(self.folder)
-        for name, workload in WORKLOADS.items():
-            writer.append(name, seed_batches(dataset.train, workload.batch_size))
+        arrays = {name: seed_batches(dataset.train, workload.batch_size) for name, workload in WORKLOADS.items()}
         if with_graph:
-            writer.add_graph(dataset.graph)
-            writer.append("weights", seeded_log_weights("learned", dataset.graph.num_edges).exp_())
-            writer.append("x", dataset.x)
-            writer.append("y", dataset.y)
-        writer.finish()
+            weights = seeded_log_weights("learned", dataset.graph.num_edges).exp_()
+            arrays |= {"weights": weights, "x": dataset.x, "y": dataset.y}
+        write_folder(self.folder, dataset.graph if with_graph else None, arrays)
 
     def sampling(self, workload: str) -> list[Case]:
         cases = [

@@ -18,7 +18,7 @@ from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.files import naming_disk_errors, scratch_beside, set_aside, taking_turns
 from thanos_gnn.sampler import Graph
-from thanos_gnn.sampler.store.folder import CHECKED, MANIFEST, Folder, FolderWriter
+from thanos_gnn.sampler.store.folder import CHECKED, MANIFEST, Folder, write_folder
 
 VERSION = 1
 """Part of each cache's name. Raise it when what a reader or generator returns changes."""
@@ -129,11 +129,8 @@ def _build(
 
 
 def _write(path: Path, graph: Graph, nodes: Nodes, sources: _Sources) -> None:
-    writer = FolderWriter(path)
-    writer.add_graph(graph)
-    for name, values in zip(("x", "y", *PARTS), (nodes.x, nodes.y, *(nodes.split or ())), strict=False):
-        writer.append(name, values)
-    writer.finish({"sources": sources})
+    arrays = dict(zip(("x", "y", *PARTS), (nodes.x, nodes.y, *(nodes.split or ())), strict=False))
+    write_folder(path, graph, arrays, {"sources": sources})
 
 
 def _clear(stored: Path, ours: bool) -> None:

@@ -17,7 +17,7 @@ from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import progress
 from thanos_gnn.sampler import Graph
 from thanos_gnn.sampler.memory import runs_of
-from thanos_gnn.sampler.store.folder import MANIFEST, Folder, FolderWriter
+from thanos_gnn.sampler.store.folder import MANIFEST, Folder, write_folder
 
 _TENSORS = ("x", "y", *PARTS)
 _ALL_LINKS = "all_links"
@@ -101,11 +101,7 @@ def _write(dataset: Dataset, arrays: dict[str, np.ndarray], path: Path, half: bo
     size += graph.indices.nbytes + graph.offsets.nbytes + graph.padded_degrees.nbytes
     Workspace(path.parent).require(size, dataset.label)
     with progress("writing the graph", size, "B") as bar:
-        writer = FolderWriter(path, bar.update)
-        writer.add_graph(graph)
-        for name, values in arrays.items():
-            writer.append(name, values, types[name])
-        writer.finish({"dataset": facts})
+        write_folder(path, graph, arrays, {"dataset": facts}, types, bar.update)
 
 
 def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | None) -> Dataset:

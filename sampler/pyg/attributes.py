@@ -69,17 +69,25 @@ def _to_read(data: Any, subs: list[Subgraph], skipped: Fields) -> Iterator[tuple
 
 
 def _is_of_nodes(store: Any, name: str) -> bool:
-    return isinstance(store[name], Features) or store.is_node_attr(name)
+    if not isinstance(values := store[name], Features):
+        return store.is_node_attr(name)
+    if values.graph is not None and len(values.graph.layout.nodes) > 1 and values.node_type != store._key:
+        raise ValueError(f"the {name} of {store._key!r} must be Features of that node_type; got {values.node_type!r}")
+    return store._key is not None or not _is_of_edges(store, name)
 
 
 def _is_of_edges(store: Any, name: str) -> bool:
-    """PyG cannot count a `Graph`'s edges, and would hand a batch the whole of an attribute such as `time`."""
+    """PyG can count neither a `Graph`'s edges nor the rows of `Features`. As there, a name decides only a tie."""
     values, graph = store[name], store._mapping.get("edge_index")
+    count = len(graph.edges_by_type[store._key]) if isinstance(graph, Graph) else None
     if isinstance(values, Features):
-        return store._key is not None
-    if not isinstance(graph, Graph) or not getattr(values, "ndim", 0):
+        if store._key is not None:
+            return True
+        fits = len(values) == (store.num_edges if count is None else count)
+        return fits and ("edge" in name or len(values) != store.num_nodes)
+    if count is None or not getattr(values, "ndim", 0):
         return store.is_edge_attr(name)
-    dim, count = store._parent().__cat_dim__(name, values, store), len(graph.edges_by_type[store._key])
+    dim = store._parent().__cat_dim__(name, values, store)
     return isinstance(dim, int) and values.shape[dim] == count and not store.is_node_attr(name)
 
 

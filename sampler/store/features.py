@@ -159,7 +159,7 @@ class Features:
         """`read` of each: when it is wanted, or if ranks must be asked, all at once in one exchange."""
         if self._holders is None:
             return map(self.read, list_of_nodes)
-        rows = self.read(torch.cat(list(list_of_nodes)))
+        rows = self.read(torch.cat(list(list_of_nodes)) if list_of_nodes else [])
         return rows.unsafe_split_with_sizes([*map(len, list_of_nodes)])  # so that each may be changed in place
 
     def collect(self, nodes: Tensor | None = None) -> Tensor:

@@ -2,12 +2,10 @@
 
 import errno
 import json
-import math
 import os
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +15,25 @@ from torch import Tensor
 
 from thanos_gnn.sampler.checksums import crc32, file_crc32
 from thanos_gnn.sampler.formats import current_format, upgraded
-from thanos_gnn.sampler.memory import reserve, runs_of
-from thanos_gnn.sampler.rows import Rows
+from thanos_gnn.sampler.memory import runs_of
+from thanos_gnn.sampler.rows import OPTIONAL, Rows
 from thanos_gnn.sampler.store.read_only import as_tensor
-from thanos_gnn.sampler.types import Types, bounds
+from thanos_gnn.sampler.types import Types
+from thanos_gnn.sampler.validation import check_edges, with_optional
 
 MANIFEST, CHECKED = "graph.json", ".checked"
 ALWAYS_CHECKED = 2**24
 """A file of up to so many bytes is read through whenever its folder is opened."""
 
-_HEADER_BYTES = 128
-"""The same for every shape, so that an array can grow in its file."""
 _unwritten: dict[Path, str] = {}
 """What `CHECKED` would say, for each folder that cannot be written to."""
 
 
 class Folder:
-    """Refuses a folder that is damaged. A large file is read through only if it was touched since it last passed."""
+    """Refuses a folder that is damaged. A large file is read through only if it was touched since it last passed.
+
+    A checksum says nothing of who wrote a file, so at that reading the graph's edges are checked too.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -67,6 +67,8 @@ class Folder:
             if (size <= ALWAYS_CHECKED or status not in passed) and file_crc32(file) != expected["crc32"]:
                 raise self.damaged(f"the contents of {name} have changed")
         if passed != "".join(statuses):
+            if "indptr" in self:
+                self.rows(read_edges=True)
             try:
                 (self.path / CHECKED).write_text("".join(statuses))
             except OSError:
@@ -85,99 +87,72 @@ class Folder:
                 raise
             return as_tensor(np.load(file, mmap_mode="r"))
 
-    def rows(self) -> Rows:
-        """The graph. Its offsets are checked, since the kernels trust them, but no edge is read."""
-        indptr, indices, degrees = self["indptr"], self["indices"], self["degrees"]
-        if not _offsets_fit(indptr, indices, degrees, self.manifest["max_degree"]):
-            raise self.damaged("indptr.npy, degrees.npy and indices.npy do not fit each other")
-        bare = Rows(indptr, indices, types=_read_types(self.manifest["types"]))
-        if bare.num_rows != bounds(bare.layout.rows)[-1]:
-            raise self.damaged("indptr.npy does not fit the types")
-        optional: dict[str, Any] = {name: self[name] for name in bare.optional_lengths if name in self}
-        for name, values in optional.items():
-            if (values.dtype, values.shape) != (torch.int64, (bare.optional_lengths[name],)):
-                raise self.damaged(f"{name}.npy does not fit the graph")
-        known = {name: self.manifest[name] for name in ("max_degree", "fingerprint")}
-        return replace(bare, **optional).knowing(padded_degrees=degrees, **known)
+    def rows(self, read_edges: bool = False) -> Rows:
+        """The graph. Its offsets and lengths are always checked, since the kernels trust them."""
+        try:
+            indptr, indices, degrees = self["indptr"], self["indices"], self["degrees"]
+            if not _offsets_fit(indptr, indices, degrees):
+                raise ValueError("indptr.npy, degrees.npy and indices.npy do not fit each other")
+            bare = Rows(indptr, indices, types=_read_types(self.manifest["types"]))
+            rows = with_optional(bare, {name: self[name] for name in OPTIONAL if name in self})
+            if read_edges:
+                check_edges(rows)
+            return rows.knowing(padded_degrees=degrees, fingerprint=self.manifest["fingerprint"])
+        except (ValueError, TypeError) as error:
+            raise self.damaged(str(error)) from None
+        except LookupError:
+            raise self.damaged(f"{MANIFEST} does not describe a graph") from None
+
+    @property
+    def graph_identity(self) -> list[Any]:
+        """Equal for two folders with the same rows, types, times and edge order."""
+        optional = [self.manifest["files"].get(f"{name}.npy") for name in OPTIONAL]
+        return [self.manifest["fingerprint"], self.manifest["types"], *optional]
 
 
-class FolderWriter:
-    """Fills the new folder `path`, which cannot be opened before `finish`. `wrote` is told the bytes of each write."""
+def write_folder(
+    path: str | os.PathLike[str],
+    graph: Rows | None,
+    arrays: Mapping[str, np.ndarray | Tensor] = {},
+    facts: Mapping[str, Any] = {},
+    dtypes: Mapping[str, Any] = {},
+    wrote: Callable[[int], object] = lambda size: None,
+) -> None:
+    """Make the new folder `path`. Its manifest, which has the `facts`, comes last, and a failed write leaves nothing.
 
-    def __init__(self, path: str | os.PathLike[str], wrote: Callable[[int], object] = lambda size: None) -> None:
-        self.path, self._wrote = Path(path).expanduser(), wrote
-        self.path.mkdir()
-        self._layouts: dict[str, tuple[np.dtype, tuple[int, ...]]] = {}
-        self._facts: dict[str, Any] = {}
-
-    def append(self, name: str, values: np.ndarray | Tensor, dtype: Any = None) -> None:
-        """Add rows to the array `name`. Its first rows, or the `dtype` that comes with them, decide its type."""
-        if name not in self._layouts:
-            self._lay_out(name, dtype or _as_array(values[:0]).dtype, 0, *values.shape[1:])
-        dtype, (count, *row) = self._layouts[name]
-        if list(values.shape[1:]) != row:
-            raise ValueError(f"the rows of {name} have shape {row}; got {list(values.shape[1:])}")
-        with self._file(name).open("ab") as file:
-            for run in runs_of(values):
-                self._wrote(file.write(np.ascontiguousarray(_as_array(values[run]), dtype).tobytes()))
-        self._lay_out(name, dtype, count + len(values), *row)
-
-    def create(self, name: str, dtype: Any, *shape: int) -> np.ndarray:
-        """The new array `name` as zeros, to be filled in any order."""
-        self._lay_out(name, dtype, *shape)
-        with self._file(name).open("r+b") as file:
-            reserve(file, _HEADER_BYTES + math.prod(shape) * np.dtype(dtype).itemsize, self.path)
-        return self[name]
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        """The array as it stands, mapped from its file, which a change reaches."""
-        return np.asarray(np.load(self._file(name), mmap_mode="r+"))
-
-    def add_graph(self, graph: Rows) -> None:
-        """All that `Folder.rows` reads, less the arrays that are here already."""
-        arrays = {"indptr": graph.offsets, "indices": graph.indices, "degrees": graph.padded_degrees}
-        for name, values in (arrays | {name: getattr(graph, name) for name in graph.optional_lengths}).items():
-            if values is not None and name not in self._layouts:
-                self.append(name, values)
-        types = _listed_types(graph.types)
-        self._facts = {"max_degree": graph.max_degree, "fingerprint": graph.fingerprint, "types": types}
-
-    def finish(self, facts: Mapping[str, Any] | None = None) -> None:
-        """Put the arrays on the disk, and then the manifest, with these `facts` in it."""
-        files = {}
-        for file in map(self._file, self._layouts):
-            with file.open("r+b") as stream:
-                os.fsync(stream.fileno())
-            files[file.name] = {"bytes": file.stat().st_size, "crc32": file_crc32(file)}
-        manifest = {"format": current_format("mapped graph"), **self._facts, **(facts or {}), "files": files}
-        with (self.path / MANIFEST).open("w") as text:
+    An array that is named in `dtypes` is stored as that type. `wrote` is told the bytes of each write.
+    """
+    if graph is not None:
+        optional = {name: values for name in OPTIONAL if (values := getattr(graph, name)) is not None}
+        rows = {"indptr": graph.offsets, "indices": graph.indices, "degrees": graph.padded_degrees}
+        arrays = {**rows, **optional, **arrays}
+        facts = {"fingerprint": graph.fingerprint, "types": _listed_types(graph.types), **facts}
+    path = Path(path).expanduser()
+    path.mkdir()
+    try:
+        files = {f"{name}.npy": _write(path / f"{name}.npy", arrays[name], dtypes.get(name), wrote) for name in arrays}
+        manifest = {"format": current_format("mapped graph"), **facts, "files": files}
+        with (path / MANIFEST).open("w") as text:
             json.dump(manifest | {"checksum": _checksum(manifest)}, text, indent=1)
             text.flush()
             os.fsync(text.fileno())
-        (self.path / CHECKED).write_text("".join(_status(self.path / name, files[name]["crc32"]) for name in files))
-
-    def _file(self, name: str) -> Path:
-        return self.path / f"{name}.npy"
-
-    def _lay_out(self, name: str, dtype: Any, *shape: int) -> None:
-        """Write the header of version 1.0 of NumPy's format."""
-        dtype, shape = np.dtype(dtype), tuple(map(int, shape))
-        magic, text = np.lib.format.magic(1, 0), repr({"descr": dtype.str, "fortran_order": False, "shape": shape})
-        length = _HEADER_BYTES - len(magic) - 2
-        with self._file(name).open("r+b" if name in self._layouts else "wb") as file:
-            file.write(magic + length.to_bytes(2, "little") + f"{text:<{length - 1}}\n".encode())
-        self._layouts[name] = dtype, shape
-
-
-def save_graph(graph: Rows, path: str | os.PathLike[str]) -> None:
-    """A new folder with the graph alone. A failed write leaves none."""
-    writer = FolderWriter(path)
-    try:
-        writer.add_graph(graph)
-        writer.finish()
+        (path / CHECKED).write_text("".join(_status(path / name, files[name]["crc32"]) for name in files))
     except BaseException:
-        shutil.rmtree(writer.path, ignore_errors=True)
+        shutil.rmtree(path, ignore_errors=True)
         raise
+
+
+def _write(path: Path, values: np.ndarray | Tensor, dtype: Any, wrote: Callable[[int], object]) -> dict[str, int]:
+    """A few megabytes at a time. Returns the file's entry in the manifest."""
+    dtype = np.dtype(dtype or _as_array(values[:0]).dtype)
+    with path.open("wb") as file:
+        header = {"descr": dtype.str, "fortran_order": False, "shape": tuple(values.shape)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for run in runs_of(values):
+            wrote(file.write(np.ascontiguousarray(_as_array(values[run]), dtype).tobytes()))
+        file.flush()
+        os.fsync(file.fileno())
+    return {"bytes": path.stat().st_size, "crc32": file_crc32(path)}
 
 
 def _as_array(values: np.ndarray | Tensor) -> np.ndarray:
@@ -193,7 +168,7 @@ def _read_types(listed: dict[str, Any] | None) -> Types | None:
     return None if listed is None else Types(dict(listed["nodes"]), tuple(map(tuple, listed["edges"])))
 
 
-def _offsets_fit(indptr: Tensor, indices: Tensor, degrees: Tensor, max_degree: int) -> bool:
+def _offsets_fit(indptr: Tensor, indices: Tensor, degrees: Tensor) -> bool:
     """Whether a folder's rows lie within its edges."""
     offsets, counts = indptr.numpy(), degrees.numpy()
     if not (
@@ -205,7 +180,7 @@ def _offsets_fit(indptr: Tensor, indices: Tensor, degrees: Tensor, max_degree: i
         return False
     starts, stops, counts = offsets[:-1], offsets[1:], counts[:-1]
     return all(
-        np.array_equal(stops[run] - starts[run], some := counts[run]) and 0 <= some.min() <= some.max() <= max_degree
+        np.array_equal(stops[run] - starts[run], counts[run]) and (starts[run] <= stops[run]).all()
         for run in runs_of(counts)
     )
 

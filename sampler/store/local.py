@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -22,19 +22,6 @@ from thanos_gnn.sampler.store.exchange import gather_feedback
 from thanos_gnn.sampler.store.folder import Folder
 from thanos_gnn.sampler.stream import Stream
 from thanos_gnn.sampler.types import NodeType
-
-
-class RowBlock(NamedTuple):
-    """Consecutive rows."""
-
-    rows: slice
-    """Among all of the graph's."""
-    arms: slice
-    """Among those that this rank holds."""
-    rowptr: Tensor
-    """From 0."""
-    sources: Tensor
-    """int64."""
 
 
 class Store:
@@ -87,13 +74,10 @@ class Store:
         """What each rank of `group` has to say about the `held` rows, in rank order and in their numbers."""
         return [feedback] if group is None else gather_feedback(feedback, group)
 
-    def to_edge_order(self, values: Tensor) -> Tensor:
-        """One value for each held edge, from the order of the rows to that of the caller's numbers."""
-        return self.held.to_edge_order(values)
-
-    def to_row_order(self, values: Tensor) -> Tensor:
-        """The inverse of `to_edge_order`."""
-        return self.held.to_row_order(values)
+    @property
+    def numbered(self) -> Rows:
+        """The held rows, with their edges numbered from 0 in the order of the caller's numbers."""
+        return self.held
 
     def keeping(self, mask: Tensor) -> "Store":
         """A store of the same rows, with only the arms in `mask`. Its edges keep their numbers."""
@@ -188,16 +172,17 @@ class Store:
             filled += len(run)
         return table
 
-    def blocks(self, budget: int) -> Iterator[RowBlock]:
+    def blocks(self, budget: int) -> Iterator[Run]:
         """The held rows in order, in blocks of at most `budget` edges and rows beyond their last row.
 
-        Empty blocks follow until all holders have had equally many, so that each block may `read`.
+        A block's `rows` count among all of the graph's, and its `arms` among the held. Empty blocks follow until all
+        holders have had equally many, so that each block may `read`.
         """
         self.check_sources()
         held, shift = self.held, self.rows.start
         empty = Run(slice(held.num_rows, held.num_rows), slice(held.num_edges, held.num_edges), held.offsets[:1])
         for rows, arms, rowptr in chain(held.runs(budget), [empty] * self._fewer_runs(budget)):
-            yield RowBlock(slice(shift + rows.start, shift + rows.stop), arms, rowptr, held.indices[arms].long())
+            yield Run(slice(shift + rows.start, shift + rows.stop), arms, rowptr)
 
     def _fewer_runs(self, budget: int) -> int:
         """How many fewer the held rows make than those of the holder with most."""
@@ -212,7 +197,7 @@ class Mapped(Store):
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder.rows())
-        self.folder = folder.path
+        self.folder, self._identity = folder.path, folder.graph_identity
 
     def to(self, device: torch.device | str) -> Store:
         self.check_sources()  # a GPU's kernels do not
@@ -232,14 +217,20 @@ class Mapped(Store):
         if self.held.indices.is_cpu:
             checks.check_ids(f"the ids in {self.folder / 'indices.npy'}", self.held.indices, self.whole.num_nodes)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The rows may not fit in memory, so a sampler's copy shares every tensor of theirs too."""
+        for rows in (self.whole, self.held):
+            memo.update({id(shared): shared for shared in (rows, *vars(rows).values())})
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy on the host maps the same files."""
         if self.whole.indices.is_cpu:
-            return _reopened, (self.folder, self.whole.fingerprint)
+            return _reopened, (self.folder, self._identity)
         return Store, (self.whole,)
 
 
-def _reopened(path: Path, fingerprint: str) -> Mapped:
-    if (store := Mapped(Folder(path))).whole.fingerprint != fingerprint:
+def _reopened(path: Path, identity: list[Any]) -> Mapped:
+    if (folder := Folder(path)).graph_identity != identity:
         raise ValueError(f"{path} holds another graph than when this was pickled; restore the folder")
-    return store
+    return Mapped(folder)

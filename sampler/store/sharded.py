@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -67,7 +67,7 @@ class Sharded(Mapped):
         self.whole, self.arms = whole, self._range(self._arm_bounds)
         fields = {name: values[self.arms].to(device) for name in BY_ARM if (values := getattr(whole, name)) is not None}
         self.held = Rows(whole.offsets[self.rows.start : self.rows.stop + 1] - self.arms.start, **fields)
-        vars(self).pop("_numbered", None)
+        vars(self).pop("numbered", None)
 
     def to(self, device: torch.device | str) -> Store:
         self.check_sources()  # a GPU's kernels do not
@@ -75,9 +75,6 @@ class Sharded(Mapped):
 
     def keeping(self, mask: Tensor) -> Store:
         return self._with(self._kept(mask))
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a partitioned graph belongs to its process group, and cannot be pickled")
@@ -91,16 +88,9 @@ class Sharded(Mapped):
         return found.to(values.device)
 
     @cached_property
-    def _numbered(self) -> Rows:
-        """The held rows, with their edges numbered from 0 in the order of the caller's numbers."""
+    def numbered(self) -> Rows:
         order = self.held.edge_order
         return Rows(self.held.indptr, self.held.indices, None if order is None else order.argsort().argsort())
-
-    def to_edge_order(self, values: Tensor) -> Tensor:
-        return self._numbered.to_edge_order(values)
-
-    def to_row_order(self, values: Tensor) -> Tensor:
-        return self._numbered.to_row_order(values)
 
     def _fewer_runs(self, budget: int) -> int:
         count = sum(1 for _ in self.held.runs(budget))

@@ -178,6 +178,7 @@ def test_settings_take_effect_at_the_next_draw():
         (lambda: Graph.from_typed_edges({RATES: [[0], [1]]}, {"user": 9, "item": 1}), r"'rates'.*\[0, 1\); got 1"),
         (lambda: Graph.from_typed_edges({}, {"user": 1}, node_times={"usr": [0]}), "'usr', which is no node type"),
         (lambda: Graph([0, 2], [0, 0], times=[1, 0]), "ascend"),
+        (lambda: Graph([0, 2], [0, 0], node_times=[1]), "node_times needs times"),
         (lambda: UniformSampler(timed_star()).sample([0]), "until must give"),
         (lambda: UniformSampler(timed_star()).sample([0], until=[1.7e18]), "until must hold integers"),
         (lambda: UniformSampler(timed_star()).sample([0], until=[1, 2]), r"until must have shape \[1\]"),

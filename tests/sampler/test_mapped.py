@@ -47,19 +47,17 @@ def test_a_copy_maps_the_same_files_and_no_edit_reaches_them(folder):
         ThanosSampler(graph).sample([0])
 
 
-def test_a_folder_is_written_in_pieces_and_opens_only_once_it_is_finished(tmp_path):
+def test_a_folder_is_written_in_pieces_and_opens_only_once_it_is_finished(tmp_path, monkeypatch):
+    def wrote(size):
+        sizes.append(size)
+        with pytest.raises(ValueError, match=r"no graph\.json"):
+            mapped.Folder(path)
+
+    monkeypatch.setattr(memory, "_BYTES_AT_ONCE", X.nbytes // 3)
     sizes, path = [], str(tmp_path / "new")
-    writer = mapped.FolderWriter(path, sizes.append)
-    writer.append("x", X[:0], np.float16), writer.append("x", X[:7]), writer.append("x", X[7:].numpy())
-    writer.create("y", np.int32, 3, 2)[1] = 5
-    assert writer["x"].shape == X.shape and sum(sizes) == X.nbytes // 2
-    with pytest.raises(ValueError, match=r"shape \[8\]; got \[2\]"):
-        writer.append("x", X[:, :2])
-    with pytest.raises(ValueError, match=r"no graph\.json"):
-        mapped.Folder(path)
-    writer.finish({"note": 1})
+    mapped.write_folder(path, None, {"x": X}, {"note": 1}, {"x": np.float16}, wrote)
     found = mapped.Folder(path)
-    assert torch.equal(found["x"], X.half()) and found["y"].tolist() == [[0, 0], [5, 5], [0, 0]]
+    assert torch.equal(found["x"], X.half()) and sizes == [X.nbytes // 6] * 3
     assert found.manifest["note"] == 1
 
 

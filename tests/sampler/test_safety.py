@@ -118,6 +118,8 @@ def test_a_spawned_child_has_a_copy_and_not_the_parents_memory():
         (([0, 9, 1], [0]), "never decrease"),
         (([0, 1], [0.0]), "integers"),
         (([0, 2], [0, 0], [0]), r"edge_order must have shape \[2\]"),
+        (([0, 2], [0, 0], [0, 2]), "edge_order must lie in"),
+        (([0, 2], [0, 0], [1, 1]), "a number of its own"),
     ],
 )
 def test_a_graph_made_by_hand_is_checked(arguments, names):

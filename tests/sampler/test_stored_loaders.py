@@ -117,6 +117,20 @@ def test_data_that_does_not_fit_its_graph_is_refused():
         ThanosLoader(around(graph, SHOP), [2], "user", time_attr="time")
 
 
+@pytest.mark.parametrize("edges", [PLAIN.edge_index, graph_of(PLAIN)], ids=["tensor", "graph"])
+def test_features_with_a_row_for_each_edge_are_read_by_edge(edges):
+    data = Data(x=Features(PLAIN.x, "cpu"), cost=Features(PLAIN.cost, "cpu"), edge_index=edges, num_nodes=60)
+    batch = next(iter(ThanosLoader(data, [3, 2], batch_size=8)))
+    assert torch.equal(batch.x, PLAIN.x[batch.n_id]) and torch.equal(batch.cost, PLAIN.cost[batch.e_id])
+
+
+def test_features_of_all_types_are_refused_as_those_of_one():
+    data = around(graph := graph_of(SHOP), SHOP)
+    data["item"].x = Features(torch.ones(graph.num_nodes, 2), "cpu", graph=graph)
+    with pytest.raises(ValueError, match="the x of 'item' must be Features of that node_type; got None"):
+        next(iter(ThanosLoader(data, [2], "user")))
+
+
 def test_a_graph_whose_reverses_have_no_times_is_refused():
     edges = {key: SHOP[key].edge_index for key in (RATES, RATED_BY)}
     graph = Graph.from_typed_edges(edges, {"user": 12, "item": 9}, edge_times={RATES: SHOP[RATES].time})

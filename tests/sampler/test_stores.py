@@ -1,9 +1,12 @@
 """Every store draws what memory does: a mapped one, and one shared out among three gloo ranks, and among two."""
 
+import copy
+import io
 import json
 import os
 import pickle
 import re
+import shutil
 import sys
 import warnings
 from collections import Counter
@@ -11,7 +14,6 @@ from dataclasses import fields
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -21,7 +23,8 @@ from tests.graphs import EPOCH, FOLLOWS, RATED_BY, RATES, TAGS, random_edges
 from tests.launch import ranks_of
 from tests.simulator import counting, unchecked
 from thanos_gnn.sampler import Batch, Features, FullSampler, Graph, ThanosSampler, UniformSampler, WeightedSampler
-from thanos_gnn.sampler.store.folder import FolderWriter
+from thanos_gnn.sampler.rows import OPTIONAL
+from thanos_gnn.sampler.store.folder import write_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::thanos_gnn.sampler.StepSizeWarning")
 NODES, EDGES = 60, 500
@@ -114,14 +117,58 @@ def test_a_save_that_fails_leaves_no_folder(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["times", "edge_order", "node_times"])
-def test_an_optional_array_that_does_not_fit_is_refused(tmp_path, name):
-    writer = FolderWriter(tmp_path / "short")
-    writer.append(name, np.arange(7))
-    writer.add_graph(GRAPHS["plain"])
-    writer.finish()
-    with pytest.raises(ValueError, match=f"{name}.npy does not fit"):
-        Graph.open(tmp_path / "short")
+def changed(name, at, value):
+    values = getattr(GRAPHS["typed times"], name).clone()
+    values[at] = value
+    return {"arrays": {name: values}}
+
+
+def listed(edges=GRAPHS["typed"].types.edge_types, **counts):
+    return {"facts": {"types": {"nodes": [*(GRAPHS["typed"].types.num_nodes | counts).items()], "edges": edges}}}
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        *(({"arrays": {name: torch.arange(7)}}, f"{name} must have shape") for name in OPTIONAL),
+        ({"arrays": {"times": torch.zeros(EDGES)}}, "times must hold integers"),
+        (changed("edge_order", 0, 10**12), r"edge_order of .* must lie in \[0, 170\)"),
+        (changed("edge_order", -1, 0), r"edge_order of .* must lie in \[470, 500\)"),
+        (changed("edge_order", slice(2), 0), "a number of its own"),
+        (changed("times", 0, EPOCH + 99), "times must ascend"),
+        (changed("indices", 0, 59), r"indices of .* must lie in \[0, 35\)"),
+        (listed(tag=-5), "num_nodes of 'tag' must be at least 0"),
+        (listed(tag=5.0), "must be an integer"),
+        (listed(user=36), "offsets for these types"),
+        (listed([RATES, RATED_BY, FOLLOWS, TAGS, TAGS]), "must differ"),
+        (listed([[]]), "does not describe a graph"),
+    ],
+)
+def test_a_folder_from_elsewhere_is_refused_even_if_its_checksums_fit(tmp_path, fault, cause):
+    write_folder(tmp_path / "theirs", GRAPHS["typed times"], **fault)
+    shutil.copytree(tmp_path / "theirs", tmp_path / "copy", copy_function=shutil.copy, ignore=lambda *_: [".checked"])
+    for _ in range(2):
+        with pytest.raises(ValueError, match=f"copy is damaged: .*{cause}"):
+            Graph.open(tmp_path / "copy")
+
+
+def test_a_pickled_graph_refuses_a_folder_that_has_gained_times(tmp_path):
+    edges = GRAPHS["plain"].edge_index()[:, GRAPHS["plain"].edge_order]
+    Graph.from_edge_index(edges, NODES).save(tmp_path / "graph")
+    pickled = pickle.dumps(Graph.open(tmp_path / "graph"))
+    shutil.rmtree(tmp_path / "graph")
+    Graph.from_edge_index(edges, NODES, edge_times=torch.arange(EDGES)).save(tmp_path / "graph")
+    with pytest.raises(ValueError, match="another graph"):
+        pickle.loads(pickled)
+
+
+@pytest.mark.gpu
+def test_a_graph_from_a_gpu_loads_on_the_host():
+    graph = GRAPHS["plain"].to("cuda")
+    torch.save(graph, file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=False)
+    assert (graph.device.type, loaded.device.type) == ("cuda", "cpu")
+    equal(draws(loaded, "thanos")[0], draws(GRAPHS["plain"], "thanos")[0])
 
 
 def test_folders_of_both_formats_open():
@@ -139,7 +186,7 @@ def test_blocks_cover_the_rows_in_order(budget):
     graph = GRAPHS["plain"]
     blocks = list(graph.store.blocks(budget))
     assert [block.rows.start for block in blocks] == [0, *(block.rows.stop for block in blocks[:-1])]
-    equal(torch.cat([block.sources for block in blocks]), graph.indices.long())
+    equal(torch.cat([graph.indices[block.arms] for block in blocks]), graph.indices)
     equal(torch.cat([block.rowptr.diff() for block in blocks]), graph.degrees)
     assert all(block.rowptr[-2] + len(block.rowptr) - 2 < budget for block in blocks)
 
@@ -191,6 +238,17 @@ def test_every_back_end_answers_as_it_draws(saved, lone_rank, case, backend, dev
     with unchecked():
         found = draws(graph, kind, backend=backend)[0]
     torch.testing.assert_close(found, draws(GRAPHS[name], kind)[0])
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_a_copy_of_a_sampler_copies_its_policy_but_none_of_the_folder(saved, lone_rank, partitioned):
+    sampler = draws(Graph.open(saved / "edge times", lone_rank if partitioned else None), "thanos")[1]
+    twin = copy.deepcopy(sampler)
+    for name in ("indices", "edge_ids", "times"):
+        assert getattr(twin._adjacency, name) is getattr(sampler._adjacency, name)
+    assert twin._policy.graph is sampler._policy.graph
+    twin.set_log_weights(torch.zeros(EDGES))
+    assert sampler.log_weights().any()
 
 
 @pytest.mark.simulated
@@ -258,10 +316,25 @@ def learned(graph, whole, rank, group):
 def tables(graph, rank):
     store, ids = graph.store, numbers(20, 9 * rank, seed=rank)
     everyone, items = Features(X, "cpu", graph=graph), Features(X[40:], "cpu", graph=graph, node_type="item")
-    blocks = [everyone.read(block.sources) for block in store.blocks(30)]
+    blocks = [everyone.read(store.held.indices[block.arms]) for block in store.blocks(30)]
     found = [items.read(ids), *everyone.read_many([ids, 3 * ids]), everyone.collect(), everyone.collect(numbers(60, 9))]
     expected = [X[40:][ids], X[ids], X[3 * ids], X[:0] if rank else X, X[numbers(60, 9)]]
     return [*found, torch.cat(blocks)], [*expected, X[graph.indices[store.arms]]]
+
+
+def with_an_idle_rank(graph, rank, group):
+    """The last rank asks for no batch at first, and so still has its first random numbers."""
+    sampler, features = UniformSampler(graph, [2, 2], seed=0, process_group=group), Features(X, "cpu", graph=graph)
+    seeds = [] if rank == group.size() - 1 else [torch.arange(9)]
+    batches = sampler.sample_many(seeds, until=[torch.full((9,), EPOCH + 5)] * len(seeds))
+    rows = [*features.read_many([batch.nodes for batch in batches])]
+    return rows, sampler.sample(range(20), until=[EPOCH + 9] * 20).edge_ids
+
+
+def refusal_of_differing_weights(graph, rank):
+    with pytest.raises(ValueError) as refusal:
+        WeightedSampler(graph, [2], torch.arange(EDGES) + rank)
+    return str(refusal.value)
 
 
 def record(out, group):
@@ -271,6 +344,8 @@ def record(out, group):
         graphs = opened[name], GRAPHS[name]
         found[name, kind] = [draws(graph, kind, rank, process_group=group)[0] for graph in graphs]
     found["learned"] = [learned(opened[name], GRAPHS[name], rank, group) for name in ("plain", "typed times")]
+    found["idle"] = [with_an_idle_rank(graphs["edge times"], rank, group) for graphs in (opened, GRAPHS)]
+    found["differing"] = refusal_of_differing_weights(opened["plain"], rank)
     found["tables"] = tables(opened["typed"], rank)
     for name in ("plain", "typed times"):
         found["calls", name] = [calls_of_a_draw(opened[name], *shape) for shape in ((1, 2), (2, 2), (2, 12))]
@@ -312,6 +387,15 @@ def test_a_rank_learns_and_loads_its_part_of_the_policy(ranks):
     for found, expected in (pair for rank in ranks for pair in rank["learned"]):
         equal(found, expected)
         assert found[0][0].any()
+
+
+def test_a_rank_without_batches_still_answers(ranks):
+    for rank in ranks:
+        equal(*rank["idle"])
+
+
+def test_all_ranks_refuse_weights_whose_zeros_differ(ranks):
+    assert all("the same weights" in rank["differing"] for rank in ranks)
 
 
 def test_tables_are_read_across_ranks(ranks):

@@ -1,0 +1,60 @@
+"""The kernels trust a graph, so all that they read of one is checked here, whether a caller or a folder gives it."""
+
+import torch
+from torch import Tensor
+
+from thanos_gnn.kernels import checks
+from thanos_gnn.sampler.memory import runs_of
+from thanos_gnn.sampler.rows import Rows
+from thanos_gnn.sampler.types import bounds, ends
+
+
+def checked(given: Rows) -> Rows:
+    """As contiguous integers on the device of `indices`. Every edge is read."""
+    indices = checks.integers("indices", given.indices).contiguous()
+    indptr = checks.integers("indptr", given.indptr).to(indices.device).contiguous()
+    if indices.dim() != 1:
+        raise ValueError(f"indices must be a vector; got shape {list(indices.shape)}")
+    checks.check_indptr(indptr, len(indices))
+    rows = with_optional(Rows(indptr, indices, types=given.types), vars(given))
+    check_edges(rows)
+    return rows
+
+
+def with_optional(bare: Rows, arrays: dict[str, Tensor]) -> Rows:
+    """`bare`, with those of a graph's optional `arrays` that are there. All lengths are checked, but no edge."""
+    if bare.num_rows != (num_rows := bounds(bare.layout.rows)[-1]):
+        raise ValueError(f"indptr must have {num_rows + 1} offsets for these types; got {len(bare.indptr)}")
+    optional = {
+        name: checks.integer_vector(name, values, length, bare.device)
+        for name, length in (("edge_order", bare.num_edges), ("times", bare.num_edges), ("node_times", bare.num_nodes))
+        if (values := arrays.get(name)) is not None
+    }
+    if "node_times" in optional and "times" not in optional:
+        raise ValueError("node_times needs times, which gives each edge that of its source")
+    return Rows(bare.indptr, bare.indices, types=bare.types, **optional)
+
+
+def check_edges(rows: Rows) -> None:
+    """Each type's edges come from its type of source, and have that type's numbers. Times ascend."""
+    for edge_type, span in rows.edges_by_type.items():
+        arms, of_type = slice(span.start, span.stop), "" if edge_type is None else f" of {edge_type}"
+        _check_within(f"indices{of_type}", rows.indices[arms], rows.layout.nodes[ends(edge_type)[0]])
+        if rows.edge_order is not None:
+            _check_within(f"edge_order{of_type}", rows.edge_order[arms], span)
+    if rows.edge_order is not None:
+        seen = torch.zeros_like(rows.edge_order, dtype=torch.bool)
+        if not seen.index_fill_(0, rows.edge_order, True).all():
+            raise ValueError("edge_order must give each edge a number of its own")
+    if rows.times is not None:
+        earlier, later = rows.times[:-1], rows.times[1:]
+        for run in runs_of(later):
+            falls = (later[run] < earlier[run]).nonzero().flatten() + run.start + 1
+            if (rows.offsets[torch.searchsorted(rows.offsets, falls)] != falls).any():
+                raise ValueError("times must ascend within each row")
+
+
+def _check_within(name: str, values: Tensor, allowed: range) -> None:
+    for value in map(int, torch.aminmax(values)) if len(values) else ():
+        if value not in allowed:
+            raise ValueError(f"{name} must lie in [{allowed.start}, {allowed.stop}); got {value}")
