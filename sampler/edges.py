@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.sampler.rows import Rows
 from thanos_gnn.sampler.types import Types, bounds, ends
 
 ALWAYS = -(2**63)
@@ -44,11 +45,8 @@ def stored_edges(adj_t: Any) -> Tensor:
 
 def sort_into_rows(
     types: Types, edge_indices: Mapping[Any, Any], edge_times: Mapping[Any, Any], node_times: Mapping[Any, Any]
-) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]:
-    """The first five arguments of a `Graph`.
-
-    Each row is in order of time, and otherwise in the caller's. With `node_times`, an edge has its source's.
-    """
+) -> Rows:
+    """Each row is in order of time, and otherwise in the caller's. With `node_times`, an edge has its source's."""
     if edge_times and node_times:
         raise ValueError("times must be on the nodes or on the edges, not on both")
     names = {key: "edge_index" if key is None else f"the edge_index of {key}" for key in types.edge_types}
@@ -82,7 +80,7 @@ def sort_into_rows(
         times = of_nodes[indices]
     elif times is not None and order is not None:
         times = times[order]
-    return torch.cat(counts).cumsum_(0), indices, order, times, of_nodes
+    return Rows(torch.cat(counts).cumsum_(0), indices, order, times, of_nodes, None if None in given else types)
 
 
 def _check_rows(types: Types, nodes_and_edges: int) -> None:

@@ -21,13 +21,13 @@ MOST_REPLACED = 2**12
 """The largest fan-out of a draw with replacement, which gives every node a route for each edge."""
 
 
-def as_fanouts(fanouts: Any, graph: Graph | None = None) -> Fanouts:
+def as_fanouts(fanouts: Any, graph: Graph) -> Fanouts:
     """Also from PyG's `NumNeighbors`, whose dict has "source__relation__target" for keys, and may have a default."""
     default = getattr(fanouts, "default", None)
     fanouts = fanouts.values if hasattr(fanouts, "num_hops") and not isinstance(fanouts, HopsByType) else fanouts
     if not isinstance(fanouts, Mapping):
         return _as_list(fanouts)
-    if graph is None or graph.types is None:
+    if graph.types is None:
         raise TypeError("fanouts must be a list; a dict by edge type is for typed graphs")
     known = {name: key for key in graph.layout.edge_types for name in _names(key)}
     if unknown := [key for key in fanouts if key not in known]:

@@ -93,8 +93,8 @@ class Graph(Rows):
         edge_index = as_edge_index("edge_index", edge_index)
         if num_nodes is None:
             num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
-        times = ({} if given is None else {None: given} for given in (edge_times, node_times))
-        return cls._of(Store(Rows(*sort_into_rows(Types({None: num_nodes}, (None,)), {None: edge_index}, *times))))
+        on_edges, on_nodes = (None if times is None else {None: times} for times in (edge_times, node_times))
+        return cls.from_typed_edges({None: edge_index}, {None: num_nodes}, edge_times=on_edges, node_times=on_nodes)
 
     @classmethod
     def from_typed_edges(
@@ -107,7 +107,7 @@ class Graph(Rows):
     ) -> "Graph":
         """`from_edge_index` with a dict by type for each argument. A type without times is always eligible."""
         types = Types(dict(num_nodes), tuple(edge_indices))
-        return cls._of(Store(Rows(*sort_into_rows(types, edge_indices, edge_times or {}, node_times or {}), types)))
+        return cls._of(Store(sort_into_rows(types, edge_indices, edge_times or {}, node_times or {})))
 
     @classmethod
     def from_csc(cls, indptr: Any, indices: Any) -> "Graph":

@@ -11,7 +11,7 @@ from thanos_gnn.sampler.base import Sampler
 from thanos_gnn.sampler.fanouts import as_fanouts
 from thanos_gnn.sampler.fixed import WeightedSampler
 from thanos_gnn.sampler.memory import outside_inference_mode
-from thanos_gnn.sampler.pyg.stores import check_data, graph_of, is_graph_of, weights_of
+from thanos_gnn.sampler.pyg.stores import check_data, graph_of, held_graph, is_graph_of, weights_of
 from thanos_gnn.sampler.support import SAMPLERS
 
 POLICIES = {name: kind for name, kind in SAMPLERS.items() if "fanouts" in kind.options}
@@ -103,8 +103,11 @@ def _checked(
         settled.remove("disjoint")
     if settled:
         raise ValueError(f"neighbor_sampler is already set up, so it cannot go with {', '.join(settled)}")
-    if time_attr is not None and sampler.graph.times is None:
-        raise ValueError("time_attr is set, but the graph of neighbor_sampler has no times")
+    if sampler.graph.times is None:
+        if time_attr is not None:
+            raise ValueError("time_attr is set, but the graph of neighbor_sampler has no times")
+        if (held := held_graph(data)) is not None and held.times is not None:
+            raise ValueError("the Graph of data has times, but that of neighbor_sampler has none")
     if not is_graph_of(data, sampler.graph):
         raise ValueError(f"neighbor_sampler must have the nodes and edges of data, in order; it has {sampler.graph}")
     with blaming("num_neighbors"):

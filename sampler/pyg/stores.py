@@ -33,21 +33,18 @@ def stores_of(data: Data | HeteroData) -> tuple[dict[Any, Any], dict[Any, Any]]:
 
 
 def graph_of(data: Any, time_attr: str | None = None) -> Graph:
-    if (graph := _held_graph(data)) is not None:
+    if (graph := held_graph(data)) is not None:
         if time_attr is not None:
             raise ValueError("time_attr cannot go with a Graph as edge_index, which brings its own times; leave it out")
     else:
         edges = edges_of(data)
         num_nodes, times = _num_nodes(data, edges), {} if time_attr is None else _times(data, time_attr)
-        if None in edges:
-            plain_times = {name: by_type[None] for name, by_type in times.items()}
-            return Graph.from_edge_index(edges[None], num_nodes[None], **plain_times)
         graph = Graph.from_typed_edges(edges, num_nodes, **times)
     check_reverses_are_timed(graph, time_attr or "time")
     return graph
 
 
-def _held_graph(data: Any) -> Graph | None:
+def held_graph(data: Any) -> Graph | None:
     """One `Graph` may stand in for the `edge_index` of every type, so that the edges are never copied."""
     if is_remote(data):
         return None
@@ -69,7 +66,7 @@ def _held_graph(data: Any) -> Graph | None:
 
 def is_graph_of(data: Any, graph: Graph) -> bool:
     """Whether both have the same edges in the same order, which edge attributes depend on."""
-    if (held := _held_graph(data)) is graph:
+    if (held := held_graph(data)) is graph:
         return True
     if held is not None and held.edge_order is None and graph.edge_order is None:  # no edge need be read
         return held.fingerprint == graph.fingerprint and held.edges_by_type == graph.edges_by_type
@@ -81,7 +78,7 @@ def is_graph_of(data: Any, graph: Graph) -> bool:
 
 def edges_of(data: Any) -> dict[Any, Tensor]:
     """Each type's [2, E] sources and targets, in the order that `e_id` counts them in."""
-    if (graph := _held_graph(data)) is not None:
+    if (graph := held_graph(data)) is not None:
         return _edges_by_type(graph)
     if not is_remote(data):
         return {key: _edges_in(store) for key, store in stores_of(data)[1].items()}

@@ -194,6 +194,8 @@ class Mapped(Store):
 
     folder: Path
     spills = True
+    _staying: tuple[str, ...] = ()
+    """The fields of the `whole` that never leave the host."""
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder.rows())
@@ -201,7 +203,7 @@ class Mapped(Store):
 
     def to(self, device: torch.device | str) -> Store:
         self.check_sources()  # a GPU's kernels do not
-        return self._with(self.whole.moved(device))
+        return self._with(self.whole.moved(device, self._staying))
 
     def _with(self, whole: Rows) -> Store:
         """This store, on other tensors for the same rows."""

@@ -42,6 +42,7 @@ class Sharded(Mapped):
 
     part = support.PARTITIONED
     group: dist.ProcessGroup
+    _staying = BY_ARM
 
     def __init__(self, folder: Folder, group: dist.ProcessGroup) -> None:
         super().__init__(folder)
@@ -68,10 +69,6 @@ class Sharded(Mapped):
         fields = {name: values[self.arms].to(device) for name in BY_ARM if (values := getattr(whole, name)) is not None}
         self.held = Rows(whole.offsets[self.rows.start : self.rows.stop + 1] - self.arms.start, **fields)
         vars(self).pop("numbered", None)
-
-    def to(self, device: torch.device | str) -> Store:
-        self.check_sources()  # a GPU's kernels do not
-        return self._with(self.whole.moved(device, staying=BY_ARM))
 
     def keeping(self, mask: Tensor) -> Store:
         return self._with(self._kept(mask))

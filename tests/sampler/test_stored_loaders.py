@@ -12,7 +12,7 @@ from torch_geometric.data import Data, HeteroData
 
 from tests.graphs import FOLLOWS, RATED_BY, RATES, random_edges, shop
 from tests.launch import torchrun
-from thanos_gnn.sampler import Features, Graph
+from thanos_gnn.sampler import Features, Graph, UniformSampler
 from thanos_gnn.sampler.loader import ThanosLinkLoader, ThanosLoader
 from thanos_gnn.sampler.pyg.stores import graph_of
 
@@ -129,6 +129,12 @@ def test_features_of_all_types_are_refused_as_those_of_one():
     data["item"].x = Features(torch.ones(graph.num_nodes, 2), "cpu", graph=graph)
     with pytest.raises(ValueError, match="the x of 'item' must be Features of that node_type; got None"):
         next(iter(ThanosLoader(data, [2], "user")))
+
+
+def test_a_sampler_that_lacks_the_times_of_the_graph_is_refused():
+    timed = Graph.from_edge_index(PLAIN.edge_index, 60, node_times=torch.arange(60))
+    with pytest.raises(ValueError, match="has times, but that of neighbor_sampler has none"):
+        ThanosLoader(around(timed, PLAIN), neighbor_sampler=UniformSampler(graph_of(PLAIN), [2]))
 
 
 def test_a_graph_whose_reverses_have_no_times_is_refused():

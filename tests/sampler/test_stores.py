@@ -164,7 +164,7 @@ def test_a_pickled_graph_refuses_a_folder_that_has_gained_times(tmp_path):
 
 @pytest.mark.gpu
 def test_a_graph_from_a_gpu_loads_on_the_host():
-    graph = GRAPHS["plain"].to("cuda")
+    graph = ThanosSampler(GRAPHS["plain"].to("cuda")).graph
     torch.save(graph, file := io.BytesIO())
     loaded = torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=False)
     assert (graph.device.type, loaded.device.type) == ("cuda", "cpu")
