@@ -63,7 +63,7 @@ def epochs(settings: Settings, meeting: Path, rank: int, ranks: int) -> Work:
     training = Epochs(settings, dist.group.WORLD if ranks > 1 else None)
     trainer, graph = training.trainer, training.trainer.graph
     held, sent = graph.store.held, graph.store.bytes_sent
-    trainer.placement.features.x.sum(), held.indices.max()  # meets every page of a mapped graph once
+    trainer.x.sum(), held.indices.max()  # meets every page of a mapped graph once
     sent.clear()
 
     def figures() -> dict[str, float]:
@@ -71,7 +71,7 @@ def epochs(settings: Settings, meeting: Path, rank: int, ranks: int) -> Work:
         policy = sum(table.nbytes for table in trainer.sampler._policy.weights or ())
         return {
             "policy_bytes": policy,
-            "held_bytes": policy + trainer.placement.features.x.nbytes + sum(table.nbytes for table in tables),
+            "held_bytes": policy + trainer.x.nbytes + sum(table.nbytes for table in tables),
             "gradients_bytes": sum(weight.nbytes for weight in trainer.model.parameters()),
             "feature_nodes": int(trainer.feature_nodes) / training.steps,
         } | {f"{purpose}_bytes": count / training.steps for purpose, count in sent.items()}

@@ -31,8 +31,7 @@ def error_columns(table: pd.DataFrame, keys: list[str], spec: str) -> summaries.
 @torch.no_grad()
 def approximation_error(trainer: Trainer) -> dict[str, float]:
     """The mean squared distance between a GCN's sampled and exact ÂXW, and that over the exact one's mean square."""
-    settings, nodes = trainer.settings, trainer.dataset.train
-    x = trainer.placement.features.x
+    settings, nodes, x = trainer.settings, trainer.dataset.train, trainer.x
     h = (x @ trainer.model.layers[0].lin.weight.T.to(x.device)).to(trainer.device)
 
     def aggregate(batch: Batch) -> Tensor:

@@ -74,11 +74,11 @@ def trained(request: Request, job: Row, dataset: Dataset | None = None, **chosen
 def skip_zeros(trainer: Any) -> None:
     """Feed a baseline sparse rows, if its features are mostly 0. It computes the same function, much faster."""
     model, layer = trainer.model, trainer.model.convs[0]
-    if (x := trainer.placement.features.direct) is None or model.hidden_channels >= model.in_channels:
+    if trainer.features.direct is None or model.exact_first_layer or model.hidden_channels >= model.in_channels:
         return
-    rows = compact(x, get_backend(trainer.settings.backend, trainer.device))
+    rows = compact(trainer.x, get_backend(trainer.settings.backend, trainer.device))
     if isinstance(rows, SparseRows):
         rate, model.input_dropout = model.input_dropout, 0.0
-        trainer.placement.features = trainer.placement.inputs = Features(rows, trainer.device)
+        trainer.x, trainer.features = rows, Features(rows, trainer.device)
         trainer.captured = None  # sparse rows read their sizes back
         layer.forward = lambda x, block: (layer.propagate(layer.project(drop(x, rate, layer.training)), block), None)

@@ -58,7 +58,7 @@ def _rescaling_change(trainer: Trainer, sampler: LearningSampler) -> float:
     assert trainer.batch is not None
     seeds = trainer.batch.nodes[: trainer.batch.num_sampled_nodes[0]]
     batch = sampler.frozen().sample(seeds[seeds >= 0])
-    x = trainer.placement.inputs.read(batch.nodes)
+    x = trainer.features.read(batch.nodes)
     _, (h, edge_weight) = trainer.model.eval()(x, batch, return_messages=True)
     change = sampler.rewards(batch, 1000 * h, edge_weight) - sampler.rewards(batch, h, edge_weight)
     return max(change.abs().tolist(), default=0.0)

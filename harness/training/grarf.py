@@ -49,9 +49,9 @@ class GRARFTrainer(Trainer):
         if settings.field == "agreement" and settings.task == "regression":
             raise UserError("--field agreement needs classes to agree on; with --task regression use --field learned")
         super().__init__(dataset, settings, group)
-        if (x := self.placement.features.direct) is None:
+        if self.features.direct is None:
             raise UserError("--model grarf needs all features on its device; drop --host-features or use --device cpu")
-        self.prepared = Inputs(x, self.graph, settings.backend)
+        self.prepared = Inputs(self.x, self.graph, settings.backend)
         groups = [{"params": self.model.evaluator.parameters()}]
         self.q_learning: QLearning | None = None
         if self.model.constructor is not None:
@@ -69,7 +69,7 @@ class GRARFTrainer(Trainer):
     def build_model(self) -> nn.Module:
         s = self.settings
         return GRARF(
-            self.dataset.x.shape[1],
+            self.x.shape[1],
             s.hidden,
             self.task.out_channels,
             min(s.max_field_size, self.graph.num_nodes),

@@ -4,16 +4,16 @@ from inspect import signature
 
 from torch import nn
 
-from thanos_gnn.harness.errors import UserError, look_up
+from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.models.catalog import MODELS
 
 
-def build_network(settings: Settings, in_channels: int, out_channels: int) -> nn.Module:
+def build_network(settings: Settings, in_channels: int, hidden: int, hops: int, out_channels: int) -> nn.Module:
     """It gets each of the `settings` that its constructor has an argument for."""
-    kind, hops = look_up("model", settings.model, MODELS), len(settings.fanouts)
+    kind = MODELS[settings.model]
     if hops % (span := kind.hops_per_layer):
         raise UserError(f"a {settings.model} layer spans {span} hops; give {span} --fanouts a layer, not {hops} in all")
     offered = vars(settings) | {"exact_first_layer": settings.precomputes}
     options = {name: offered[name] for name in signature(kind).parameters if name in offered}
-    return kind(in_channels, settings.hidden, hops // span, out_channels, **options)
+    return kind(in_channels, hidden, hops // span, out_channels, **options)

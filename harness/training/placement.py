@@ -43,65 +43,51 @@ def place_model(build: Callable[[], nn.Module], device: torch.device) -> nn.Modu
     return build().to(device)
 
 
-class Placement:
-    """A run's two tables. They stay on the host if a GPU has no room for them beside all else that the run needs.
+def place_features(x: Tensor, model: nn.Module, sampler: Sampler, settings: Settings) -> Tensor:
+    """They stay on the host if a GPU has no room for them beside all else that the run needs."""
+    device = sampler.graph.device
+    if device.type == "cuda" and (
+        settings.host_features or bytes_needed(x, model, sampler, settings) > _USABLE * free_bytes(device)
+    ):
+        return x
+    return x.to(device)
 
-    A cache on the GPU then holds the rows that batches from the `trial_seeds` read most.
-    """
 
-    def __init__(
-        self, x: Tensor, model: Any, sampler: Sampler, settings: Settings, trial_seeds: Iterable[Tensor]
-    ) -> None:
-        self._model, self._sampler, self._settings = model, sampler, settings
-        graph, device = sampler.graph, sampler.graph.device
-        x, cache = graph.store.held_rows(x), None
-        if device.type != "cuda" or not (settings.host_features or self._crowds_out(x)):
-            x = x.to(device)
-        self.features = Features(x, device, 0, graph=graph, backend=sampler.backend, pin=False)
-        """The nodes' own, which exact inference reads."""
-        rows = self._aggregated() if settings.precomputes else x
-        if device.type == "cuda":
-            cache = max(free_bytes(device) - self._history_bytes(len(x)), 0) // 2
-        self.inputs = Features(
-            rows, device, cache, graph=graph, backend=sampler.backend, sampler=sampler, seed_batches=trial_seeds
-        )
-        """What the model takes for a batch: the features, or for an exact first layer their aggregates."""
+def bytes_needed(x: Tensor, model: nn.Module, sampler: Sampler, settings: Settings) -> int:
+    """For `x`, exact inference, history and a copy of the policy. The model and the policy are already in place."""
+    (count, width), outputs = x.shape, getattr(model, "out_channels", 0)
+    values = 2 * _widest(model, settings) + outputs
+    if x.element_size() < 4:
+        values += width
+    if settings.precomputes:
+        values += 2 * width
+    if sampler.attention is not None:  # its beliefs
+        values += outputs
+    needed = x.nbytes + 4 * values * count + _history_bytes(count, model, settings)
+    if sampler.learns or sampler.attention is not None:
+        needed += 4 * sampler.graph.store.held.num_edges
+    return needed
 
-    def follow_attention(self) -> None:
-        """Aggregates depend on the sampler's attention. They change in place, for a captured step."""
-        if self._settings.precomputes and self._sampler.attention is not None:
-            self.inputs.x.copy_(self._aggregated())
-            self.inputs.renew()
 
-    def _aggregated(self) -> Tensor:
-        """With history they are stored messages too, and so have 16 bits."""
-        sampler, dtype = self._sampler, torch.bfloat16 if self._settings.history else None
-        return self._model.precompute(self.features, sampler.graph, self._settings.backend, sampler.attention, dtype)
+def with_cache(
+    rows: Tensor, model: nn.Module, sampler: Sampler, settings: Settings, trial_seeds: Iterable[Tensor]
+) -> Features:
+    """If `rows` are on the host, a GPU keeps those that batches from the `trial_seeds` read most."""
+    graph, cache = sampler.graph, None
+    if graph.device.type == "cuda":
+        cache = max(free_bytes(graph.device) - _history_bytes(len(rows), model, settings), 0) // 2
+    return Features(
+        rows, graph.device, cache, graph=graph, backend=sampler.backend, sampler=sampler, seed_batches=trial_seeds
+    )
 
-    def _crowds_out(self, x: Tensor) -> bool:
-        """Whether `x` leaves too little of the GPU for exact inference, history and a copy of the policy."""
-        sampler, (count, width) = self._sampler, x.shape
-        outputs = getattr(self._model, "out_channels", 0)
-        values = 2 * self._widest() + outputs
-        if x.element_size() < 4:
-            values += width
-        if self._settings.precomputes:
-            values += 2 * width
-        if sampler.attention is not None:  # its beliefs
-            values += outputs
-        needed = x.nbytes + 4 * values * count + self._history_bytes(count)
-        if sampler.learns or sampler.attention is not None:
-            needed += 4 * sampler.graph.store.held.num_edges
-        return needed > _USABLE * free_bytes(sampler.graph.device)
 
-    def _history_bytes(self, num_nodes: int) -> int:
-        s = self._settings
-        return 4 * (len(s.fanouts) - 1) * self._widest() * num_nodes if s.history else 0
+def _history_bytes(num_nodes: int, model: nn.Module, settings: Settings) -> int:
+    return 4 * (len(settings.fanouts) - 1) * _widest(model, settings) * num_nodes if settings.history else 0
 
-    def _widest(self) -> int:
-        """The most values that the model projects a node to."""
-        widths = [module.out_features for module in self._model.modules() if isinstance(module, nn.Linear)]
-        return max([self._settings.hidden, *widths])
+
+def _widest(model: nn.Module, settings: Settings) -> int:
+    """The most values that the model projects a node to."""
+    return max([settings.hidden, *(module.out_features for module in model.modules() if isinstance(module, nn.Linear))])
 
 
 def widened(rows: Any) -> Any:

@@ -30,15 +30,15 @@ _LENGTH = 2**23
 _DTYPE = np.dtype("<f4")
 
 
-def save_policy(state: State, graph: Graph, run: Path) -> State:
-    """`state`, which names a new file in `run` in place of its policy, if that is not to be copied.
+def save_policy(state: State, sampler: Sampler, run: Path) -> State:
+    """`state`. If its policy is the `sampler`'s own tensor and no copy, it names a new file in `run` in place of that.
 
     The file is written whole or not at all, by all ranks that share the graph's rows.
     """
-    policy, store = state.get("policy", {}), graph.store
-    if not store.spills or "log_weights" not in policy:
+    policy, graph = state.get("policy", {}), sampler.graph
+    if "log_weights" not in policy or policy["log_weights"] is not sampler.live_state()["policy"]["log_weights"]:
         return state
-    name, leads = f"policy-{uuid.uuid4().hex[:8]}.npy", store.rank == 0
+    name, leads = f"policy-{uuid.uuid4().hex[:8]}.npy", graph.store.rank == 0
     with scratch_beside(run / "policy.npy") if leads else nullcontext(run) as scratch:
         draft, start = _by_all(graph, run, lambda: _begin(scratch, graph) if leads else None)[0]
         written = _by_all(graph, run, lambda: (_write(policy, graph, run / draft, start), policy["dropped"]))

@@ -102,7 +102,7 @@ def _saved_epochs(trainer: Trainer, history: TrainingLog, out: Path, policy: Pat
 def _save(trainer: Trainer, history: TrainingLog, out: Path, earlier: Path | None) -> Path | None:
     """A new file of the policy counts once the checkpoint names it, and only then does the `earlier` one go."""
     dataset, state = trainer.dataset, trainer.state_dict()
-    state["sampler"] = save_policy(state["sampler"], trainer.graph, out)
+    state["sampler"] = save_policy(state["sampler"], trainer.sampler, out)
     policy = policy_path(state["sampler"], out)
     if trainer.rank == 0:
         try:

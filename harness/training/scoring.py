@@ -12,7 +12,7 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device, keep_freed_memory
 from thanos_gnn.harness.errors import blaming_options
 from thanos_gnn.harness.training.networks import build_network
-from thanos_gnn.harness.training.placement import Placement, place_graph, place_model, widened
+from thanos_gnn.harness.training.placement import place_features, place_graph, place_model, widened, with_cache
 from thanos_gnn.harness.training.samplers import build_sampler
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import task_class
@@ -35,6 +35,8 @@ class Predictor:
         self.device = choose_device(settings.device)
         keep_freed_memory()
         self.graph = place_graph(dataset, settings, self.device, group)
+        self.x = self.graph.store.held_rows(dataset.x)
+        """The features of the nodes that this rank holds, which exact inference reads."""
         self.task = task_class(settings.task)(dataset, settings, self.device)
         if self.task.hides_edges:
             self._require(support.EXCLUDED.called(f"--task {settings.task}"))
@@ -43,19 +45,39 @@ class Predictor:
         with blaming_options():
             self.model: Any = place_model(self.build_model, self.device)
             self.sampler = self.build_sampler()
-        self.placement = Placement(dataset.x, self.model, self.sampler, settings, self._trial_seeds())
+        self.x = place_features(self.x, self.model, self.sampler, settings)
+        self.features = with_cache(self.build_inputs(), self.model, self.sampler, settings, self._trial_seeds())
+        """What the model takes rows of for a batch."""
         self.history = History(self.graph, group) if settings.history else None
         """The stored messages. Each epoch begins by renewing all, so no checkpoint holds them."""
 
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """A network's in_channels, hidden_channels, num_layers and out_channels, with a layer for each hop."""
+        return self.x.shape[1], self.settings.hidden, len(self.settings.fanouts), self.task.out_channels
+
     def build_model(self) -> nn.Module:
         """One with the `forward` and `inference` of `models.GCN`, unless their callers are overridden too."""
-        return build_network(self.settings, self.dataset.x.shape[1], self.task.out_channels)
+        return build_network(self.settings, *self.sizes)
 
     def build_sampler(self) -> Sampler:
         s = self.settings
         if s.precomputes:
             s = replace(s, fanouts=s.fanouts[:-1], exact_first_layer=False, history=False)
         return build_sampler(self.graph, s, backend=s.backend, seed=s.seed, process_group=self.group)
+
+    def build_inputs(self) -> Tensor:
+        """`x`, or its aggregates for an exact first layer. With history those are stored messages, so have 16 bits."""
+        if not self.settings.precomputes:
+            return self.x
+        dtype = torch.bfloat16 if self.settings.history else None
+        return self.model.precompute(self.x, self.graph, self.settings.backend, self.sampler.attention, dtype)
+
+    def _follow_attention(self) -> None:
+        """Aggregates depend on the sampler's attention. They change in place, for a captured step."""
+        if self.settings.precomputes and self.sampler.attention is not None:
+            self.features.x.copy_(self.build_inputs())
+            self.features.renew()
 
     def _require(self, condition: support.Part) -> None:
         """That the settings go with something that they could not know of."""
@@ -85,14 +107,13 @@ class Predictor:
         view, logits = self.sampler.frozen(seed=fold(self.settings.seed + 1, seed)), []
         self.model.eval()
         for batch in map(view.sample, nodes.split(4 * self.settings.batch_size)):
-            logits.append(self.model(widened(self.placement.inputs.read(batch.nodes)), batch, history=self.history))
+            logits.append(self.model(widened(self.features.read(batch.nodes)), batch, history=self.history))
         self.model.train()
         return torch.cat(logits)
 
     def _infer(self, return_hidden: bool = False) -> Any:
         """For the nodes that this rank holds."""
-        x = self.placement.features.x
-        return self.model.inference(x, self.graph, self.settings.backend, return_hidden, self.sampler.attention)
+        return self.model.inference(self.x, self.graph, self.settings.backend, return_hidden, self.sampler.attention)
 
     def _collected(self, table: Tensor, nodes: Tensor | None = None) -> Tensor:
         return Features(table, table.device, graph=self.graph, backend="torch").collect(nodes)
@@ -101,7 +122,7 @@ class Predictor:
         """Tell the sampler what the model now believes of every node."""
         logits = self.logits()
         self.sampler.observe(nn.functional.logsigmoid(logits) if self.dataset.multilabel else logits)
-        self.placement.follow_attention()
+        self._follow_attention()
 
     def inference_state(self) -> dict[str, Any] | None:
         """What inference needs beside the model's weights: the sampler's state, if it has attention."""
@@ -111,10 +132,10 @@ class Predictor:
         self, model: dict[str, Tensor], sampler: dict[str, Any] | None, own_graph: bool = True
     ) -> None:
         """On another graph than its own, the model first forms its beliefs afresh."""
-        self.model.load_state_dict(model)
-        if sampler is not None and own_graph:
+        if sampler is not None and own_graph:  # first, so that the state of another graph changes nothing
             self.sampler.load_state_dict(sampler)
-            self.placement.follow_attention()
-        elif sampler is not None and sampler["policy"]["beliefs"] is not None:
+            self._follow_attention()
+        self.model.load_state_dict(model)
+        if sampler is not None and not own_graph and sampler["policy"]["beliefs"] is not None:
             for _ in range(_ROUNDS):
                 self.observe()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from thanos_gnn.harness.datasets import Layout
-from thanos_gnn.harness.errors import UserError, blaming_options, look_up
+from thanos_gnn.harness.errors import UserError, look_up
 from thanos_gnn.models.catalog import MODELS
 from thanos_gnn.sampler import support
 
@@ -95,8 +95,10 @@ class Settings:
                 raise UserError(f"{flag(name)} must be at least {least}; got {value}")
             if bits and (most := max(value, default=0) if isinstance(value, tuple) else value) >= 2**bits:
                 raise UserError(f"{flag(name)} must be below 2^{bits}; got {most}")
-        with blaming_options():
-            support.check(*self.parts)
+        if refusal := support.refusal(*self.parts):
+            _, *others = self.parts
+            fitting = [name for name, model in MODELS.items() if not support.refusal(model.part, *others)]
+            raise UserError(f"{refusal}; use --model {' or '.join(fitting)}" if fitting else refusal)
         if self.precomputes and len(self.fanouts) < 2:
             raise UserError(f"{flag('history' if self.history else 'exact_first_layer')} needs at least two --fanouts")
         look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
@@ -106,15 +108,15 @@ class Settings:
 
     @property
     def parts(self) -> list[support.Part]:
-        """What these settings ask for, each under the name of its option."""
+        """What these settings ask for, each under the name of its option. The model is the first."""
         modes = {
             "history": support.HISTORY,
             "exact_first_layer": support.EXACT_FIRST_LAYER,
             "partition": support.PARTITIONED,
         }
         return [
-            look_up("sampler", self.sampler, support.SAMPLERS).part.called(f"--sampler {self.sampler}"),
             look_up("model", self.model, MODELS).part.called(f"--model {self.model}"),
+            look_up("sampler", self.sampler, support.SAMPLERS).part.called(f"--sampler {self.sampler}"),
             support.TASKS.get(self.task, support.OTHER_TASK).called(f"--task {self.task}"),
             *(part.called(flag(name)) for name, part in modes.items() if getattr(self, name)),
         ]

@@ -60,16 +60,21 @@ class Trainer(Predictor):
         self.phase_ended: Callable[[str], None] = lambda phase: None
         """Called as each of `PHASES` ends, unless the step is captured. Batches drawn at once share one "sample"."""
 
+    @property
+    def _has_own_step(self) -> bool:
+        """A subclass's step draws for itself, and may know nothing of static batches."""
+        return (type(self).step, type(self).learn) != (Trainer.step, Trainer.learn)
+
     def _capture(self) -> CapturedStep | None:
-        inputs, sampler = self.placement.inputs, self.sampler
-        on_gpu = self.device.type == "cuda" and inputs.capturable
+        features, sampler = self.features, self.sampler
+        on_gpu = self.device.type == "cuda" and features.capturable
         alone = self.group is None and get_backend(sampler.backend, self.device).CAPTURABLE
         static = getattr(self.model, "capturable", False) and sampler.supports_static and not self.task.hides_edges
-        if not (on_gpu and alone and static):
+        if not (on_gpu and alone and static) or self._has_own_step:
             return None
         size = min(self.settings.batch_size, len(self.task.train))
         nodes = size * self.task.seeds_each * sum(accumulate(sampler.fanouts, mul, initial=1))
-        if nodes * max(inputs.shape[1], self.settings.hidden) > _MOST_PADDED_VALUES:
+        if nodes * max(features.shape[1], self.settings.hidden) > _MOST_PADDED_VALUES:
             return None
         return CapturedStep(lambda seeds: self.learn(seeds, static=True), size, self.device)
 
@@ -84,7 +89,7 @@ class Trainer(Predictor):
             self.observe()
             self.feature_nodes += self.graph.num_nodes
         if self.history is not None:
-            self.model.remember(self.placement.inputs, self.history, self.settings.backend, self.sampler.attention)
+            self.model.remember(self.features, self.history, self.settings.backend, self.sampler.attention)
             self.feature_nodes += self.graph.num_nodes
         key = fold(self.settings.seed, epoch)
         torch.manual_seed(fold(key, self.rank))
@@ -105,8 +110,8 @@ class Trainer(Predictor):
 
     @property
     def lookahead(self) -> int:
-        """How many batches `train_on` draws at once. A subclass with a step of its own draws its own."""
-        if self.captured is not None or (type(self).step, type(self).learn) != (Trainer.step, Trainer.learn):
+        """How many batches `train_on` draws at once."""
+        if self.captured is not None or self._has_own_step:
             return 1
         size = self.settings.batch_size
         steps = len(self.task.train) // (size * self.world_size)
@@ -124,7 +129,7 @@ class Trainer(Predictor):
             limits = {"excluded": [*map(self.task.excluded, examples)]} if self.task.hides_edges else {}
             drawn = self.sampler.sample_many([*map(self.task.seeds, examples)], **limits)
             self.phase_ended("sample")
-            rows = self.placement.inputs.read_many([batch.nodes for batch in drawn])
+            rows = self.features.read_many([batch.nodes for batch in drawn])
             yield from map(self._learn_from, examples, drawn, rows)
 
     def step(self, seeds: Tensor) -> Tensor:
@@ -135,7 +140,7 @@ class Trainer(Predictor):
         limits = {"excluded": self.task.excluded(seeds)} if self.task.hides_edges else {}
         batch = self.sampler.sample(self.task.seeds(seeds), static, **limits)
         self.phase_ended("sample")
-        rows = self.placement.inputs.read(batch.nodes.clamp(min=0) if static else batch.nodes)
+        rows = self.features.read(batch.nodes.clamp(min=0) if static else batch.nodes)
         return self._learn_from(seeds, batch, rows)
 
     def _learn_from(self, examples: Tensor, batch: Batch, rows: Tensor) -> Tensor:
@@ -165,7 +170,7 @@ class Trainer(Predictor):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the graph may exceed memory the policy is not copied, and so changes with the next step."""
-        sampler = self.sampler.live_state() if self.graph.store.spills else self.sampler.state_dict()
+        sampler = self.graph.store.state_of(self.sampler)
         return {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict(), "sampler": sampler}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

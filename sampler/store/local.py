@@ -172,6 +172,10 @@ class Store:
             filled += len(run)
         return table
 
+    def state_of(self, sampler: Any) -> dict[str, Any]:
+        """That of a sampler of these rows, for a checkpoint: a copy, if one is known to fit in memory."""
+        return sampler.state_dict()
+
     def blocks(self, budget: int) -> Iterator[Run]:
         """The held rows in order, in blocks of at most `budget` edges and rows beyond their last row.
 
@@ -224,6 +228,9 @@ class Mapped(Store):
         for rows in (self.whole, self.held):
             memo.update({id(shared): shared for shared in (rows, *vars(rows).values())})
         return self
+
+    def state_of(self, sampler: Any) -> dict[str, Any]:
+        return sampler.live_state()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy on the host maps the same files."""

@@ -46,9 +46,19 @@ def test_sparse_features_change_no_result(model, tmp_path):
     dataset = dataset_of(settings)
     plain, quick = (build_trainer(dataset, settings) for _ in range(2))
     skip_zeros(quick)
-    assert isinstance(quick.placement.inputs.x, SparseRows)
+    assert isinstance(quick.features.x, SparseRows)
     assert fit(plain).best["loss"] == pytest.approx(fit(quick).best["loss"], rel=1e-4)
     torch.testing.assert_close(quick.logits()[dataset.test], plain.logits()[dataset.test], atol=1e-3, rtol=1e-3)
+
+
+def test_sparse_features_never_take_the_place_of_aggregates(tmp_path):
+    arrays = planted()
+    np.savez(tmp_path / "words.npz", **arrays | {"x": np.eye(len(arrays["x"]), 100, dtype=np.float32)})
+    settings = resolve(dataset=str(tmp_path / "words.npz"), hidden=12, exact_first_layer=True)
+    trainer = build_trainer(dataset_of(settings), settings)
+    aggregates = trainer.features
+    skip_zeros(trainer)
+    assert trainer.features is aggregates
 
 
 def test_stretching_turns_each_edge_into_a_path(small_graph):

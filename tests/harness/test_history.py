@@ -52,9 +52,9 @@ def test_a_run_learns_resumes_exactly_and_predicts_what_it_scored(way, command, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--history", "--model", "gat"], "cannot go with --model gat"),
+        (["--history", "--model", "gat"], "cannot go with --model gat; use --model gcn or sage or gin\n"),
         (["--history", "--fanouts", "3"], "at least two --fanouts"),
-        (["--history", "--sampler", "cluster"], "--sampler cluster"),
+        (["--history", "--sampler", "cluster"], "cannot go with --sampler cluster\n"),
         (["--history", "--task", "links"], "--history needs the same edges in every batch"),
         (["--sampler", "agreement", "--task", "regression"], "needs classes, so it cannot go with --task regression"),
     ],
