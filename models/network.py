@@ -198,6 +198,8 @@ class Network(nn.Module):
     def _check_batch(self, x: Tensor, batch: Batch) -> None:
         check_plain(batch.graph, self.part.name)
         _check_shape(x, batch.nodes.shape[0], self._batch_channels, "batch")
+        if self.exact_first_layer and batch.excludes:  # the sums hold the very edges that it leaves out
+            support.check(support.EXACT_FIRST_LAYER, support.EXCLUDED)
         hops = len(batch.num_sampled_edges)
         if self.num_hops > hops and batch.num_sampled_nodes[-1]:
             raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")

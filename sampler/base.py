@@ -287,7 +287,7 @@ class Sampler(PygNames):
         batches = [self._batch(expansion, request.static) for expansion in found]
         if request.excluded is not None or request.until is not None:
             for batch in batches:
-                batch.from_whole_rows = False
+                batch.from_whole_rows, batch.excludes = False, request.excluded is not None
         return batches
 
     def _batch(self, found: Expansion, static: bool) -> Batch:

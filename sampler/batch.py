@@ -74,6 +74,8 @@ class Batch:
 
     from_whole_rows: bool = field(repr=False, default=True)
     """Whether every neighbour in the graph could be drawn, none twice, and it is known how each counts."""
+    excludes: bool = field(repr=False, default=False)
+    """Whether edges were left out of it, or of a batch that was drawn with it."""
     attention: Attention | None = field(repr=False, default=None)
     """The sampler's own, if it has one. It is live, and a saved batch does not hold it."""
 

@@ -1,5 +1,6 @@
 """GCN and GAT against PyG's layers, and their estimators against the formulas."""
 
+import copy
 import pickle
 from dataclasses import replace
 
@@ -123,6 +124,17 @@ def test_an_exact_first_layer_is_refused_with_attention_and_with_times():
         GAT(6, 8, 2, 3).precompute(torch.ones(60, 6), GRAPH)
     with pytest.raises(ValueError, match=r"exact first layer .* times"):
         GCN(6, 8, 2, 3).precompute(torch.ones(60, 6), Graph.from_edge_index(EDGES, 60, node_times=range(60)))
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_an_exact_first_layer_refuses_a_batch_whose_excluded_edges_its_sums_would_show(repeats):
+    model, sampler = GCN(6, 8, 2, 3, exact_first_layer=True), UniformSampler(GRAPH, [2], replace=repeats)
+    inputs, batch = model.precompute(torch.ones(60, 6), GRAPH), sampler.sample([3, 0], excluded=[5])
+    for leaking in (batch, copy.deepcopy(batch), pickle.loads(pickle.dumps(batch))):
+        with pytest.raises(ValueError, match=r"exact first layer .* excluded edges"):
+            model(inputs[batch.nodes], leaking)
+    batch = sampler.sample([3, 0], excluded=[])
+    assert model(inputs[batch.nodes], batch).shape == (2, 3)
 
 
 @pytest.mark.parametrize("kind", [GraphSAGE, MixHop])
