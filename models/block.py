@@ -64,8 +64,8 @@ class Block:
         self._coefficients = {}
 
     @classmethod
-    def of_batch(cls, batch: Batch, hops: int | None = None) -> "Block":
-        """The first `hops` hops, or all. The kernels trust a block, so the batch is checked here."""
+    def of_batch(cls, batch: Batch) -> "Block":
+        """All its hops. The kernels trust a block, so the batch is checked here."""
         check_plain(batch.graph)
         rowptr, sources = batch.rowptr, batch.sources
         counts = batch.nodes.shape[0], batch.num_sampled_nodes, batch.num_sampled_edges
@@ -79,8 +79,7 @@ class Block:
             ops = get_backend(batch.backend, batch.device)
         if batch.scale.shape != sources.shape or batch.degrees.shape != batch.nodes.shape:
             raise ValueError("batch.scale must have a value for each edge, and batch.degrees one for each node")
-        whole = cls(slice(0, None), rowptr, sources, batch.scale, batch.degrees, ops)
-        return whole if hops is None else whole.first_hops(batch, hops)
+        return cls(slice(0, None), rowptr, sources, batch.scale, batch.degrees, ops)
 
     def first_hops(self, batch: Batch, hops: int) -> "Block":
         """Of `batch`'s block, all that a layer needs with `hops - 1` layers above it."""

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from thanos_gnn.models.linear import LinearLayer
-from thanos_gnn.models.network import Network
+from thanos_gnn.models.network import LinearNetwork
 from thanos_gnn.models.weighting import SUM
 from thanos_gnn.sampler.support import Need, Part
 
@@ -22,23 +22,10 @@ class GINLayer(LinearLayer):
         return self.rest(out)
 
 
-class GIN(Network):
+class GIN(LinearNetwork):
     """Xu et al. (2019), classifying nodes instead of graphs."""
 
     part = Part("GIN", Need.ONE_TYPE)
 
-    def __init__(
-        self,
-        in_channels: int,
-        hidden_channels: int,
-        num_layers: int,
-        out_channels: int,
-        dropout: float = 0.0,
-        input_dropout: float = 0.0,
-        exact_first_layer: bool = False,
-    ) -> None:
-        def layer(inputs: int, outputs: int, is_last: bool) -> GINLayer:
-            return GINLayer(inputs, hidden_channels, outputs)
-
-        sizes = in_channels, hidden_channels, num_layers, out_channels
-        super().__init__(layer, *sizes, dropout, input_dropout, exact_first_layer)
+    def _layer(self, inputs: int, outputs: int, is_last: bool) -> LinearLayer:
+        return GINLayer(inputs, self.hidden_channels, outputs)

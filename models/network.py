@@ -205,6 +205,26 @@ class Network(nn.Module):
             raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")
 
 
+class LinearNetwork(Network):
+    """One of `LinearLayer`s, and so with history and an exact first layer."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        exact_first_layer: bool = False,
+    ) -> None:
+        sizes = in_channels, hidden_channels, num_layers, out_channels
+        super().__init__(self._layer, *sizes, dropout, input_dropout, exact_first_layer)
+
+    def _layer(self, inputs: int, outputs: int, is_last: bool) -> LinearLayer:
+        raise NotImplementedError
+
+
 def _check_shape(x: Tensor, rows: int, width: int, whole: str) -> None:
     if x.shape != (rows, width):
         raise ValueError(

@@ -16,7 +16,6 @@ from thanos_gnn.harness.benchmarks.workloads import (
     NEVER,
     WORKLOADS,
     draw_and_update,
-    seeded_log_weights,
     seeded_sampler,
     updater,
 )
@@ -24,7 +23,7 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device
 from thanos_gnn.harness.training import Settings, dataset_of, resolve
 from thanos_gnn.kernels.backend import get_backend
-from thanos_gnn.sampler import Batch, Graph, Sampler, ThanosSampler
+from thanos_gnn.sampler import Batch, Graph, Sampler
 from thanos_gnn.sampler.policy import Policy
 
 HUB_DEGREE = 1_000_000
@@ -103,8 +102,7 @@ def restarting(seeds: Tensor, given: dict[str, Any], draw: bool) -> Stream:
     """Every update restarts. Without `draw` its batch is empty, so that the restart is all that it does."""
     settings = resolve(**given)
     graph = _graph(settings)
-    sampler = ThanosSampler(graph, PAPER.fanouts, restart_every=1, backend=settings.backend, seed=0)
-    sampler.set_log_weights(seeded_log_weights("learned", graph.num_edges).to(graph.device))
+    sampler = seeded_sampler(graph, PAPER.fanouts, "learned", settings.backend, restart_every=1)
     empty = sampler.sample(graph.offsets[:0])
 
     def restart(seeds: Tensor) -> Batch:

@@ -25,9 +25,9 @@ class Call(NamedTuple):
     """The least that must be read and written, where the call is a plain pass over memory."""
 
 
-def seeded_policy(graph: Graph, ops: Any, kind: str) -> Policy:
+def seeded_policy(graph: Graph, ops: Any) -> Policy:
     policy = Policy(graph, ops, GAMMA)
-    policy.assign(seeded_log_weights(kind, graph.num_edges).to(graph.device))
+    policy.assign(seeded_log_weights("learned", graph.num_edges).to(graph.device))
     return policy
 
 

@@ -70,7 +70,7 @@ def _calls(graph: Graph, train: Tensor) -> Iterator[tuple[str, str, Call]]:
     yield "all edges", "torch", copy_call(graph)
     for backend in timed_backends(graph.device):
         ops = get_backend(backend, graph.device)
-        policy = seeded_policy(graph, ops, "learned")
+        policy = seeded_policy(graph, ops)
         for call in graph_calls(policy):
             yield "all edges", backend, call
         for name, (batch_size, fanouts) in WORKLOADS.items():

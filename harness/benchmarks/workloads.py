@@ -74,7 +74,8 @@ def seeded_sampler(graph: Graph, fanouts: Sequence[int], policy: str, backend: s
     if policy in ("uniform", "shared"):
         return UniformSampler(graph, fanouts, shared=policy == "shared", backend=backend, seed=0)
     warnings.simplefilter("ignore", StepSizeWarning)
-    sampler = ThanosSampler(graph, fanouts, restart_every=NEVER, backend=backend, seed=0, **learning)
+    learning.setdefault("restart_every", NEVER)
+    sampler = ThanosSampler(graph, fanouts, backend=backend, seed=0, **learning)
     sampler.set_log_weights(seeded_log_weights(policy, graph.num_edges).to(graph.device))
     return sampler
 
@@ -88,7 +89,6 @@ def small_rewards(graph: Graph, count: int) -> Tensor:
 def updater(sampler: Sampler, batch_size: int) -> Callable[[Batch], Batch]:
     """The timed update, which passes its batch on. Its rewards are made here, outside the timing."""
     rewards = small_rewards(sampler.graph, batch_size * int(np.cumprod(sampler.fanouts).sum()))
-    warnings.simplefilter("ignore", StepSizeWarning)
 
     def update(batch: Batch) -> Batch:
         if sampler.learns:

@@ -35,7 +35,7 @@ def approximation_error(trainer: Trainer) -> dict[str, float]:
     h = (x @ trainer.model.layers[0].lin.weight.T.to(x.device)).to(trainer.device)
 
     def aggregate(batch: Batch) -> Tensor:
-        return SYMMETRIC.sum(h[batch.nodes], Block.of_batch(batch, 1))
+        return SYMMETRIC.sum(h[batch.nodes], Block.of_batch(batch))
 
     exact = aggregate(FullSampler(trainer.graph, 1, backend=settings.backend, seed=0).sample(nodes))
     view = trainer.sampler.frozen(trainer.sampler.fanouts[:1], seed=settings.seed + 1)

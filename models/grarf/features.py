@@ -50,9 +50,6 @@ class SparseRows:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def new_empty(self, *size: int) -> Tensor:
-        return self.values.new_empty(size)
-
     def index_select(self, dim: int, rows: Tensor) -> Self:
         return replace(self, starts=self.starts.index_select(dim, rows), counts=self.counts.index_select(dim, rows))
 
