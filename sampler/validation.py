@@ -1,5 +1,7 @@
 """The kernels trust a graph, so all that they read of one is checked here, whether a caller or a folder gives it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -36,12 +38,8 @@ def with_optional(bare: Rows, arrays: dict[str, Tensor]) -> Rows:
 
 
 def check_edges(rows: Rows) -> None:
-    """Each type's edges come from its type of source, and have that type's numbers. Times ascend."""
-    for edge_type, span in rows.edges_by_type.items():
-        arms, of_type = slice(span.start, span.stop), "" if edge_type is None else f" of {edge_type}"
-        _check_within(f"indices{of_type}", rows.indices[arms], rows.layout.nodes[ends(edge_type)[0]])
-        if rows.edge_order is not None:
-            _check_within(f"edge_order{of_type}", rows.edge_order[arms], span)
+    """Their ids are in range, no two have one number, and times ascend."""
+    check_ranges(rows, slice(0, rows.num_edges))
     if rows.edge_order is not None:
         seen = torch.zeros_like(rows.edge_order, dtype=torch.bool)
         if not seen.index_fill_(0, rows.edge_order, True).all():
@@ -52,6 +50,15 @@ def check_edges(rows: Rows) -> None:
             falls = (later[run] < earlier[run]).nonzero().flatten() + run.start + 1
             if (rows.offsets[torch.searchsorted(rows.offsets, falls)] != falls).any():
                 raise ValueError("times must ascend within each row")
+
+
+def check_ranges(rows: Rows, arms: slice, naming: Callable[[str], str] = str) -> None:
+    """Among `arms`, each type's edges come from its type of source, and have that type's numbers."""
+    for edge_type, span in rows.edges_by_type.items():
+        of_type = slice(max(span.start, arms.start), min(span.stop, arms.stop))
+        for field, allowed in (("indices", rows.layout.nodes[ends(edge_type)[0]]), ("edge_order", span)):
+            if (values := getattr(rows, field)) is not None:
+                _check_within(naming(field) + (f" of {edge_type}" if edge_type else ""), values[of_type], allowed)
 
 
 def _check_within(name: str, values: Tensor, allowed: range) -> None:

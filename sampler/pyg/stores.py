@@ -19,6 +19,8 @@ def check_data(data: Any) -> None:
     pair = isinstance(data, list | tuple) and len(data) == 2
     if not (isinstance(data, Data | HeteroData) or (pair and all(map(isinstance, data, (FeatureStore, GraphStore))))):
         raise TypeError(f"data must be a Data, a HeteroData or a (FeatureStore, GraphStore); got {type(data).__name__}")
+    if (graph := held_graph(data)) is not None and graph.types is not None:
+        graph.store.check_sources()  # the kernels that sort a batch by type trust each id to be of its own
 
 
 def is_remote(data: Any) -> bool:

@@ -22,6 +22,7 @@ from thanos_gnn.sampler.store.exchange import gather_feedback
 from thanos_gnn.sampler.store.folder import Folder
 from thanos_gnn.sampler.stream import Stream
 from thanos_gnn.sampler.types import NodeType
+from thanos_gnn.sampler.validation import check_ranges
 
 
 class Store:
@@ -54,7 +55,7 @@ class Store:
         return Store(self.whole.moved(device))
 
     def check_sources(self) -> None:
-        """Call this before a pass over all edges, in case they were not read when the store was made."""
+        """Call this before trusting the held edges' sources or numbers, in case they were not read at the opening."""
 
     def from_holders(self, value: Any) -> list[Any]:
         """Each holder's `value`, in rank order."""
@@ -221,7 +222,7 @@ class Mapped(Store):
 
     def check_sources(self) -> None:
         if self.held.indices.is_cpu:
-            checks.check_ids(f"the ids in {self.folder / 'indices.npy'}", self.held.indices, self.whole.num_nodes)
+            check_ranges(self.whole, self.arms, lambda field: f"the ids in {self.folder / field}.npy")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """The rows may not fit in memory, so a sampler's copy shares every tensor of theirs too."""

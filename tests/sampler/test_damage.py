@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import HeteroData
 
-from tests.graphs import converted, planted
+from tests.graphs import RATES, converted, planted
 from thanos_gnn.harness.datasets import load_dataset
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training.registry import build_trainer
@@ -12,6 +13,7 @@ from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.models import GCN, History
 from thanos_gnn.models.grarf import GRARF
 from thanos_gnn.sampler import AgreementSampler, ClusterSampler, Graph, ThanosSampler, UniformSampler
+from thanos_gnn.sampler.loader import ThanosLoader
 from thanos_gnn.sampler.store import folder as mapped
 
 X = torch.from_numpy(planted()["x"])
@@ -67,6 +69,17 @@ def test_a_pass_over_all_edges_refuses_it(folder, read_all):
     decay(folder, "indices", -1, 10**9)
     with pytest.raises(ValueError, match=r"indices\.npy must lie in \[0, 300\); got 1000000000"):
         read_all(Graph.open(folder))
+
+
+@pytest.mark.parametrize(("name", "stray"), [("edge_order", -5), ("edge_order", 10**12), ("indices", 4)])
+def test_a_typed_loader_refuses_an_id_that_is_not_of_its_type(folder, name, stray):
+    counts = {"user": 3, "item": 2}
+    Graph.from_typed_edges({RATES: [[2, 0, 1], [1, 0, 0]]}, counts).save(folder / "typed")
+    decay(folder / "typed", name, 0, stray)
+    data = HeteroData({key: {"num_nodes": count} for key, count in counts.items()})
+    data[RATES].edge_index = Graph.open(folder / "typed")
+    with pytest.raises(ValueError, match=rf"{name}\.npy of .* must lie in \[0, 3\); got {stray}"):
+        ThanosLoader(data, [2], "item")
 
 
 def test_training_refuses_it_before_the_first_step(folder):
