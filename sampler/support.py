@@ -122,8 +122,6 @@ class SamplerKind(NamedTuple):
     part: Part = ANY_SAMPLER
     fixed: Mapping[str, Any] = {}
     """The arguments that the name decides."""
-    holds_policy: bool = False
-    """Whether it keeps a weight for each edge."""
 
     def build(self, graph: Any, offered: Mapping[str, Any], **keywords: Any) -> Any:
         """It takes what it can use of the `offered` arguments, and all the `keywords`."""
@@ -139,10 +137,10 @@ SAMPLERS = {
     "uniform": SamplerKind("UniformSampler", ("fanouts",)),
     "graphsage": SamplerKind("UniformSampler", ("fanouts",)),
     "shared": SamplerKind("UniformSampler", ("fanouts",), SHARED, {"shared": True}),
-    "bandit": SamplerKind("BanditSampler", (*_BANDIT, "fused"), holds_policy=True),
-    "thanos": SamplerKind("ThanosSampler", (*_THANOS, "fused"), holds_policy=True),
-    "thanos-depround": SamplerKind("ThanosSampler", _THANOS, UNFUSED, {"fused": False}, holds_policy=True),
-    "agreement": SamplerKind("AgreementSampler", ("fanouts", "gamma", "compatibility"), AGREEMENT, holds_policy=True),
+    "bandit": SamplerKind("BanditSampler", (*_BANDIT, "fused")),
+    "thanos": SamplerKind("ThanosSampler", (*_THANOS, "fused")),
+    "thanos-depround": SamplerKind("ThanosSampler", _THANOS, UNFUSED, {"fused": False}),
+    "agreement": SamplerKind("AgreementSampler", ("fanouts", "gamma", "compatibility"), AGREEMENT),
     "cluster": SamplerKind("ClusterSampler", ("num_parts", "num_hops", "parts_per_batch"), CLUSTER),
 }
 """The values of `--sampler`. Those that take fan-outs are also the values of a loader's `policy`."""

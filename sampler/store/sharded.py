@@ -56,6 +56,7 @@ class Sharded(Mapped):
         self._ranges = {key: self._range(bounds) for key, bounds in self._node_bounds.items()}
         self.rows = self._range(self._row_bounds)
         self._hold(whole)
+        self._is_compared = False
 
     def _range(self, bounds: Tensor) -> slice:
         return slice(*bounds[self.rank : self.rank + 2].tolist())
@@ -199,12 +200,19 @@ class Sharded(Mapped):
     def _route(self, purpose: str, owners: Tensor, *amounts: Tensor) -> tuple[Tensor, Sequence[Counts]]:
         """The stable order of records by their `owners`, less those of owner `size`; and the ranks' counts of
         records, and sums of each of `amounts`. It is one exchange and one wait."""
+        self._compare_folders()
         owners, order = owners.sort(stable=True)
         cuts = torch.searchsorted(owners, torch.arange(self.size + 1, dtype=owners.dtype, device=owners.device))
         sums = torch.stack([cuts, *(offsets_from(amount[order].long())[cuts] for amount in amounts)], dim=1).diff(dim=0)
         theirs = self._send(purpose, sums, Counts([1] * self.size, [1] * self.size))
         counts = [Counts(*pair) for pair in torch.stack([sums.T, theirs.T], dim=1).tolist()]
         return order[: sum(counts[0].sent)], counts
+
+    def _compare_folders(self) -> None:
+        """Once, before the first exchange, since opening a folder involves no other rank."""
+        if not self._is_compared and any(other != self._identity for other in self.from_holders(self._identity)):
+            raise ValueError(f"{self.folder} holds another graph than on another rank; give all ranks the same folder")
+        self._is_compared = True
 
     def _send(self, purpose: str, rows: Tensor, counts: Counts) -> Tensor:
         """Rank r gets the next `counts.sent[r]` of `rows`. Returns what came, in rank order."""

@@ -207,7 +207,7 @@ def test_an_unknown_node_type_is_named():
 
 def test_nothing_above_the_stores_asks_which_it_has():
     """But `Graph`, which opens them, and shows its users the range of a partitioned one."""
-    root, asks = Path(__file__).parents[2], re.compile(r"graph\.partition\b|\b(Mapped|Sharded)\b[(),\n]")
+    root, asks = Path(__file__).parents[2], re.compile(r"graph\.partition\b|store\.spills|\b(Mapped|Sharded)\b[(),\n]")
     files = [file for folder in ("sampler", "models", "harness") for file in (root / folder).rglob("*.py")]
     asking = [file.name for file in files if file.parent.name != "store" and asks.search(file.read_text())]
     assert asking == ["graph.py"]
@@ -337,6 +337,13 @@ def refusal_of_differing_weights(graph, rank):
     return str(refusal.value)
 
 
+def refusal_of_differing_folders(out, group):
+    sampler = UniformSampler(Graph.open(out / ("one row" if group.rank() else "plain"), group), [2])
+    with pytest.raises(ValueError) as refusal:
+        sampler.sample([9])
+    return str(refusal.value)
+
+
 def record(out, group):
     rank, found = group.rank(), {}
     opened = {name: Graph.open(out / name, group) for name in GRAPHS}
@@ -346,6 +353,7 @@ def record(out, group):
     found["learned"] = [learned(opened[name], GRAPHS[name], rank, group) for name in ("plain", "typed times")]
     found["idle"] = [with_an_idle_rank(graphs["edge times"], rank, group) for graphs in (opened, GRAPHS)]
     found["differing"] = refusal_of_differing_weights(opened["plain"], rank)
+    found["other folder"] = refusal_of_differing_folders(out, group)
     found["tables"] = tables(opened["typed"], rank)
     for name in ("plain", "typed times"):
         found["calls", name] = [calls_of_a_draw(opened[name], *shape) for shape in ((1, 2), (2, 2), (2, 12))]
@@ -396,6 +404,10 @@ def test_a_rank_without_batches_still_answers(ranks):
 
 def test_all_ranks_refuse_weights_whose_zeros_differ(ranks):
     assert all("the same weights" in rank["differing"] for rank in ranks)
+
+
+def test_all_ranks_refuse_folders_that_differ(ranks):
+    assert all("another graph than on another rank" in rank["other folder"] for rank in ranks)
 
 
 def test_tables_are_read_across_ranks(ranks):

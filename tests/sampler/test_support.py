@@ -33,8 +33,8 @@ def test_each_name_builds_a_sampler_from_the_options_that_it_can_use(name):
     kind, offered = support.SAMPLERS[name], {"fanouts": [2, 2, 2], "num_hops": 3, "num_parts": 2, "gamma": 0.25}
     sampler = kind.build(Graph.from_edge_index(random_edges()), offered, seed=5)
     assert (len(sampler.fanouts), sampler.seed) == (3, 5)
-    assert kind.holds_policy == (isinstance(sampler, LearningSampler) or sampler.attention is not None)
-    assert getattr(sampler, "gamma", None) == (0.25 if kind.holds_policy else None)
+    explores = isinstance(sampler, LearningSampler) or sampler.attention is not None
+    assert getattr(sampler, "gamma", None) == (0.25 if explores else None)
     assert all(getattr(sampler, option) == value for option, value in kind.fixed.items())
 
 
