@@ -3,7 +3,6 @@
 import math
 import tempfile
 from collections.abc import Iterator
-from typing import IO
 
 import numpy as np
 import torch
@@ -60,10 +59,10 @@ def _sorted_keys(edges: np.ndarray, mirror: bool, space: Workspace) -> Iterator[
         progress("sorting the edges", len(firsts) + len(bounds) + 1) as bar,
     ):
         for first, pieces in zip(firsts, offsets, strict=True):
+            space.release()
             keys = _keys(edges[:, first : first + step], mirror)
             pieces[:] = file.tell() + keys.itemsize * np.r_[0, keys.searchsorted(bounds), len(keys)]
             file.write(keys.data)
-            space.release()
             bar.update()
         for place in range(len(bounds) + 1):
             yield _distinct(_read(file, offsets[:, place], offsets[:, place + 1]))
@@ -84,9 +83,10 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
     return keys[first_of_each(keys)]
 
 
-def _read(file: IO[bytes], starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    data = bytearray()
-    for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+def _read(file: tempfile.SpooledTemporaryFile[bytes], starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    ends = (stops - starts).cumsum()
+    data = np.empty(ends[-1] if len(ends) else 0, np.uint8)
+    for start, piece in zip(starts.tolist(), np.split(data, ends), strict=False):
         file.seek(start)
-        data += file.read(stop - start)
-    return np.frombuffer(data, np.int64)
+        file.readinto(piece.data)
+    return data.view(np.int64)

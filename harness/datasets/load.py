@@ -127,9 +127,8 @@ def load_dataset(
             parts = split_links(links, source.edges, source.times, rng)
         else:  # only scoring holds links out
             parts = np.arange(links.shape[1]), np.arange(0), np.arange(0)
-        graph, fitted = simple_graph(links[:, parts[0]], len(y), not directed, space), np.arange(len(y))
+        fitted = np.arange(len(y))
     else:
-        graph = graph if entry else _simplify(source, directed, space)[0]
         y = nodes.y if trained is None or task == "regression" else labels_for(trained, nodes)
         parts = _split_nodes(name, nodes, y, 0 if trained else split, entry.split if entry else random_split, rng)
         fitted = parts[0]
@@ -138,14 +137,18 @@ def load_dataset(
     schema = trained or describe(nodes, fitted, task, schema["rules"] if schema else RULES)
 
     x = features_for(schema, nodes, name, space)
-    if not x.shape[1]:
-        x = structural_features(graph, nodes.ids)
-        notes.append(f"{name}: the nodes have no features, so {x.shape[1]} are made from the graph")
     if trained:
         notes += drift_notes(trained, nodes.x, name)
     elif not entry:
         advice = "if it would not be known when predicting, leave it out"
         notes += [f"{name}: the feature {leak!r} nearly equals the label; {advice}" for leak in giveaways(nodes)[:10]]
+    if links is not None:  # the graph comes last, so that it is not in memory beside the features as they were read
+        graph = simple_graph(links[:, parts[0]], len(y), not directed, space)
+    elif not entry:
+        graph, _ = _simplify(source, directed, space)
+    if not x.shape[1]:
+        x = structural_features(graph, nodes.ids)
+        notes.append(f"{name}: the nodes have no features, so {x.shape[1]} are made from the graph")
     for note in () if quiet else notes:
         say(note)
     labels = torch.from_numpy(y)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import acero
 
 from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.tables.dates import read_days
@@ -40,6 +41,7 @@ _NO_NODE = rf"{GAP}|{UNKNOWN}|(?i:none|undefined)|nil|NIL|NAN|-|-?[Ii]nf|#(?:DIV
 """Gaps, and what a failed calculation leaves."""
 _MINUS_ONE = r"-1(?:\.0+(?:[eE]\+00)?)?"
 _MOST_STRAYS = 0.05
+_RUNS_A_RELEASE = 32
 
 
 class Ends(NamedTuple):
@@ -97,6 +99,8 @@ def read_edges(
         if name in table.lacking:
             raise UserError(f"{table.lacking[name]} has no column {name!r}; name the ends alike in every part")
         table.use(name, role, "id")
+    if ids is not None and not ids_from_edges and (places := _exact_places(table, names, keys)) is not None:
+        return table, places, ids
     ends = _read_ends(table, names)
     if ids is None:
         ends, keys = _named_nodes(table, names, ends)
@@ -104,6 +108,34 @@ def read_edges(
     if ids_from_edges and not first_rules:
         ends = _as_named_nodes(table, names, ends, keys)
     return table, _look_up(table, ends, keys, owner), ids
+
+
+def _exact_places(table: Table, names: tuple[str, ...], keys: pa.Array) -> np.ndarray | None:
+    """The quick way, or None unless every end is spelled just as a key. All cores share one hash table of the keys."""
+    sources, targets = (table.columns[name] for name in names)
+    if not (len(table) and sources.type == targets.type and sources.type in (pa.string(), pa.large_string())):
+        return None
+
+    def as_table(chunk: pa.Array) -> pa.Table:
+        table.spill.space.release()  # pyarrow checks each new table, which touches its pages
+        return pa.table({"id": chunk})
+
+    table.spill.release()
+    ends = pa.concat_tables(map(as_table, sources.chunks + targets.chunks))
+    places, first = table.spill.space.temporary(np.int32, len(ends)), 0
+    steps = [
+        acero.Declaration("table_source", acero.TableSourceNodeOptions(ends)),
+        acero.Declaration("project", acero.ProjectNodeOptions([pc.index_in(pc.field("id"), keys)])),
+    ]
+    with acero.Declaration.from_sequence(steps).to_reader() as runs:  # which keeps the order of a table's rows
+        for number, run in enumerate(runs):
+            if run[0].null_count:
+                return None
+            places[first : first + len(run)] = run[0]
+            first += len(run)
+            if number % _RUNS_A_RELEASE == 0:
+                table.spill.space.release()
+    return places.reshape(2, -1)
 
 
 def _read_ends(table: Table, names: tuple[str, ...], first: int = 0) -> Ends:

@@ -89,5 +89,5 @@ def _decoded(table: pa.Table) -> pa.Table:
 
 def _in_runs(file: parquet.ParquetFile) -> Iterator[pa.Table]:
     yield file.schema_arrow.empty_table()
-    for run in file.iter_batches(2**16):
+    for run in file.iter_batches(2**16, use_threads=False):
         yield pa.Table.from_batches([run])

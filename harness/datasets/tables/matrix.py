@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import pyarrow as pa
-from scipy.io import mminfo, mmread
 
 from thanos_gnn.harness.datasets.memory import IN_MEMORY, require_memory
 from thanos_gnn.harness.datasets.tables.lines import blocks_of, first_bytes
@@ -24,6 +23,8 @@ def is_matrix(path: Path) -> bool:
 
 def read_matrix(path: Path, ids: pa.Array | None, owner: str, spill: Spill) -> tuple[Table, pa.Array]:
     """The edges, and the nodes: the `ids` of the table `owner`, or else one for each row, counted from 1."""
+    from scipy.io import mminfo, mmread  # here, since it is slow to import
+
     text = _BANNER.sub(b"%%MatrixMarket", b"".join(blocks_of(path, IN_MEMORY)), count=1)
     try:
         size, width, entries, *_ = mminfo(io.BytesIO(text))

@@ -123,8 +123,7 @@ def _check_header(table: Table, id_names: tuple[str, ...]) -> str:
 
 
 def _read_ids(table: Table, name: str) -> pa.Array:
-    texts, codes = table.distinct(name)
-    ids = texts.take(codes)
+    ids = table.texts(name)
     if (row := pc.index(ids, "").as_py()) >= 0:
         raise table.error(row, "the id is empty; give the node an id, or delete the row")
     keys = beyond_ascii(ids, canonical)

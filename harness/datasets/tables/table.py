@@ -3,7 +3,8 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,17 +73,21 @@ class Table:
         """The column's values as trimmed text, and each row's number among them. Trimming may leave repeats."""
         column = self.columns[name][rows]
         codes = np.empty(len(column), np.int32) if out is None else out
+        with self._naming_type(name):
+            return _as_text(self._encode(_without_lists(column), codes)), codes
+
+    def texts(self, name: str) -> pa.Array:
+        """Each of the column's cells as trimmed text."""
+        with self._naming_type(name):
+            return _as_text(_without_lists(self.columns[name]).combine_chunks())
+
+    @contextmanager
+    def _naming_type(self, name: str) -> Iterator[None]:
         try:
-            if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
-                column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
-            values = self._encode(column, codes)
-            if pa.types.is_floating(values.type):  # whole numbers become floats in a column that has gaps
-                values = pa.array([_float_text(value) for value in values.to_pylist()], pa.string())
-            return pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null("")), codes
+            yield
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            raise self.error(
-                -1, f"the column {name!r} holds {column.type!s:.60}; convert it, or leave it out with --ignore"
-            ) from None
+            problem = f"the column {name!r} holds {self.columns[name].type!s:.60}"
+            raise self.error(-1, f"{problem}; convert it, or leave it out with --ignore") from None
 
     def _encode(self, column: pa.ChunkedArray, codes: np.ndarray) -> pa.Array:
         """Each run is numbered after the values found so far, and is long enough to be worth hashing those again."""
@@ -124,6 +129,17 @@ class Table:
         kept = self.spill.joined(whole[rows].filter(~marked[rows]) for rows in runs)
         self.columns = dict(zip(self.columns, kept.columns, strict=True))
         self.where = lambda row: where(row if row < 0 else int(np.flatnonzero(~marked)[row]))
+
+
+def _without_lists(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    is_list = pa.types.is_list(column.type) or pa.types.is_large_list(column.type)
+    return pc.binary_join(column.cast(pa.list_(pa.string())), "|") if is_list else column
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    if pa.types.is_floating(values.type):  # whole numbers become floats in a column that has gaps
+        values = pa.array([_float_text(value) for value in values.to_pylist()], pa.string())
+    return pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null(""))
 
 
 def _float_text(value: float | None) -> str:

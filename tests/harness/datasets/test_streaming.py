@@ -11,7 +11,9 @@ import pytest
 
 from tests.harness.datasets.tables import EDGES, read
 from thanos_gnn.harness.datasets.memory import Workspace
-from thanos_gnn.harness.datasets.tables import files, spill, table
+from thanos_gnn.harness.datasets.tables import files, lines, spill, table
+from thanos_gnn.harness.datasets.tables.edges import read_edges
+from thanos_gnn.harness.errors import UserError
 
 
 @pytest.fixture(autouse=True)
@@ -49,3 +51,16 @@ def test_a_full_disk_of_temporary_files_is_named(folder):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.errno == errno.EFBIG
+
+
+@pytest.mark.parametrize("last", ["n7", " n7 "], ids=["exact", "padded"])
+def test_edges_keep_their_order_over_many_blocks(tmp_path, monkeypatch, last):
+    monkeypatch.setattr(lines, "_BYTES_AT_ONCE", 2000)
+    places = np.r_[np.random.default_rng(0).integers(50, size=(30_000, 2)), [[3, 7]]]
+    rows = "".join(f"n{source},n{target}\n" for source, target in places[:-1])
+    (path := tmp_path / "edges.csv").write_text(f"source,target\n{rows}n3,{last}")
+    ids = [f"n{place}" for place in range(50)]
+    assert np.array_equal(read_edges(path, "", ids, "nodes.csv")[1], places.T)
+    path.write_text(f"source,target\n{rows}n3,n50\n{rows}")
+    with pytest.raises(UserError, match="line 30002: the target 'n50' is not an id"):
+        read_edges(path, "", ids, "nodes.csv")
