@@ -46,13 +46,14 @@ test-sparse: $(LINKS)
 		tests/test_examples.py::test_link_prediction_on_cora_is_as_good_as_on_pygs_loader
 
 # With the oldest release of everything that pyproject.toml allows, Triton included.
+# pip's wheels would load the system's libstdc++, which may be too old for conda-forge's libraries.
 test-floors: $(LINKS)
 	test -x build/floors/bin/python || micromamba create -q -y -p "$(CURDIR)/build/floors" -c conda-forge python=3.11 \
 		'pytorch=2.7.0=cpu*' pip
 	sed -n 's/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > build/floors.txt
 	build/floors/bin/python -m pip install -q -r build/floors.txt pytest-xdist hypothesis build 'setuptools>=77' lightning
 	OMP_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/$(LINKS)" NUMBA_CACHE_DIR="$(CURDIR)/build/floors/numba" \
-		build/floors/bin/pytest -q $(TWO_WORKERS) $(TESTS)
+		LD_LIBRARY_PATH="$(CURDIR)/build/floors/lib" build/floors/bin/pytest -q $(TWO_WORKERS) $(TESTS)
 
 # The pages link to the README, the examples and the results, so the site holds those too.
 docs: .venv/installed $(LINKS)
