@@ -36,10 +36,16 @@ def joined() -> Iterator[None]:
             dist.init_process_group("gloo")
             stack.callback(dist.destroy_process_group)
         waiting = dist.new_group(backend="gloo", timeout=timedelta(days=1))
-        stack.callback(dist.destroy_process_group, waiting)
-        stack.callback(_JOINED.reset, _JOINED.set(_Joined(waiting, by_caller)))
-        yield
-        dist.barrier(waiting)
+        backend = waiting._get_backend(torch.device("cpu"))
+        token = _JOINED.set(_Joined(waiting, by_caller))
+        try:
+            yield
+            dist.barrier(waiting)
+        finally:
+            _JOINED.reset(token)
+            dist.destroy_process_group(waiting)
+            # Whichever goes last waits for gloo's threads, which may need the GIL. torch 2.7's group would hold it.
+            del waiting, backend
 
 
 @contextmanager

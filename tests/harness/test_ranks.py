@@ -17,10 +17,11 @@ from tests.launch import torchrun
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training import train
 from thanos_gnn.harness.training.predict import predict
-from thanos_gnn.harness.training.ranks import joined
+from thanos_gnn.harness.training.ranks import failing_together, joined
 
 pytestmark = pytest.mark.slow
 RUN = {"hidden": 4, "epochs": 1, "device": "cpu"}
+REJOINS = 100
 
 
 def main(folder, rank):
@@ -49,6 +50,8 @@ def main(folder, rank):
         resource.setrlimit(resource.RLIMIT_FSIZE, (700, limits[1]) if rank == full else limits)
         attempt(f"full disk {full}", train, given | {"partition": partition}, folder / "full")
     resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    for turn in range(REJOINS):
+        attempt(f"turn {turn}", failing_together()(os.listdir), "only-0" if turn % 2 else ".", within=joined)
     Path("errors.json").write_text(json.dumps(errors))
     dist.destroy_process_group()
 
@@ -89,6 +92,12 @@ def errors(folder):
 )
 def test_a_fault_on_one_rank_is_an_error_on_all(errors, case, cause):
     assert all(cause in own[case] for own in errors)
+
+
+def test_ranks_can_leave_just_after_an_exchange_and_join_again(errors):
+    """Leaving races with gloo's threads, which can deadlock on torch 2.7."""
+    for own in errors:
+        assert [turn for turn in range(REJOINS) if f"turn {turn}" in own] == list(range(1, REJOINS, 2))
 
 
 def test_a_policy_that_one_rank_cannot_write_leaves_nothing(errors, folder):
