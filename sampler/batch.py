@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import alone, versions
-from thanos_gnn.sampler.rows import offsets_from
 
 
 class Attention(NamedTuple):
@@ -178,7 +178,7 @@ class Batch:
             return SparseTensor(row=index[0], col=index[1], value=values, sparse_sizes=(size, size))
         matrix = torch.sparse_coo_tensor(index, values, (size, size), check_invariants=False).coalesce()
         targets, sources = matrix.indices()
-        rowptr = offsets_from(torch.bincount(targets, minlength=size))
+        rowptr = offsets(torch.bincount(targets, minlength=size))
         return torch.sparse_csr_tensor(rowptr, sources, matrix.values(), (size, size), check_invariants=False)
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.sampler.graph import Graph
-from thanos_gnn.sampler.rows import offsets_from
 from thanos_gnn.sampler.types import EdgeType, ends
 
 _ARMS_AT_ONCE = 2**22
@@ -40,8 +40,8 @@ def edges_between(graph: Graph, pairs: Tensor) -> Runs:
         pair_of_arm, order = nearest[wanted].sort(stable=True)
         counts.index_add_(0, pair_of_arm, torch.ones_like(pair_of_arm))
         found.append(arms[wanted[order]])
-    offsets = offsets_from(counts)
-    return Runs(torch.cat(found), offsets[places], offsets[1:][places])
+    bounds = offsets(counts)
+    return Runs(torch.cat(found), bounds[places], bounds[1:][places])
 
 
 def among(keys: Tensor, ordered: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.sampler.checksums import crc32
 from thanos_gnn.sampler.memory import outside_inference_mode, table
 from thanos_gnn.sampler.types import Types, bounds
@@ -158,15 +159,8 @@ def _at(values: Tensor, arms: Tensor) -> Tensor:
     return values[arms.to(values.device)].to(arms.device)
 
 
-def offsets_from(counts: Tensor) -> Tensor:
-    """0 and then the running sum of `counts`."""
-    offsets = counts.new_zeros(counts.shape[0] + 1)
-    torch.cumsum(counts, 0, out=offsets[1:])
-    return offsets
-
-
 def spans(starts: Tensor, counts: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
     """The ranges [start, start + count) end to end, and the offset of each among them. Their `total` spares a wait."""
-    rowptr = offsets_from(counts)
+    rowptr = offsets(counts)
     shifts = torch.repeat_interleave(starts - rowptr[:-1], counts, output_size=total)
     return shifts.add_(torch.arange(len(shifts), device=shifts.device)), rowptr

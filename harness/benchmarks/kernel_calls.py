@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.harness.benchmarks.workloads import seeded_log_weights, small_rewards
+from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.kernels.types import Adjacency, Counters, Feedback, Hop, Part, Request
 from thanos_gnn.sampler import Graph, UniformSampler
 from thanos_gnn.sampler.policy import Policy
-from thanos_gnn.sampler.rows import offsets_from
 
 GAMMA, ETA, K, FEATURES = 0.4, 0.01, 3, 100
 
@@ -54,7 +54,7 @@ def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iter
     rows = before.nodes[len(before.nodes) - before.num_sampled_nodes[-1] :]
     if not len(rows):
         rows = before.nodes  # a graph so small that the earlier hops reach all of it
-    rowptr = offsets_from(graph.degrees[rows].clamp(max=k))
+    rowptr = offsets(graph.degrees[rows].clamp(max=k))
     count, stream = int(rowptr[-1]), torch.zeros(1, dtype=torch.int64, device=graph.device)
     hop = Hop(rows, rowptr, count, k, 0, 0)
     yield Call("draw, uniform", partial(ops.draw, graph.offsets, graph.indices, None, 1.0, hop, stream), count)

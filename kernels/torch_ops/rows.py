@@ -14,8 +14,10 @@ def where(mask: Tensor) -> Tensor:
 
 
 def offsets(sizes: Tensor) -> Tensor:
-    """[R + 1]: the running sum of `sizes`, from 0."""
-    return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
+    """[R + 1]: the running sum of `sizes`, from 0, as int64."""
+    sums = sizes.new_zeros(sizes.shape[0] + 1, dtype=torch.int64)
+    torch.cumsum(sizes, 0, out=sums[1:])
+    return sums
 
 
 def expand(sizes: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.sampler import Graph, UniformSampler
-from thanos_gnn.sampler.rows import offsets_from, spans
+from thanos_gnn.sampler.rows import spans
 
 MAX_CANDIDATES = 300
 
@@ -59,7 +60,7 @@ class Actions:
         rows, places = ((degrees > 0) & ~has_way_out).nonzero().unbind(1)
         has_way_out[rows, places] = self.candidates(fields[rows], fields[rows, places]).rowptr.diff() > 0
         rows, places = has_way_out.nonzero().T.contiguous()
-        return Options(offsets_from(has_way_out.sum(1)), rows, fields[rows, places])
+        return Options(offsets(has_way_out.sum(1)), rows, fields[rows, places])
 
     def candidates(self, fields: Tensor, members: Tensor) -> Options:
         """Stage two: the neighbours of one member of each field that lie outside that field."""

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from thanos_gnn.kernels.aggregate import aggregate
 from thanos_gnn.kernels.backend import Backend
+from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.models.dropout import dropout
 from thanos_gnn.sampler import Graph
-from thanos_gnn.sampler.rows import offsets_from, spans
+from thanos_gnn.sampler.rows import spans
 
 _SPARSE_BELOW = 1 / 8
 """The share of values other than 0 up to which skipping the zeros beats a dense product."""
@@ -37,7 +38,7 @@ class SparseRows:
         coo = x.to_sparse().coalesce()
         rows, columns = coo.indices()
         counts = torch.bincount(rows, minlength=len(x))
-        return cls(offsets_from(counts)[:-1], counts, columns.int(), coo.values(), x.shape[1], ops)
+        return cls(offsets(counts)[:-1], counts, columns.int(), coo.values(), x.shape[1], ops)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.kernels.types import Workspace
 from thanos_gnn.sampler.edges import stored_edges
 from thanos_gnn.sampler.pyg.stores import has_merged_edges
 from thanos_gnn.sampler.pyg.subgraph import Edges, Subgraph
-from thanos_gnn.sampler.rows import offsets_from, spans
+from thanos_gnn.sampler.rows import spans
 from thanos_gnn.sampler.types import ends
 
 
@@ -36,7 +37,7 @@ def with_adj_t(store: Any, sub: Subgraph, key: Any, workspace: Workspace) -> tup
         distinct = whole.is_coalesced() and not bool(((sources.diff() == 0) & (targets.diff() == 0)).any())
         index = torch.stack([targets, sources])
         return torch.sparse_coo_tensor(index, values, shape, check_invariants=False, is_coalesced=distinct), edges
-    rowptr = offsets_from(torch.bincount(targets, minlength=rows))
+    rowptr = offsets(torch.bincount(targets, minlength=rows))
     return torch.sparse_csr_tensor(rowptr, sources, values, shape, check_invariants=False), edges
 
 

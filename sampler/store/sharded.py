@@ -10,10 +10,11 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.torch_ops.expand import not_later
+from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.kernels.types import Adjacency, Askers, Drawn, Expansion, Feedback, Hop, Request
 from thanos_gnn.sampler import support
 from thanos_gnn.sampler.policy import Distribution
-from thanos_gnn.sampler.rows import BY_ARM, Rows, offsets_from, spans
+from thanos_gnn.sampler.rows import BY_ARM, Rows, spans
 from thanos_gnn.sampler.sharding import from_all
 from thanos_gnn.sampler.store.exchange import paired, unpaired, wire_of
 from thanos_gnn.sampler.store.folder import Folder
@@ -129,7 +130,7 @@ class Sharded(Mapped):
         held_hop = self._hop_of(asked, sum(edges.received), sum(exclusions.received), hop)
         answers = self._send("frontiers", self._answers(distribution.draw(held_hop, stream)), edges.back())
 
-        first_slots = offsets_from(slots)[order]
+        first_slots = offsets(slots)[order]
         places, _ = spans(first_slots, slots[order], hop.num_edges)
         arms, sources, pairs, *ids = torch.empty_like(answers).index_copy_(0, places, answers).T.contiguous()
         targets = torch.repeat_interleave(hop.rowptr.diff(), output_size=hop.num_edges) + hop.first_target
@@ -165,7 +166,7 @@ class Sharded(Mapped):
         rows, slots, batches, streams, positions, *ends = records.T.contiguous()
         return like._replace(
             rows=rows - self.rows.start,
-            rowptr=offsets_from(slots),
+            rowptr=offsets(slots),
             num_edges=num_edges,
             ranges=(ends[0] - self.arms.start, ends[1] - self.arms.start) if ends else None,
             excluded=excluded,
@@ -187,7 +188,7 @@ class Sharded(Mapped):
 
     def _as_feedback(self, rows: Tensor, arms: Tensor, pairs: Tensor) -> Feedback:
         rows, counts = rows.unique_consecutive(return_counts=True)
-        return Feedback(rows - self.rows.start, offsets_from(counts), arms - self.arms.start, *unpaired(pairs))
+        return Feedback(rows - self.rows.start, offsets(counts), arms - self.arms.start, *unpaired(pairs))
 
     def _ask(self, purpose: str, owners: Tensor, questions: Tensor, answer: Callable[[Tensor], Tensor]) -> Tensor:
         """For each of `questions`, the row that `answer` gives at its owner."""
@@ -203,7 +204,7 @@ class Sharded(Mapped):
         self._compare_folders()
         owners, order = owners.sort(stable=True)
         cuts = torch.searchsorted(owners, torch.arange(self.size + 1, dtype=owners.dtype, device=owners.device))
-        sums = torch.stack([cuts, *(offsets_from(amount[order].long())[cuts] for amount in amounts)], dim=1).diff(dim=0)
+        sums = torch.stack([cuts, *(offsets(amount[order].long())[cuts] for amount in amounts)], dim=1).diff(dim=0)
         theirs = self._send(purpose, sums, Counts([1] * self.size, [1] * self.size))
         counts = [Counts(*pair) for pair in torch.stack([sums.T, theirs.T], dim=1).tolist()]
         return order[: sum(counts[0].sent)], counts

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.torch_ops.expand import NotLater, check_sources, first_positions, hop_of, number
-from thanos_gnn.kernels.torch_ops.rows import arange
+from thanos_gnn.kernels.torch_ops.rows import arange, offsets
 from thanos_gnn.kernels.types import Adjacency, Askers, Counters, Drawn, Expansion, Hop, Request
 from thanos_gnn.sampler.memory import parts_of
-from thanos_gnn.sampler.rows import offsets_from
 
 
 class _Walk(NamedTuple):
@@ -125,6 +124,6 @@ def _edge_indices(sources: Tensor, targets: Tensor, edges: _ByBatch) -> list[Ten
 
 def _rowptrs(slots: Tensor, rows: _ByBatch, edges: _ByBatch) -> Sequence[Tensor]:
     """Each batch's offsets from 0, cut from one tensor."""
-    stops = offsets_from(slots[rows.order])[1:] - edges.starts[rows.batches]
+    stops = offsets(slots[rows.order])[1:] - edges.starts[rows.batches]
     flat = slots.new_zeros(len(slots) + len(rows.sizes)).index_copy_(0, arange(slots) + rows.batches + 1, stops)
     return parts_of(flat, [size + 1 for size in rows.sizes])
