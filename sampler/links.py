@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.torch_ops.rows import bisect
 from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.pairs import edges_between, pair_keys
@@ -161,7 +162,8 @@ class Exclusion(NamedTuple):
             assert times is not None
             held = graph.times_of(arms)
             wanted = torch.where(held[starts.clamp(max=len(arms) - 1)] == ALWAYS, ALWAYS, times[:, None])
-            starts, stops = (_bisect(held, starts, stops, wanted, before) for before in (torch.lt, torch.le))
+            longest = int((stops - starts).max())
+            starts, stops = (bisect(held, starts, stops, longest, before) for before in (wanted.gt, wanted.ge))
         if not (counts := stops.sub_(starts)).any():
             return None
         return Answers(starts.masked_fill_(counts == 0, -1).cpu(), counts.cpu(), graph.edge_ids(arms).cpu())
@@ -170,12 +172,3 @@ class Exclusion(NamedTuple):
 def check_exclude(exclude: Any) -> None:
     if exclude is not None:
         checks.one_of("exclude", exclude, ("auto", "given", "both"))
-
-
-def _bisect(values: Tensor, low: Tensor, high: Tensor, wanted: Tensor, before: Any) -> Tensor:
-    """In each ascending run of `values`, the first position whose value is not `before` the one wanted."""
-    while (undecided := low < high).any():
-        middle = (low + high) // 2
-        passed = undecided & before(values[middle.clamp(max=len(values) - 1)], wanted)
-        low, high = torch.where(passed, middle + 1, low), torch.where(passed, high, middle)
-    return low

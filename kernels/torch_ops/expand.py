@@ -10,7 +10,7 @@ from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.capacity import effective
 from thanos_gnn.kernels.torch_ops.draw import draw
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, rank_of, whole
-from thanos_gnn.kernels.torch_ops.rows import arange, offsets
+from thanos_gnn.kernels.torch_ops.rows import arange, bisect, offsets
 from thanos_gnn.kernels.types import Adjacency, Askers, Counters, Drawn, Expansion, Hop, Request, Weights, Workspace
 
 NotLater = Callable[[Tensor, Tensor], Tensor]
@@ -130,12 +130,7 @@ def hop_of(
 def not_later(indptr: Tensor, times: Tensor | None, max_degree: int, rows: Tensor, until: Tensor) -> Tensor:
     """Where each row's arms pass its time, by a bisection of all at once."""
     assert times is not None
-    low, high = whole(indptr, rows)
-    for _ in range(max_degree.bit_length() if len(times) else 0):
-        middle = (low + high) // 2
-        early = (middle < high) & (times[middle.clamp(max=len(times) - 1)] <= until)
-        low, high = torch.where(early, middle + 1, low), torch.where(early, high, middle)
-    return low
+    return bisect(times, *whole(indptr, rows), max_degree, until.ge)
 
 
 def number(known: Tensor, reached: Tensor, static: bool) -> tuple[Tensor, Tensor]:

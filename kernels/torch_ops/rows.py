@@ -1,5 +1,7 @@
 """Index arithmetic for rows of unequal length that lie end to end."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -24,6 +26,15 @@ def expand(sizes: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
     """Each element's row, and its position in that row. Knowing their `total` saves a wait."""
     row = torch.repeat_interleave(sizes, output_size=total)
     return row, arange(row) - offsets(sizes).index_select(0, row)
+
+
+def bisect(values: Tensor, low: Tensor, high: Tensor, longest: int, before: Callable[[Tensor], Tensor]) -> Tensor:
+    """In each run of `values`, at most `longest` long, the first position that is not `before`."""
+    for _ in range(longest.bit_length() if len(values) else 0):
+        middle = (low + high) // 2
+        passed = (middle < high) & before(values[middle.clamp(max=len(values) - 1)])
+        low, high = torch.where(passed, middle + 1, low), torch.where(passed, high, middle)
+    return low
 
 
 def chunks(count: int, width: int, device: torch.device) -> list[slice]:
