@@ -99,11 +99,11 @@ def check_weights(name: str, weights: Tensor) -> None:
     check_all(name, weights, weights.isfinite() & (weights >= 0), "be finite and at least 0")
 
 
-def check_ids(name: str, ids: Tensor, size: int) -> None:
+def check_ids(name: str, ids: Tensor, stop: int, start: int = 0) -> None:
     if ids.numel():
         low, high = map(Tensor.item, torch.aminmax(ids))
-        if low < 0 or high >= size:
-            raise ValueError(f"{name} must lie in [0, {size}); got {low if low < 0 else high}")
+        if low < start or high >= stop:
+            raise ValueError(f"{name} must lie in [{start}, {stop}); got {low if low < start else high}")
 
 
 def stray_source(num_nodes: int) -> ValueError:

@@ -58,10 +58,5 @@ def check_ranges(rows: Rows, arms: slice, naming: Callable[[str], str] = str) ->
         of_type = slice(max(span.start, arms.start), min(span.stop, arms.stop))
         for field, allowed in (("indices", rows.layout.nodes[ends(edge_type)[0]]), ("edge_order", span)):
             if (values := getattr(rows, field)) is not None:
-                _check_within(naming(field) + (f" of {edge_type}" if edge_type else ""), values[of_type], allowed)
-
-
-def _check_within(name: str, values: Tensor, allowed: range) -> None:
-    for value in map(int, torch.aminmax(values)) if len(values) else ():
-        if value not in allowed:
-            raise ValueError(f"{name} must lie in [{allowed.start}, {allowed.stop}); got {value}")
+                name = naming(field) + (f" of {edge_type}" if edge_type else "")
+                checks.check_ids(name, values[of_type], allowed.stop, allowed.start)
