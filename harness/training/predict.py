@@ -37,7 +37,7 @@ def _load(saved: Checkpoint, moved: dict[str, Any], group: dist.ProcessGroup | N
     settings = replace(saved.settings, device="auto", backend="auto", metric="", partition=partition).moved(moved)
     with failing_together():
         dataset = dataset_of(settings, saved.schema)
-    if settings.partition and dataset.graph.store.folder is None:  # as for links, whose graph gains those held out
+    if settings.partition and dataset.graph.store.folder is None:
         say(f"{dataset.label} is not read from a folder here, so each rank holds all of it")
         settings, group = replace(settings, partition=False), None
     trainer, state = build_trainer(dataset, settings, group), saved.history.best_sampler

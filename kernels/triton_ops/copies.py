@@ -19,7 +19,7 @@ def copies(tensors: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
 
 
 def _rows(tensor: Tensor) -> Sequence[Tensor]:
-    """Flattening a slice of columns would be a launch of its alike."""
+    """Flattening a slice of columns would be a launch of its own."""
     return tensor.unbind() if tensor.dim() == 2 and not tensor.is_contiguous() else (tensor.flatten(),)
 
 
