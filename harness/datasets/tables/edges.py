@@ -239,16 +239,23 @@ def _in_order(ids: pa.Array) -> pa.Array:
 
 
 def _drop_sizes(table: Table, keys: pa.Array | None) -> None:
-    """A first line of NODES EDGES: that many rows follow, and their ids number, or do not exceed, that many nodes."""
-    names = tuple(table.columns)
-    top = [table.cell(0, name) for name in names] if len(table) > 1 else []
-    if top[1:] != [str(edges := len(table) - 1)] or not top[0].isdecimal():
+    """A first line of NODES EDGES, or of NODES NODES EDGES as for a matrix.
+
+    That many rows follow, or twice as many if they go both ways. Their ids number, or do not exceed, that many nodes.
+    """
+    names, rows = tuple(table.columns), len(table) - 1
+    top = [table.cell(0, name) for name in names] if rows > 0 else []
+    stated = top[2:] if len(top) == 3 and top[0] == top[1] else top[1:]
+    if stated not in ([str(rows)], [str(rows / 2).removesuffix(".0")]) or not all(map(str.isdecimal, top)):
         return
-    ids = _read_ends(table, names, first=1).ids().unique()
+    ends, edges = _read_ends(table, names[:2], first=1), int(top[-1])
+    ids = ends.ids().unique()
+    if edges < rows and any(len(texts.unique()) < len(ids) for texts in ends.texts):
+        return
     nodes, largest = int(top[0]), pc.max(ids.filter(matching(ids, r"\d+")).cast(pa.float64())).as_py() or 0
     if largest > nodes and nodes != len(ids if keys is None else keys):
         return
-    may_be_an_edge = edges <= max(nodes, largest) if keys is None else (places_in(pa.array(top), keys) >= 0).all()
+    may_be_an_edge = edges <= max(nodes, largest) if keys is None else (places_in(pa.array(top[:2]), keys) >= 0).all()
     if may_be_an_edge:
         cure = "delete this line, or move it down if it is an edge"
         raise table.error(0, f"{listing(top)} may be the numbers of nodes and edges; {cure}")

@@ -441,11 +441,27 @@ def test_a_line_of_sizes_is_no_edge(load, first, with_nodes):
     assert "line 1: '40', '120' is read as the numbers of nodes and edges" in notes(found)
 
 
+@pytest.mark.parametrize("with_nodes", [False, True])
+@pytest.mark.parametrize(
+    ("sizes", "header", "edge"),
+    [("40 40 120", "source target weight", "{0} {1} 1\n"), ("40 120", "source target", "{0} {1}\n{1} {0}\n")],
+    ids=["as a matrix's", "each edge both ways"],
+)
+def test_other_lines_of_sizes_are_no_edges(load, sizes, header, edge, with_nodes):
+    nodes = NODES.assign(id=range(COUNT)) if with_nodes else None
+    edges = "".join(edge.format(i, (i - step) % COUNT) for i in range(COUNT) for step in (1, 2, 3))
+    found = load(nodes, f"{sizes}\n{edges}", task="links")
+    assert_same(found, load(nodes, f"{header}\n{edges}", task="links"))
+    assert "is read as the numbers of nodes and edges" in notes(found)
+
+
 def test_sizes_that_may_be_an_edge_are_refused(folder, load):
     path = "".join(f"{i} {i + 1}\n" for i in range(1, COUNT))
     assert "line 1: '40', '39' may be the numbers of" in refusal(folder(None, "40 39\n" + path), task="links")
     for edges in (path + "40 39\n", "7 39\n" + path):
         assert load(None, edges, task="links", directed=True).links.shape[1] == COUNT
+    half_the_rows = "41 20\n" + path + "40 41\n"  # which do not list each edge both ways
+    assert load(None, half_the_rows, task="links", directed=True).links.shape[1] == COUNT + 1
 
 
 def test_signed_grades_are_classes_and_a_float_is_its_whole_number(load):
