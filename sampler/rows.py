@@ -134,6 +134,7 @@ class Rows:
         first = 0
         while True:
             near = self.offsets[first : first + budget + 1]
+            near = near[: int(torch.searchsorted(near, near[0] + budget)) + 1]
             work = near + torch.arange(len(near), device=near.device)
             rowptr = near[: int(torch.searchsorted(work, work[0] + budget)) + 1]
             rows, arms = slice(first, first + len(rowptr) - 1), slice(int(rowptr[0]), int(rowptr[-1]))

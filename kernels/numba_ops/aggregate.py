@@ -7,7 +7,15 @@ from torch import Tensor
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, Kernel, inner, launch, share, summing
 
-_AHEAD = 4
+_AHEAD = 16
+
+
+@inner
+def _fetch_ahead(x: Array, sources: Array, edge: int) -> None:
+    """A row need not begin a cache line, so it may reach into one more."""
+    width = x.shape[1] * x.shape[2]
+    for f in range(0, min(width + 15, 128), 16):
+        prefetch(x, sources[min(edge + _AHEAD, len(sources) - 1)] * width + f)
 
 
 @inner
@@ -21,12 +29,10 @@ def _add_scaled(out: Array, values: Array, weights: Array) -> None:
 @summing
 def _gather(part: int, parts: int, x: Array, rowptr: Array, sources: Array, weight: Array, out: Array) -> None:
     first, last = share(part, parts, len(out))
-    width = x.shape[1] * x.shape[2]
     for row in range(first, last):
         out[row] = 0
         for edge in range(rowptr[row], rowptr[row + 1]):
-            for f in range(0, min(width, 128), 16):
-                prefetch(x, sources[min(edge + _AHEAD, len(sources) - 1)] * width + f)
+            _fetch_ahead(x, sources, edge)
             if sources[edge] >= 0:
                 _add_scaled(out[row], x[sources[edge]], weight[edge])
 
@@ -45,11 +51,9 @@ def _scatter(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, 
 @summing
 def _dots(part: int, parts: int, grad: Array, rowptr: Array, sources: Array, x: Array, out: Array) -> None:
     first, last = share(part, parts, len(grad))
-    width = x.shape[1] * x.shape[2]
     for row in range(first, last):
         for edge in range(rowptr[row], rowptr[row + 1]):
-            for f in range(0, min(width + 15, 128), 16):
-                prefetch(x, sources[min(edge + 2 * _AHEAD, len(sources) - 1)] * width + f)
+            _fetch_ahead(x, sources, edge)
             for head in range(x.shape[1]):
                 dot = np.float32(0)
                 if sources[edge] >= 0:
