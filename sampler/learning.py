@@ -166,11 +166,12 @@ class LearningSampler(Sampler):
         self._policy.assign(self.graph.store.numbered.to_row_order(self._policy.checked(log_weights)))
 
     def stats(self) -> dict[str, float]:
-        """What has been learned, and a `StepSizeWarning` if `eta` looks wrong. It reads every learned row.
+        """What has been learned, and a `StepSizeWarning` if `eta` looks wrong.
 
         Over the rows with more than `fanouts[0]` arms: `entropy_ratio` (1 is uniform), `capped_share` of
         arms, and `learned_row_share`. Of the latest update: `reward_mean` and `reward_max`. Since the
         start: `updates`, `restarts` and `dropped_rewards`. On a partitioned graph, all ranks must call it together.
+        The first two are estimated from at most 32,768 evenly spaced rows of those that have learned.
         """
         self._monitor.advise(self.eta)
         return policy_stats(self._policy, self.fanouts[0], self.graph.store) | self.reward_stats()

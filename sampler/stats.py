@@ -11,6 +11,7 @@ from thanos_gnn.sampler.store.local import Store
 TOO_SMALL, GOOD, TOO_LARGE = 1e-4, 0.1, 5.0
 """Median steps in log-weight: 10,000 rewards to gain a factor of e; ten to do so; a factor of 150 from one."""
 
+_MOST_ROWS = 2**15
 _ENOUGH_STEPS = 8
 _EARLY_UPDATES = 20
 
@@ -25,12 +26,14 @@ def policy_stats(policy: Policy, k: int, store: Store) -> dict[str, float]:
     choosing = (graph.degrees > k) & (k > 0)
     learned = (choosing & ~policy.fresh()).nonzero().flatten()
     lost = capped = 0.0
-    for rows in learned.split(2**14) if len(learned) else ():
+    read = learned[:: len(learned) // _MOST_ROWS + 1]
+    for rows in read.split(2**14) if len(read) else ():
         arms, indptr = graph.arms_of(rows)
         probs = policy.ops.exp3m_probabilities(policy.weights.log_weights[arms], indptr, k, policy.gamma)
         entropy = torch.segment_reduce(torch.special.entr(probs.double() / k), "sum", offsets=indptr)
         lost += float((1 - entropy / indptr.diff().log()).sum())
         capped += int((probs >= 1).sum())
+    lost, capped = (total * len(learned) / max(len(read), 1) for total in (lost, capped))
     sums = lost, capped, len(learned), int(choosing.sum()), int(graph.degrees[choosing].sum()), int(policy.dropped)
     lost, capped, num_learned, num_rows, num_arms, dropped = map(sum, zip(*store.from_holders(sums), strict=True))
     return {

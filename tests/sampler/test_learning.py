@@ -131,6 +131,13 @@ def test_stats_of_a_worked_example(backend, device):
     assert sampler.reward_stats() == {"reward_mean": 2, "reward_max": 3}
 
 
+def test_stats_of_many_rows_are_estimated_from_some(monkeypatch):
+    sampler = build("thanos", Graph.from_edge_index(random_edges(3000, 30_000), 3000))
+    exact = sampler.stats()
+    monkeypatch.setattr("thanos_gnn.sampler.stats._MOST_ROWS", 1000)
+    assert exact != sampler.stats() == pytest.approx(exact, abs=0.005) and exact["entropy_ratio"] < 0.95
+
+
 @pytest.mark.parametrize(("eta", "fault"), [(1e-7, "too small"), (50, "locks a row")])
 def test_a_useless_step_size_is_reported_once_with_a_better_one(eta, fault):
     def update_twice(eta):
