@@ -193,6 +193,13 @@ class AgreementSampler(Sampler):
             state["weights"] = self._policy.state_dict()
         return super().state_dict() | {"policy": state}
 
+    def _carried(self, old: Graph, policy: dict[str, Any]) -> dict[str, Any]:
+        """The beliefs, from which the weights follow. A new node has not been observed."""
+        more, beliefs = self.graph.num_nodes - old.num_nodes, policy["beliefs"]
+        if beliefs is not None:
+            beliefs = torch.nn.functional.pad(beliefs, (0, 0, 0, more), value=1 / beliefs.shape[1])
+        return {"beliefs": beliefs, "seen": torch.nn.functional.pad(policy["seen"], (0, more)), "pending": 0}
+
     @outside_inference_mode()
     def _load_policy(self, state: dict[str, Any] | None) -> None:
         if state is None or not state.keys() >= {"beliefs", "seen", "pending"}:

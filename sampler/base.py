@@ -16,6 +16,7 @@ from thanos_gnn.kernels.rng import fold
 from thanos_gnn.kernels.types import MAX_BATCHES, Adjacency, Expansion, Request
 from thanos_gnn.sampler import support
 from thanos_gnn.sampler.batch import Attention, Batch
+from thanos_gnn.sampler.carrying import carried, check_carrying
 from thanos_gnn.sampler.fanouts import Fanouts, Plan, as_fanouts, at_least_once, draws_of, largest, plan
 from thanos_gnn.sampler.formats import current_format, upgraded
 from thanos_gnn.sampler.graph import Graph
@@ -423,6 +424,27 @@ class Sampler(PygNames):
         seed, calls = (checks.whole_number(name, state[name], 0) for name in ("seed", "calls"))
         self._load_policy(state.get("policy"))
         self._stream.restart(seed, self._stream.rank, calls)
+
+    def carry_over(self, old: "Sampler") -> None:
+        """Continue from `old`, a sampler of this kind whose graph had other edges. Its nodes must keep their numbers.
+
+        An edge that stayed keeps its weight, and a new one gets the mean of those that stayed in its row.
+        """
+        self.check_not_frozen()
+        if not isinstance(old, Sampler):
+            raise TypeError(f"old must be a sampler, such as a loader's node_sampler; got {type(old).__name__}")
+        if type(old) is not type(self):
+            raise ValueError(f"a {type(self).__name__} cannot continue from a {type(old).__name__}")
+        check_carrying(old.graph, self.graph)
+        state: dict[str, Any] = old.state_dict() | {"graph": self.graph.fingerprint}
+        if "policy" in state:
+            state["policy"] = self._carried(old.graph, state["policy"])
+        self.load_state_dict(state)
+
+    def _carried(self, old: Graph, policy: dict[str, Any]) -> dict[str, Any]:
+        """The state of a `policy` on the `old` graph, for this one."""
+        log_weights, fresh = carried(old, policy["log_weights"], policy["fresh"], self.graph)
+        return policy | {"log_weights": log_weights, "fresh": fresh}
 
     def _load_policy(self, state: dict[str, Any] | None) -> None:
         if state is not None:
