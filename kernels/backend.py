@@ -3,7 +3,7 @@
 A back end is a package of loops. `torch_ops` has every operation, and the other two override those that they speed up.
 `reference.py` defines every result, and `types.py` the records and their words.
 
-A back end checks only `expand`'s seeds and, on a CPU, the sources that `expand` and `sum_rows` read, which may come
+A back end checks only `expand`'s seeds and, on a CPU, the sources that it reads, which may come
 straight from a file. Otherwise its tensors are contiguous, on one device and in range. Ids and offsets are int64 and
 values float32, unless stated. No shape depends on data, except in an `expand` that is not static.
 """
@@ -181,12 +181,6 @@ class Sums(Protocol):
 
     def aggregate_grad_weight(self, grad: Tensor, rowptr: Tensor, sources: Tensor, x: Tensor) -> Tensor:
         """[E, H]: the gradient of `aggregate` in weight; 0 for padding."""
-
-    def sum_rows(self, values: Tensor, indptr: Tensor, indices: Tensor, rows: Tensor, weight: Tensor | None) -> Tensor:
-        """[R, F]: each of `rows`' sum of weight[arm] * values[indices[arm]] over all its arms, in a fixed order.
-
-        `values` is bfloat16 [N, F], and the sums are float32. Row -1 gives 0. Without `weight`, each arm counts once.
-        """
 
 
 class Backend(Bandit, Sampling, Sums, Protocol):

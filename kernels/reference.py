@@ -283,11 +283,6 @@ def thanos_reward(z: ArrayLike, normalized: bool = False) -> Floats:
     return rewards / (mean @ mean) if mean.any() else np.zeros_like(rewards)
 
 
-def sum_row(values: Floats, neighbours: Sequence[int], weights: ArrayLike) -> Floats:
-    """The first sum of a layer with history: over all of a row's neighbours."""
-    return np.asarray(weights, np.float64) @ values[list(neighbours)]
-
-
 def _shares(log_weights: Floats) -> Floats:
     """w / sum(w)."""
     weights = np.exp(log_weights - log_weights.max())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from thanos_gnn.kernels.aggregate import aggregate, traceable
 from thanos_gnn.kernels.backend import Backend, get_backend
 from thanos_gnn.sampler import Batch, Graph, support
 from thanos_gnn.sampler.batch import Attention, check_hops
+from thanos_gnn.sampler.rows import spans
 
 Coefficients = tuple[Tensor, Tensor | None]
 """Each edge's in its target's sum, and each target's own, if it is a term of that."""
@@ -18,6 +20,15 @@ Coefficients = tuple[Tensor, Tensor | None]
 def check_plain(graph: Graph, reader: str = "this model") -> None:
     if graph.types is not None:
         support.check(support.Part(reader, support.Need.ONE_TYPE), support.TYPES)
+
+
+def as_batch(batch: Any) -> Batch:
+    """A loader's batch as it was drawn, with its nodes in the same order."""
+    if isinstance(batch, Batch):
+        return batch
+    from thanos_gnn.sampler.pyg.origin import origin_of
+
+    return origin_of(batch).batch
 
 
 def _checked_edges(
@@ -82,19 +93,33 @@ class Block:
         return cls(slice(0, None), rowptr, sources, batch.scale, batch.degrees, ops)
 
     def first_hops(self, batch: Batch, hops: int) -> "Block":
-        """Of `batch`'s block, all that a layer needs with `hops - 1` layers above it."""
+        """Of `batch`'s block, all that a layer needs with `hops - 1` layers above it.
+
+        If the batch has fewer hops, all its nodes are targets, and those that its last hop reached have no edges.
+        """
         rows, edges = sum(batch.num_sampled_nodes[:hops]), sum(batch.num_sampled_edges[:hops])
-        head = self.rowptr[: rows + 1], self.sources[:edges], self.scale[:edges]
-        return Block(slice(0, None), *head, self.degrees, self.ops, self)
+        rowptr = self.rowptr[: rows + 1]
+        whole: Block | None = self
+        if hops > len(batch.num_sampled_edges):
+            rowptr, whole = torch.nn.functional.pad(rowptr, (0, rows - self.num_targets), value=edges), None
+        return Block(slice(0, None), rowptr, self.sources[:edges], self.scale[:edges], self.degrees, self.ops, whole)
 
     @classmethod
-    def covering(cls, graph: Graph, budget: int, backend: str, attention: Attention | None = None) -> Iterator["Block"]:
-        """The store's `blocks`, with every edge counted once, or as `attention` has it."""
+    def covering(
+        cls, graph: Graph, budget: int, backend: str, attention: Attention | None = None, wanted: Tensor | None = None
+    ) -> Iterator["Block"]:
+        """The store's `blocks`, with every edge counted once, or as `attention` has it.
+
+        Nodes outside the mask `wanted` are left with no edges.
+        """
         graph.check_unchanged()
         if attention is not None:
             attention.check(graph)
         ops = get_backend(backend, graph.device)
-        for rows, arms, rowptr in graph.store.blocks(budget):
+        for rows, run, rowptr in graph.store.blocks(budget):
+            arms: Any = run
+            if wanted is not None:
+                arms, rowptr = spans(rowptr[:-1] + run.start, rowptr.diff() * wanted[rows])
             sources = graph.store.held.indices[arms].long()
             if attention is None:
                 scale = torch.ones(len(sources), device=graph.device)
@@ -137,6 +162,10 @@ class Block:
             self._coefficients[name] = compute(self)
         return self._coefficients[name]
 
+    def total(self, x: Tensor) -> Tensor:
+        """The estimate of each target's plain sum over its neighbours' rows of x [N, F]."""
+        return self.combine(x.unsqueeze(1), self.scale.unsqueeze(1), None).squeeze(1)
+
     def estimate(self, x: Tensor, edge_weight: Tensor, self_weight: Tensor | None = None) -> Tensor:
         """`combine` for x [N, F] and one weight an edge, which the estimator's `scale` multiplies."""
         self_weight = None if self_weight is None else self_weight.unsqueeze(1)
@@ -144,10 +173,4 @@ class Block:
 
     def combine(self, x: Tensor, edge_weight: Tensor, self_weight: Tensor | None) -> Tensor:
         """For x [N, H, F]: each target's own row times any `self_weight` [R, H], plus its edges' by [E, H]."""
-        if self.whole is None and not x.is_contiguous() and self._reads_little_of(x):  # a kernel would copy it all
-            nodes, block = self.compact(x.device)
-            return block.combine(x[nodes], edge_weight, self_weight)
         return aggregate(x, edge_weight, self.rowptr, self.sources, self.ops, self_weight, self.target_rows.start)
-
-    def _reads_little_of(self, x: Tensor) -> bool:
-        return not torch.compiler.is_compiling() and len(x) > 2 * (len(self.sources) + len(self.rowptr))

@@ -6,8 +6,10 @@ from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
 from thanos_gnn.models.gat import GAT
 from thanos_gnn.models.gcn import GCN
 from thanos_gnn.models.grarf import GRARF
+from thanos_gnn.models.residual import ResidualNet
 
 MODELS: dict[str, Any] = {
+    "residual": ResidualNet,
     "gcn": GCN,
     "gat": GAT,
     "sage": GraphSAGE,

@@ -18,7 +18,7 @@ class GINLayer(LinearLayer):
         super().__init__(in_channels, hidden_channels, SUM, bias=False)
         self.rest = nn.Sequential(nn.LayerNorm(hidden_channels), nn.ReLU(), nn.Linear(hidden_channels, out_channels))
 
-    def finish(self, out: Tensor) -> Tensor:
+    def after(self, out: Tensor) -> Tensor:
         return self.rest(out)
 
 

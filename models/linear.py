@@ -1,6 +1,6 @@
 """The layer of GCN, GraphSAGE and GIN: a product with the weights and a sum over neighbours, which commute.
 
-So the sum can be taken before training, for an exact first layer, or over stored messages, for a `History`.
+So the sum can be taken before training, for an exact first layer.
 """
 
 import torch
@@ -14,61 +14,67 @@ _GATHER_COST = 16
 """Gathering one value takes about as long as this many multiplications in a matrix product."""
 
 
-class LinearLayer(Layer):
-    """`finish(W Σ a x + b)`. If the `weighting` leaves out the node itself, that has weights below W in `lin`.
+class Aggregation(Layer):
+    """All that a `LinearLayer` needs of the graph: each target's sum, and then its own row if that is no term of it."""
 
-    Unless it `projects`, the layer-wise pass sums rows of x, and a history stores those.
+    def __init__(self, weighting: Weighting) -> None:
+        super().__init__()
+        self.weighting = weighting
+
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        return self.weighting.at_sources(x, degrees)
+
+    def finish(self, gathered: Tensor, sent: Tensor, kept: Tensor | None, degrees: Tensor) -> Tensor:
+        return self._with_self(self.weighting.completed(gathered, sent, degrees), sent)
+
+    def _with_self(self, sums: Tensor, rows: Tensor) -> Tensor:
+        return sums if self.weighting.includes_self else torch.cat([sums, rows], dim=1)
+
+
+class LinearLayer(Aggregation):
+    """`after(W Σ a x + b)`. If the `weighting` leaves out the node itself, that has weights below W in `lin`.
+
+    Unless it `projects`, its messages are rows of x.
     """
 
     def __init__(
         self, in_channels: int, channels: int, weighting: Weighting, bias: bool = True, projects: bool = True
     ) -> None:
-        super().__init__()
-        self.channels, self.weighting, self.projects = channels, weighting, projects
-        parts = 1 if weighting.includes_self else 2
+        super().__init__(weighting)
+        self.projects, parts = projects, 1 if weighting.includes_self else 2
         self.aggregated_channels = parts * in_channels
         self.lin = nn.Linear(in_channels, parts * channels, bias=False)
         self.bias = nn.Parameter(torch.zeros(channels)) if bias else None
 
-    def finish(self, out: Tensor) -> Tensor:
+    def after(self, out: Tensor) -> Tensor:
         return out
 
-    def project(self, x: Tensor) -> Tensor:
-        return self.lin(x) if self.projects else x
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        return super().send(nn.functional.linear(x, self._weights()[0]) if self.projects else x, degrees)
 
-    def propagate(self, projected: Tensor, block: Block) -> Tensor:
+    def keep(self, x: Tensor) -> Tensor | None:
+        of_self = self._weights()[1]
+        return nn.functional.linear(x, of_self) if self.projects and of_self is not None else None
+
+    def finish(self, gathered: Tensor, sent: Tensor, kept: Tensor | None, degrees: Tensor) -> Tensor:
         if not self.projects:
-            return self.dense(self.aggregate(projected, block))
-        out = self.weighting.sum(projected[:, : self.channels], block)
-        if not self.weighting.includes_self:
-            out = out + projected[block.target_rows, self.channels :]
-        return self.finish(_plus(out, self.bias))
+            return self.dense(super().finish(gathered, sent, kept, degrees))
+        return self.after(_plus(_plus(self.weighting.completed(gathered, sent, degrees), kept), self.bias))
 
-    def forward(self, x: Tensor, block: Block, missed: Tensor | None = None) -> tuple[Tensor, Messages]:
-        """In whichever order is cheaper. `missed` is what a history adds to each target's sum of projected rows."""
+    def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Messages]:
+        """In whichever order is cheaper."""
         of_sum, of_self = self._weights()
-        before, after = (None, missed) if self.projects else (missed, None)
-        if before is not None or sum_first_is_cheaper(x, block, of_sum):
-            out = self._product(_plus(self.aggregate(x, block), before))
-            return self.finish(_plus(out, after)), lambda: (stand_in(x, of_sum), self.weighting.edge_weights(block))
+        if sum_first_is_cheaper(x, block, of_sum):
+            out = self.dense(self._with_self(self.weighting.sum(x, block), x[block.target_rows]))
+            return out, lambda: (stand_in(x, of_sum), self.weighting.edge_weights(block))
         h = nn.functional.linear(x, of_sum)
         rest = self.bias if of_self is None else nn.functional.linear(x[block.target_rows], of_self, self.bias)
-        out = _plus(self.weighting.sum(h, block), rest)
-        return self.finish(_plus(out, after)), lambda: (h.detach(), self.weighting.edge_weights(block))
-
-    def sent(self, x: Tensor, degrees: Tensor) -> Tensor:
-        """What each node adds to its neighbours' sums, short of their own factors. A history stores this."""
-        rows = nn.functional.linear(x, self._weights()[0]) if self.projects else x
-        return self.weighting.at_sources(rows, degrees)
-
-    def aggregate(self, x: Tensor, block: Block) -> Tensor:
-        """All that the layer needs of the graph: each target's sum, and then its own row if that is no term of it."""
-        sums = self.weighting.sum(x, block)
-        return sums if self.weighting.includes_self else torch.cat([sums, x[block.target_rows]], dim=1)
+        out = self.after(_plus(self.weighting.sum(h, block), rest))
+        return out, lambda: (h.detach(), self.weighting.edge_weights(block))
 
     def dense(self, aggregated: Tensor) -> Tensor:
-        """The output from rows of `aggregate`."""
-        return self.finish(self._product(aggregated))
+        """The output from rows of an `Aggregation`."""
+        return self.after(self._product(aggregated))
 
     def from_aggregated(self, aggregated: Tensor, block: Block) -> tuple[Tensor, Messages]:
         """`dense` with messages, as `forward` gives them."""
@@ -79,7 +85,7 @@ class LinearLayer(Layer):
                 return stand_in(aggregated.chunk(2, dim=1)[1], self._weights()[0])
             return out.detach() if self.bias is None else out - self.bias
 
-        return self.finish(out), lambda: (h(), self.weighting.edge_weights(block))
+        return self.after(out), lambda: (h(), self.weighting.edge_weights(block))
 
     def _weights(self) -> tuple[Tensor, Tensor | None]:
         """Those of the sum, and those of the node itself."""

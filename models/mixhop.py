@@ -3,7 +3,7 @@
 A layer gives [xW₀, ÂxW₁, Â²xW₂], so to the passes it is two layers of one hop.
 """
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,44 +16,59 @@ from thanos_gnn.sampler.support import Need, Part
 
 
 class _Hop(Layer):
-    """Keeps so many columns as they are, and multiplies the others by Â."""
+    """Keeps some columns as they are, and multiplies the `moving` others by Â."""
 
-    def __init__(self, kept: int) -> None:
-        super().__init__()
-        self.kept = kept
+    def moving(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
 
-    def propagate(self, projected: Tensor, block: Block) -> Tensor:
-        smoothed = SYMMETRIC.sum(projected[:, self.kept :], block)
-        return torch.cat([projected[block.target_rows, : self.kept], smoothed], dim=1)
+    def joined(self, kept: Any, smoothed: Tensor) -> Tensor:
+        return torch.cat([kept, smoothed], dim=1)
+
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        return SYMMETRIC.at_sources(self.moving(x), degrees)
+
+    def finish(self, gathered: Tensor, sent: Tensor, kept: Tensor | None, degrees: Tensor) -> Tensor:
+        return self.joined(kept, SYMMETRIC.completed(gathered, sent, degrees))
 
     def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Messages]:
-        h = self.project(x)
-        return self.propagate(h, block), lambda: (h.detach()[:, self.kept :], SYMMETRIC.edge_weights(block))
+        h = self.moving(x)
+        out = self.joined(self.keep(x[block.target_rows]), SYMMETRIC.sum(h, block))
+        return out, lambda: (h.detach(), SYMMETRIC.edge_weights(block))
 
 
 class FirstHop(_Hop):
     """It holds the parameters of both."""
 
     def __init__(self, in_channels: int, channels: int) -> None:
-        super().__init__(channels)
+        super().__init__()
+        self.channels = channels
         self.lin = nn.Linear(in_channels, 3 * channels, bias=False)
         self.bias = nn.Parameter(torch.zeros(3 * channels))
         for weight in self.lin.weight.chunk(3):
             nn.init.xavier_uniform_(weight)
 
-    def project(self, x: Tensor) -> Tensor:
-        return self.lin(x)
+    def moving(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self.lin.weight[self.channels :])
+
+    def keep(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self.lin.weight[: self.channels])
 
 
 class SecondHop(_Hop):
     takes_relu = False
 
     def __init__(self, first: FirstHop) -> None:
-        super().__init__(2 * first.kept)
+        super().__init__()
         self.first = first
 
-    def propagate(self, projected: Tensor, block: Block) -> Tensor:
-        return super().propagate(projected, block) + self.first.bias
+    def moving(self, x: Tensor) -> Tensor:
+        return x[:, 2 * self.first.channels :]
+
+    def keep(self, x: Tensor) -> Tensor:
+        return x[:, : 2 * self.first.channels]
+
+    def joined(self, kept: Any, smoothed: Tensor) -> Tensor:
+        return super().joined(kept, smoothed) + self.first.bias
 
 
 class MixHop(Network):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any, cast
 
@@ -9,17 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.models.block import Block, check_plain
-from thanos_gnn.models.dropout import dropout, relu_dropout
+from thanos_gnn.models.block import Block, as_batch, check_plain
+from thanos_gnn.models.dropout import relu_dropout
 from thanos_gnn.models.history import History
-from thanos_gnn.models.layer import Layer, Messages
-from thanos_gnn.models.layerwise import Layerwise, Rowwise, unchanged
-from thanos_gnn.models.linear import LinearLayer
+from thanos_gnn.models.layer import Layer
+from thanos_gnn.models.layerwise import Layerwise, Rowwise, Watcher
+from thanos_gnn.models.linear import Aggregation, LinearLayer
+from thanos_gnn.models.sparse import drop
 from thanos_gnn.sampler import Batch, Features, Graph, support
 from thanos_gnn.sampler.batch import Attention
-
-_ROWS_AT_ONCE = 2**11
-"""Few enough that their hidden layer stays in a CPU's cache."""
+from thanos_gnn.sampler.seeds import as_ids
 
 
 class Network(nn.Module):
@@ -34,6 +34,8 @@ class Network(nn.Module):
     capturable = False
     """Whether a CUDA graph may record its step on static batches."""
     hops_per_layer = 1
+    watcher: Watcher | None = None
+    """It is given the blocks of each exact pass, as to show a progress bar."""
 
     def __init__(
         self,
@@ -60,65 +62,54 @@ class Network(nn.Module):
         self._batch_channels = in_channels
         """Of the rows that `forward` takes."""
         if exact_first_layer:
-            self._batch_channels = self._linear_layers(support.EXACT_FIRST_LAYER)[0].aggregated_channels
+            self._batch_channels = self._first_linear().aggregated_channels
 
     @property
     def layers(self) -> list[Layer]:
         """One for each hop."""
         return cast("list[Layer]", list(self.convs))
 
+    def embed(self, x: Tensor, noisy: bool = False) -> Tensor:
+        """The first layer's input, from features. It is `noisy` in training, by `input_dropout`."""
+        return cast(Tensor, drop(x, self.input_dropout, noisy))
+
     def readout(self, out: Tensor) -> Tensor:
         """Logits from the last layer's output."""
         return out
 
-    def forward(self, x: Tensor, batch: Batch, return_messages: bool = False, history: History | None = None) -> Any:
-        """A row of logits for each seed, from a row of `x` for each of `batch.nodes`.
+    def forward(self, x: Tensor, batch: Any, return_messages: bool = False, history: History | None = None) -> Any:
+        """A row of logits for each seed, from a row of `x` for each node of a sampler's or a loader's `batch`.
 
         With `return_messages`, also the (h, edge_weight) that the sampler's `update` takes. With a `history`,
-        each layer samples only the change since its stored messages, which a step in training mode then renews.
+        each layer samples only the change since its stored messages, and the layers may outnumber the hops.
         """
-        self._check_batch(x, batch)
-        batch = batch.to(x.device)
-        layers = self.layers if history is None else self._linear_layers(support.HISTORY)
+        batch = as_batch(batch)
+        self._check_batch(x, batch, history)
+        batch, layers = batch.to(x.device), self.layers
         whole = Block.of_batch(batch) if history is None else history._block_of(batch)
-        # A history stores messages without dropout, so for its sake such rows go through the layers beside `h`.
-        h, undropped = dropout(x, self.input_dropout, self.training), x
+        h, messages = self.embed(x, self.training), None
         for depth, layer in enumerate(layers):
             if depth and layer.takes_relu:
-                apart = history is not None and (undropped is not h or (self.training and self.dropout > 0))
                 h = relu_dropout(h, self.dropout, self.training)
-                undropped = undropped.detach().relu() if apart else h
             # The first layer takes every hop, even one too many, so that every edge has a message.
-            block = whole.first_hops(batch, len(layers) - depth) if depth else whole
-            run = self._bound(layer, depth, block, batch, history, undropped)
-            out, messages = run(h)
-            if not depth:
-                first_run, first_messages = run, messages if h is x else None
-            if history is None or undropped is h or depth == len(layers) - 1:
-                undropped = out
+            hops = len(layers) - depth if depth else max(self.num_hops, len(batch.num_sampled_edges))
+            if self.exact_first_layer and not depth:
+                h, found = cast(LinearLayer, layer).from_aggregated(h, whole)
+            elif history is None:
+                h, found = layer(h, whole.first_hops(batch, hops) if depth else whole)
             else:
-                with torch.no_grad():
-                    undropped, _ = run(undropped)
-            h = out
+                block, found = whole.first_hops(batch, hops), None
+                h = layer.in_steps(h, block, partial(history._missed, depth, layer.gather, block, batch, self.training))
+            if not depth and not (self.training and self.input_dropout):
+                messages = found
         logits = self.readout(h[: batch.num_sampled_nodes[0]])
         if not return_messages:
             return logits
         with torch.no_grad():
-            return logits, (first_run(x)[1] if first_messages is None else first_messages)()
-
-    def _bound(
-        self, layer: Any, depth: int, block: Block, batch: Batch, history: History | None, undropped: Tensor
-    ) -> Callable[[Tensor], tuple[Tensor, Messages]]:
-        """The layer as a function of its input alone. A `history` is read and renewed here, once."""
-        if self.exact_first_layer and not depth:
-            return lambda rows: layer.from_aggregated(rows, block)
-        if history is None:
-            return lambda rows: layer(rows, block)
-        with torch.no_grad():
-            sent = layer.sent(undropped, block.degrees[: undropped.shape[0]])
-        sums = history._missed(depth, sent, block, batch, remember=self.training)
-        missed = layer.weighting.at_targets(sums, block.degrees[block.target_rows]).to(undropped.dtype)
-        return lambda rows: layer(rows, block, missed)
+            if messages is None:  # they are taken without dropout, and without history
+                first: Any = layers[0]
+                messages = (first.from_aggregated if self.exact_first_layer else first)(self.embed(x), whole)[1]
+            return logits, messages()
 
     def inference(
         self,
@@ -127,21 +118,36 @@ class Network(nn.Module):
         backend: str = "auto",
         return_hidden: bool = False,
         attention: Attention | None = None,
+        nodes: Any = None,
+        precomputed: bool = False,
     ) -> Any:
-        """Every node's exact logits, layer by layer and without dropout, on the device of `x`.
+        """Exact logits, layer by layer and without dropout, on the device of `x`.
 
+        They are every node's, or those of the ids or mask `nodes`, and then only what those depend on is computed.
         With `return_hidden`, the last hidden layer comes before them; a network of one layer has only its logits.
-        `attention` is the sampler's. Beyond a few [N, hidden] tensors on that device, memory is bounded whatever the
-        number of edges. Beside a mapped graph, those on the host are temporary files. On a partitioned graph all ranks
-        call this together, and each gets the rows of its own nodes.
+        `attention` is the sampler's. If `x` is `precomputed`, the first layer's sums are not taken again.
+
+        Beyond a few [N, hidden] tensors on that device, memory is bounded whatever the number of edges. Beside a mapped
+        graph, those on the host are temporary files. On a partitioned graph all ranks call this together, with the
+        same `nodes`; without those, each gets the rows of its own.
         """
-        rows, layers, last = self._held_rows(x, graph, self.in_channels), self.layers, -self.hops_per_layer
+        rows, layers, before = self._start(x, graph, precomputed)
+        ids = None if nodes is None else as_ids(nodes, graph)
         with self._exactly(graph, backend, attention) as exact:
-            if return_hidden and self.num_layers > 1:
-                hidden = exact.through(layers[:last], rows, after=Tensor.relu_)
-                return hidden, exact.through(layers[last:], hidden, after=self.readout)
-            logits = exact.through(layers, rows, after=self.readout)
-        return (logits, logits) if return_hidden else logits
+            if return_hidden and self._last_hidden is not None:
+                cut, activation = self._last_hidden[0] - precomputed, self._last_hidden[1]
+                hidden = exact.through(layers[:cut], rows, before, activation)
+                tables = [hidden, exact.through(layers[cut:], hidden, after=self.readout, nodes=ids)]
+            else:
+                tables = [exact.through(layers, rows, before, self.readout, ids)] * (1 + return_hidden)
+        if ids is not None:
+            tables = [Features(table, table.device, graph=graph, backend="torch").collect(ids) for table in tables]
+        return tuple(tables) if return_hidden else tables[0]
+
+    @property
+    def _last_hidden(self) -> tuple[int, Rowwise] | None:
+        """How many of the `layers` lead to the last hidden one, and what turns their output into that."""
+        return (len(self.layers) - self.hops_per_layer, Tensor.relu_) if self.num_layers > 1 else None
 
     def precompute(
         self,
@@ -154,25 +160,32 @@ class Network(nn.Module):
         """What an exact first layer takes for the whole graph, on the device of `x`: for GCN, Âx."""
         if graph.times is not None:  # the sums would show a batch its future
             support.check(support.EXACT_FIRST_LAYER, support.TIMES)
-        first, rows = self._linear_layers(support.EXACT_FIRST_LAYER)[0], self._held_rows(x, graph, self.in_channels)
+        sums, rows = Aggregation(self._first_linear().weighting), self._held_rows(x, graph, self.in_channels)
         with self._exactly(graph, backend, attention) as exact:
-            widened = exact.map(unchanged, rows)
-            return exact.propagate(first.aggregate, widened, lambda sums: sums.to(dtype or rows.dtype))
+            return exact.through([sums], rows, after=lambda out: out.to(dtype or rows.dtype))
 
     def remember(
         self, x: Tensor | Features, history: History, backend: str = "auto", attention: Attention | None = None
-    ) -> None:
-        """Store every node's exact messages. `x` is all that `forward` takes rows of, in any floating type."""
-        graph, layers, first = history.graph, self._linear_layers(support.HISTORY), int(self.exact_first_layer)
-        rows = self._held_rows(x, graph, self._batch_channels)
-        before: Rowwise = (lambda sums: layers[0].dense(sums).relu_()) if first else unchanged
-        with self._exactly(graph, backend, attention) as exact:
-            for depth, layer in enumerate(layers[first:], first):
-                for start in range(0, len(rows), _ROWS_AT_ONCE):
-                    nodes = slice(start, start + _ROWS_AT_ONCE)
-                    history.store(layer.sent(before(rows[nodes].to(exact.weight)), graph.degrees[nodes]), depth, nodes)
-                if layer is not layers[-1]:
-                    rows, before = exact.through([layer], rows, before, Tensor.relu_), unchanged
+    ) -> Tensor:
+        """Renew `history` by one exact pass, which also gives every node's logits.
+
+        `x` is all that `forward` takes rows of, in any floating type.
+        """
+        rows, layers, before = self._start(x, history.graph, self.exact_first_layer)
+
+        def record(depth: int, messages: Tensor) -> Callable[[slice, Tensor], None]:
+            return history._renewed(depth + self.exact_first_layer, attention, messages)
+
+        with self._exactly(history.graph, backend, attention) as exact:
+            return exact.through(layers, rows, before, self.readout, record=record)
+
+    def _start(self, x: Any, graph: Graph, precomputed: bool) -> tuple[Tensor, list[Layer], Rowwise]:
+        """For an exact pass: this rank's rows, the layers that remain, and the way from the rows to the first."""
+        if not precomputed:
+            return self._held_rows(x, graph, self.in_channels), self.layers, self.embed
+        first, rest = self._first_linear(), self.layers[1:]
+        rows = self._held_rows(x, graph, first.aggregated_channels)
+        return rows, rest, (lambda sums: first.dense(sums).relu_()) if rest else first.dense
 
     @contextmanager
     def _exactly(self, graph: Graph, backend: str, attention: Attention | None) -> Iterator[Layerwise]:
@@ -181,13 +194,13 @@ class Network(nn.Module):
         self.eval()
         try:
             with torch.no_grad():
-                yield Layerwise(graph, next(self.parameters()), width, backend, attention)
+                yield Layerwise(graph, next(self.parameters()), width, backend, attention, self.watcher)
         finally:
             self.train(was_training)
 
-    def _linear_layers(self, needed_by: support.Part) -> list[LinearLayer]:
-        support.check(needed_by, self.part)
-        return cast("list[LinearLayer]", self.layers)
+    def _first_linear(self) -> LinearLayer:
+        support.check(support.EXACT_FIRST_LAYER, self.part)
+        return cast(LinearLayer, self.layers[0])
 
     def _held_rows(self, x: Any, graph: Graph, width: int) -> Tensor:
         check_plain(graph, self.part.name)
@@ -195,18 +208,20 @@ class Network(nn.Module):
         _check_shape(x, len(x), width, "graph")
         return x
 
-    def _check_batch(self, x: Tensor, batch: Batch) -> None:
+    def _check_batch(self, x: Tensor, batch: Batch, history: History | None) -> None:
         check_plain(batch.graph, self.part.name)
         _check_shape(x, batch.nodes.shape[0], self._batch_channels, "batch")
         if self.exact_first_layer and batch.excludes:  # the sums hold the very edges that it leaves out
             support.check(support.EXACT_FIRST_LAYER, support.EXCLUDED)
         hops = len(batch.num_sampled_edges)
-        if self.num_hops > hops and batch.num_sampled_nodes[-1]:
-            raise ValueError(f"this model needs {self.num_hops} hops, one fan-out for each; the batch has {hops}")
+        if self.num_hops > hops and batch.num_sampled_nodes[-1] and history is None:
+            raise ValueError(
+                f"this model needs {self.num_hops} hops, one fan-out for each, or a history; the batch has {hops}"
+            )
 
 
 class LinearNetwork(Network):
-    """One of `LinearLayer`s, and so with history and an exact first layer."""
+    """One of `LinearLayer`s, which may have an exact first layer."""
 
     def __init__(
         self,

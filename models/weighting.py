@@ -7,7 +7,7 @@ from thanos_gnn.models.block import Block, Coefficients
 
 
 class Weighting:
-    """An edge's coefficient is a factor of its source times one of its target, so a history can store the first.
+    """An edge's coefficient is a factor of its source times one of its target, so that a message can carry the first.
 
     In this class both are 1.
     """
@@ -30,6 +30,10 @@ class Weighting:
 
     def at_targets(self, rows: Tensor, degrees: Tensor) -> Tensor:
         return rows
+
+    def completed(self, gathered: Tensor, sent: Tensor, degrees: Tensor) -> Tensor:
+        """`sum`, from the plain total of the rows `at_sources`, and the targets' own such rows."""
+        return self.at_targets(gathered + sent if self.includes_self else gathered, degrees)
 
     def _coefficients(self, block: Block) -> Coefficients:
         return torch.ones_like(block.scale), block.scale.new_ones(block.num_targets)

@@ -23,6 +23,18 @@ def _checkpoint_with_ranges(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"trainer": stored["trainer"] | {"sampler": sampler | {"policy": policy}}}
 
 
+def _checkpoint_with_one_metric(stored: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 3, two classes were scored by accuracy, and on a user's graph ROC AUC chose the best epoch."""
+    settings, schema, log = stored["settings"], stored["schema"], stored["history"]
+    if settings.get("metric") or len(schema["classes"]) != 2 or schema["multilabel"]:
+        return stored
+    if "val_criterion" not in log["best"]:
+        return stored | {"settings": settings | {"metric": "accuracy"}}
+    names = {"val_criterion": "val_score", "val_score": "val_accuracy", "test_score": "test_accuracy"}
+    best, *epochs = ({names.get(key, key): record[key] for key in record} for record in (log["best"], *log["epochs"]))
+    return stored | {"history": log | {"best": best, "epochs": epochs}}
+
+
 def _schema_with_task(schema: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had classes to predict, from numbers with no gaps."""
     kinds = schema["features"] and [{"type": "number", "gaps": False} for _ in schema["features"]]
@@ -40,12 +52,21 @@ def _graph_with_types(manifest: dict[str, Any]) -> dict[str, Any]:
     return manifest | {"types": None}
 
 
+def _history_with_gatherings(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 held only messages. They wait, as those of training steps do, and the first reading gathers them."""
+    layers = {
+        layer: {"messages": table.new_zeros(table.shape), "latest": table, "waiting": len(table)}
+        for layer, table in state["tables"].items()
+    }
+    return {"graph": state["graph"], "layers": layers}
+
+
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "sampler state": [],
-    "checkpoint": [_checkpoint_with_checksums, _checkpoint_with_ranges],
+    "checkpoint": [_checkpoint_with_checksums, _checkpoint_with_ranges, _checkpoint_with_one_metric],
     "schema": [_schema_with_task, _schema_with_sizes],
     "result": [],
-    "history": [],
+    "history": [_history_with_gatherings],
     "mapped graph": [_graph_with_types],
 }
 """For each kind of data, entry i turns format i + 1 into the next. Add to the end, and keep a fixture of the old."""

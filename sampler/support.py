@@ -86,9 +86,14 @@ INDUCED = Part("subgraph_type='induced'", Need.WHOLE_GRAPH | Need.ONE_SUBGRAPH)
 STATIC = Part("a static batch", Need.FIXED_SHAPES)
 
 # Modes of a model. Each model has a part of its own, in `models`.
+ATTENTION_DROPOUT = Part("attention dropout", denies=Need.WHOLE_ROWS)
 LEARNABLE_FEATURES = Part("learnable features", Need.WHOLE_GRAPH)
 EXACT_FIRST_LAYER = Part("an exact first layer", Need.LINEAR_LAYERS | Need.ONE_TYPE | Need.NO_TIMES | Need.NO_EXCLUSION)
-HISTORY = Part("history", EXACT_FIRST_LAYER.needs | Need.WHOLE_GRAPH | Need.WHOLE_ROWS | Need.DISTINCT_PICKS)
+HISTORY = Part(
+    "history",
+    (Need.SAMPLED_BATCHES | Need.ONE_TYPE | Need.NO_TIMES | Need.NO_EXCLUSION)
+    | (Need.WHOLE_GRAPH | Need.WHOLE_ROWS | Need.DISTINCT_PICKS),
+)
 
 TASKS = {
     "classes": Part("--task classes"),
@@ -153,7 +158,8 @@ def matrix(models: Iterable[Part]) -> str:
     """
     models = list(models)
     samplers = [kind.part.called(f"`{name}`") for name, kind in SAMPLERS.items()] + [WEIGHTS]
-    modes = [HISTORY, EXACT_FIRST_LAYER, LEARNABLE_FEATURES, STATIC, INDUCED, DISJOINT, REPLACE, LAST, EXCLUDED]
+    modes = [HISTORY, EXACT_FIRST_LAYER, ATTENTION_DROPOUT, LEARNABLE_FEATURES]
+    modes += [STATIC, INDUCED, DISJOINT, REPLACE, LAST, EXCLUDED]
     columns = [RANKS, PARTITIONED, TYPES, TIMES, TASKS["links"]]
     lines = [["", *(part.name for part in columns), "nor with"], ["---"] * (len(columns) + 2)]
     for group in (samplers, models, modes):

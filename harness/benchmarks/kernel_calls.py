@@ -92,9 +92,6 @@ def batch_calls(policy: Policy, seeds: Tensor, fanouts: tuple[int, ...]) -> Iter
 
     arms, indptr = graph.arms_of(rows)
     log_weights = weights.log_weights[arms]
-    stored = torch.ones(graph.num_nodes, FEATURES, dtype=torch.bfloat16, device=graph.device)
-    yield Call("sum_rows", partial(ops.sum_rows, stored, graph.offsets, graph.indices, rows, None), len(arms))
-    del stored
     yield Call("exp3m_probabilities", partial(ops.exp3m_probabilities, log_weights, indptr, k, GAMMA), len(arms))
     yield Call("uniforms", partial(ops.uniforms, stream, len(arms)), len(arms))
     probs = ops.exp3m_probabilities(log_weights, indptr, k, GAMMA)

@@ -109,15 +109,3 @@ class BatchChecks(Inputs):
         found = self.ops.read_rows(host, whole[chosen], places, wanted)
         require_equal("the rows", array(found.double()).tolist(), array(whole[wanted].double()).tolist())
         return 0.0
-
-    def sum_rows_error(self, values: ArrayLike, sources: Rows, rows: Sequence[int], weighted: bool) -> float:
-        """Relative to the largest sum."""
-        stored, (ids, indptr) = self.tensor(values, torch.bfloat16), self.pack(sources, torch.int32)
-        weight = self.tensor(np.random.default_rng(0).random(len(ids)) if weighted else np.ones(len(ids)))
-        found = self.ops.sum_rows(stored, indptr, ids, self.tensor(rows, torch.int64), weight if weighted else None)
-        require_equal("the type", str(found.dtype), "torch.float32")
-        exact, expected = array(stored.double()), np.zeros((len(rows), stored.shape[1]))
-        for sums, row in zip(expected, rows, strict=True):
-            arms = slice(*indptr[[row, row + 1]].tolist()) if row >= 0 else slice(0)
-            sums[:] = reference.sum_row(exact, ids[arms].tolist(), array(weight[arms]))
-        return relative_error(found, expected, abs(expected).max(initial=TINY))

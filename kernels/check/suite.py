@@ -119,8 +119,4 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
         "aggregate": lambda: check.aggregate_error("aggregate", x, sources),
         "aggregate_grad_x": lambda: check.aggregate_error("aggregate_grad_x", x, sources),
         "aggregate_grad_weight": lambda: check.aggregate_error("aggregate_grad_weight", x, sources),
-        "sum_rows": lambda: max(
-            check.sum_rows_error(x[:, 0], [*map(abs, sources), np.arange(900) % 50], [7, 0, -1, 6, 2, 7], weighted)
-            for weighted in (False, True)
-        ),
     }

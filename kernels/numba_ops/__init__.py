@@ -13,7 +13,6 @@ from thanos_gnn.kernels.numba_ops.probabilities import exp3m_probabilities
 from thanos_gnn.kernels.numba_ops.reward import thanos_reward
 from thanos_gnn.kernels.numba_ops.rng import uniforms
 from thanos_gnn.kernels.numba_ops.split import split_edges, split_types
-from thanos_gnn.kernels.numba_ops.sum_rows import sum_rows
 from thanos_gnn.kernels.numba_ops.summaries import summarize
 from thanos_gnn.kernels.numba_ops.update import update_policy, update_weights
 

@@ -113,14 +113,6 @@ _define(operator.ge, ">=")
 
 
 @intrinsic
-def from_bfloat16(_: Any, bits: Any) -> Any:
-    """The float32 whose upper half is this int16."""
-    return typed(types.float32(types.int16))(
-        lambda builder, half: builder.bitcast(builder.shl(builder.zext(half, _I32), _I32(16)), ir.FloatType())
-    )
-
-
-@intrinsic
 def lane(_: Any, lanes: Any, index: Any) -> Any:
     return typed(lanes.dtype(lanes, types.int64))(lambda builder, v, i: builder.extract_element(v, i))
 

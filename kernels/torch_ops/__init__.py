@@ -14,7 +14,6 @@ from thanos_gnn.kernels.torch_ops.read_rows import read_rows
 from thanos_gnn.kernels.torch_ops.reward import thanos_reward
 from thanos_gnn.kernels.torch_ops.rng import uniforms
 from thanos_gnn.kernels.torch_ops.split import split_edges, split_types
-from thanos_gnn.kernels.torch_ops.sum_rows import sum_rows
 from thanos_gnn.kernels.torch_ops.summaries import summarize
 from thanos_gnn.kernels.torch_ops.update import update_policy, update_weights
 
@@ -42,7 +41,6 @@ __all__ = [
     "read_rows",
     "split_edges",
     "split_types",
-    "sum_rows",
     "summarize",
     "thanos_reward",
     "uniforms",

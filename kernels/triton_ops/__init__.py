@@ -17,7 +17,6 @@ from thanos_gnn.kernels.triton_ops.read_rows import read_rows
 from thanos_gnn.kernels.triton_ops.reward import thanos_reward
 from thanos_gnn.kernels.triton_ops.rng import uniforms
 from thanos_gnn.kernels.triton_ops.split import split_edges, split_types
-from thanos_gnn.kernels.triton_ops.sum_rows import sum_rows
 from thanos_gnn.kernels.triton_ops.summaries import summarize
 from thanos_gnn.kernels.triton_ops.update import update_policy, update_weights
 

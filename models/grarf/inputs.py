@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.models.block import check_plain
-from thanos_gnn.models.grarf.features import Rows, compact, drop, neighbour_means
+from thanos_gnn.models.grarf.features import neighbour_means
+from thanos_gnn.models.sparse import Rows, compact, drop
 from thanos_gnn.sampler import Graph
 
 

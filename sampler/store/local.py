@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,7 @@ from torch import Tensor
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.types import Adjacency, Expansion, Feedback, Request
 from thanos_gnn.sampler import support
-from thanos_gnn.sampler.memory import on_disk, outside_inference_mode, runs_of
+from thanos_gnn.sampler.memory import on_disk, outside_inference_mode, runs_of, table
 from thanos_gnn.sampler.policy import Distribution
 from thanos_gnn.sampler.rows import Rows, Run
 from thanos_gnn.sampler.store.exchange import gather_feedback
@@ -147,31 +147,14 @@ class Store:
     def zeros(self, *shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         """For values that grow with the graph."""
         size = math.prod(shape) * dtype.itemsize
-        if not (self.spills and device.type == "cpu" and size):
+        if device.type != "cpu" or not size:
             return torch.zeros(shape, dtype=dtype, device=device)
-        return torch.from_numpy(on_disk(np.uint8, size)).view(dtype).view(shape)
+        held = torch.from_numpy(on_disk(np.uint8, size)) if self.spills else table(device, np.uint8, size)
+        return held.view(dtype).view(shape)
 
     def table(self, *shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         """Zeros, with a row of this `shape` for each of the held `nodes`."""
         return self.zeros(self.nodes.stop - self.nodes.start, *shape, dtype=dtype, device=device)
-
-    def runs(self, table: Tensor, step: int, device: torch.device) -> Sequence[Tensor]:
-        """`table` in parts to be worked on at `device`: `step` rows at a time, or all if the result can stay there."""
-        return [table] if table.device == device and not (self.spills and table.is_cpu) else table.split(step)
-
-    def joined(self, runs: Iterable[Tensor], device: torch.device) -> Tensor:
-        """The `table` whose rows are these one or more `runs`, end to end. A run that is all of it is not copied."""
-        runs = iter(runs)
-        table = head = next(runs)
-        if head.device != device or len(head) != self.nodes.stop - self.nodes.start:
-            table = self.table(*head.shape[1:], dtype=head.dtype, device=device)
-            table[: len(head)] = head
-        filled = len(head)
-        del head
-        for run in filter(len, runs):
-            table[filled : filled + len(run)] = run
-            filled += len(run)
-        return table
 
     def state_of(self, sampler: Any) -> dict[str, Any]:
         """That of a sampler of these rows, for a checkpoint: a copy, if one is known to fit in memory."""

@@ -88,8 +88,6 @@ def call_every_launcher(size, offset):
     ops.thanos_reward(torch.zeros(size, 100), indptr, ids, None, normalized=True)
     rows = torch.zeros(size, 100)
     ops.read_rows(rows, rows, narrow_ids, ids)
-    for width, weight in ((47, None), (256, values)):
-        ops.sum_rows(torch.zeros(size, width, dtype=torch.bfloat16), indptr, narrow_ids, ids, weight)
     for heads, width, sources in ((1, 7, ids), (1, 256, narrow_ids), (3, 100, ids)):
         x, weight = torch.zeros(size, heads, width), torch.zeros(size, heads)
         ops.thanos_reward(x.flatten(1), indptr, ids, values, normalized=size == 1)

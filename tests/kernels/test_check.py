@@ -49,7 +49,6 @@ FAULTS = [
     ("aggregate_grad_x", lambda right, *a: right(*a) * torch.nan),
     ("aggregate_grad_weight", lambda right, *a: right(*a)[:-1]),
     ("read_rows", lambda right, host, cache, places, ids: right(host, cache[:0], places[:0], ids)),
-    ("sum_rows", lambda right, *a: right(*a[:-1], None)),
 ]
 
 

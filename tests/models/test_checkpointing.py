@@ -10,7 +10,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from tests.graphs import random_edges
-from thanos_gnn.models import GAT, GCN, History
+from thanos_gnn.models import GAT, GCN, History, ResidualNet
 from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
 from thanos_gnn.sampler import AgreementSampler, Graph, ThanosSampler, UniformSampler
 from thanos_gnn.sampler.recompute import MOST_PASSES
@@ -37,13 +37,13 @@ class OwnLayers(torch.nn.Module):
         return h
 
 
-def train(model_of, wrap, passes=lambda draw: [draw()], device="cpu", recalls=True):
+def train(model_of, wrap, passes=lambda draw: [draw()], device="cpu"):
     """The gradients of three steps, and what the history then holds and has read."""
     torch.manual_seed(0)
     model, graph, x = model_of().to(device), GRAPH.to(device), X.to(device, copy=True).requires_grad_()
     sampler, history, slopes = AgreementSampler(graph, [2] * 4, seed=0), History(graph), []
     sampler.fanouts = [2] * getattr(model, "num_hops", 2)
-    forward = partial(model, history=history) if recalls else model
+    forward = partial(model, history=history)
     for step in range(3):
         batches = passes(partial(sampler.sample, range(9)))
         loss = sum(wrap(forward, x[batch.nodes], batch).square().mean() for batch in batches)
@@ -51,13 +51,13 @@ def train(model_of, wrap, passes=lambda draw: [draw()], device="cpu", recalls=Tr
         model.zero_grad()
         loss.backward()
         slopes.append([own.grad.clone() for own in (x, *model.parameters())])
-    return slopes, history.state_dict()["tables"], history.reads
+    return slopes, history.state_dict()["layers"], history.reads
 
 
 @both_kinds
-@pytest.mark.parametrize("kind", [GCN, GraphSAGE, GIN, GAT, MixHop])
+@pytest.mark.parametrize("kind", [GCN, GraphSAGE, GIN, GAT, MixHop, ResidualNet])
 def test_every_model_has_the_same_gradients_and_stores_the_same(kind, reentrant):
-    run = partial(train, lambda: kind(6, 8, 2, 3, dropout=0.3), recalls=kind not in (GAT, MixHop))
+    run = partial(train, lambda: kind(6, 8, 2, 3, dropout=0.3))
     torch.testing.assert_close(run(partial(checkpoint, use_reentrant=reentrant)), run(plainly))
 
 
@@ -89,7 +89,7 @@ def test_evaluation_stores_nothing_and_what_was_read_goes_with_its_batch(reentra
     history._recall = lambda *arguments: read.append(weakref.ref(missed := recall(*arguments))) or missed
     with torch.no_grad():
         checkpoint(history.mean, x, batch, use_reentrant=reentrant)
-    assert not history.state_dict()["tables"][0].any()
+    assert not history.state_dict()["layers"][0]["latest"].any()
     history.mean(x, batch), checkpoint(history.mean, x, batch, use_reentrant=reentrant)
     del history._recall
     assert read[1]() is None and read[2]() is not None and pickle.loads(pickle.dumps(history)).nbytes

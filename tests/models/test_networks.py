@@ -7,15 +7,17 @@ from dataclasses import replace
 import pytest
 import torch
 from torch_geometric import nn as pyg
+from torch_geometric.data import Data
 from torch_geometric.utils import remove_self_loops
 
 from tests.graphs import random_edges, star
 from tests.sampler.kinds import build
-from thanos_gnn.models import GAT, GCN, layerwise, linear
+from thanos_gnn.models import GAT, GCN, ResidualNet, layerwise, linear
 from thanos_gnn.models.baselines import GIN, GraphSAGE, MixHop
 from thanos_gnn.models.block import Block
 from thanos_gnn.models.dropout import dropout, relu_dropout
 from thanos_gnn.sampler import FullSampler, Graph, UniformSampler
+from thanos_gnn.sampler.loader import ThanosLoader
 
 EDGES = remove_self_loops(random_edges())[0]
 GRAPH = Graph.from_edge_index(EDGES, 60)
@@ -63,10 +65,10 @@ def test_inference_is_exact_in_blocks_of_any_size(name, values_at_once, backend,
 
 
 def test_a_compacted_block_reads_the_same_rows():
-    model, _, x = pair("gcn")
+    x = torch.randn(60, 6)
     for block in Block.covering(GRAPH, 100, "auto"):
         nodes, local = block.compact(x.device)
-        assert torch.equal(model.convs[0].propagate(x[nodes], local), model.convs[0].propagate(x, block))
+        assert torch.equal(local.total(x[nodes]), block.total(x))
 
 
 @pytest.mark.parametrize("kind", ["uniform", "thanos", "bandit"])
@@ -179,9 +181,40 @@ def test_mistakes_are_named():
 
 each_network = pytest.mark.parametrize(
     "model",
-    [GCN(6, 8, 2, 3), GAT(6, 8, 2, 3), GraphSAGE(6, 8, 2, 3), GIN(6, 8, 2, 3), MixHop(6, 9, 1, 3)],
+    [
+        GCN(6, 8, 2, 3),
+        GAT(6, 8, 2, 3),
+        GraphSAGE(6, 8, 2, 3),
+        GIN(6, 8, 2, 3),
+        MixHop(6, 9, 1, 3),
+        ResidualNet(6, 8, 2, 3),
+    ],
     ids=lambda model: type(model).__name__,
 )
+
+
+@each_network
+@pytest.mark.parametrize("values_at_once", [2**24, 400])
+def test_some_nodes_are_scored_from_what_they_depend_on_alone(model, values_at_once, backend, device, monkeypatch):
+    """Nodes 0 to 59 make a path, and NaN marks those that are too far from the ones asked for."""
+    monkeypatch.setattr(layerwise, "_VALUES_AT_ONCE", values_at_once)
+    path = torch.stack([torch.arange(59), torch.arange(1, 60)])
+    graph, x = Graph.from_edge_index(torch.cat([path, path.flip(0)], 1)), torch.randn(60, 6)
+    nodes, expected, rows = [30, 2, 30], model.inference(x, graph), []
+    x[5:28] = x[33:] = torch.nan
+    model = copy.deepcopy(model).to(device)
+    for layer in model.layers:
+        layer.finish = lambda *own, finish=layer.finish: rows.append(len(own[0])) or finish(*own)
+    found = model.inference(x.to(device), graph.to(device), backend, nodes=nodes)
+    torch.testing.assert_close(found.cpu(), expected[nodes], **CLOSE)
+    assert sum(rows) == 6 + 2
+
+
+@each_network
+def test_a_loaders_batch_serves_as_a_samplers(model):
+    x = torch.randn(60, 6)
+    batch = next(iter(ThanosLoader(Data(x=x, edge_index=EDGES), [-1, -1], torch.tensor([5, 0, 58]), batch_size=3)))
+    torch.testing.assert_close(model(batch.x, batch), model.inference(x, GRAPH)[[5, 0, 58]], **CLOSE)
 
 
 def edits(batch):

@@ -49,10 +49,11 @@ def test_a_draw_refuses_a_source_that_is_no_node(folder, stray, backend):
 @strays
 def test_history_refuses_one_that_was_not_drawn(folder, stray):
     graph = Graph.open(folder)
-    batch = UniformSampler(graph, [1]).sample([0])
+    batch, history = UniformSampler(graph, [1]).sample([0]), History(graph)
+    history.store(X)
     decay(folder, "indices", 0, stray)
     with pytest.raises(ValueError, match=r"indices\.npy"):
-        History(graph).mean(X[batch.nodes], batch)
+        history.mean(X[batch.nodes], batch)
 
 
 @pytest.mark.parametrize(

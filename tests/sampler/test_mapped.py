@@ -131,7 +131,7 @@ def test_history_through_files_equals_that_in_memory(folder, monkeypatch):
     model, tables = GCN(8, 12, 3, 3, exact_first_layer=True), []
     for graph in (Graph.open(folder), in_memory(Graph.open(folder))):
         model.remember(model.precompute(X, graph), history := History(graph))
-        tables.append(history.state_dict()["tables"])
+        tables.append(history.state_dict()["layers"])
     torch.testing.assert_close(*tables)
 
 

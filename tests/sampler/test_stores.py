@@ -191,15 +191,6 @@ def test_blocks_cover_the_rows_in_order(budget):
     assert all(block.rowptr[-2] + len(block.rowptr) - 2 < budget for block in blocks)
 
 
-@pytest.mark.parametrize("mapped", [False, True])
-def test_a_table_is_joined_from_its_runs(saved, mapped):
-    store = (Graph.open(saved / "plain") if mapped else GRAPHS["plain"]).store
-    runs = store.runs(X, 7, X.device)
-    assert len(runs) == (9 if mapped else 1)
-    equal(store.joined([*runs, X[:0]], X.device), X)
-    assert store.joined([X], X.device) is X
-
-
 def test_an_unknown_node_type_is_named():
     with pytest.raises(ValueError, match=r"node_type must be one of .*'user'.*; got 'shop'"):
         Features(X, "cpu", graph=GRAPHS["typed"], node_type="shop")

@@ -91,5 +91,5 @@ def test_the_matrix_gives_each_refusal_in_a_column_or_by_name():
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     cells = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
     assert [name for name, cell in cells["Attention"].items() if cell == "no"] == ["types"]
-    assert cells["Attention"]["nor with"] == "history, an exact first layer"
+    assert cells["Attention"]["nor with"] == "an exact first layer"
     assert (cells["`thanos`"]["a partitioned graph"], cells["`cluster`"]["a partitioned graph"]) == ("yes", "no")

@@ -7,8 +7,8 @@ from torch import nn
 from tests.models.grarf.test_fields import mirrored, randomised, scattered
 from thanos_gnn.models.grarf import Inputs, learning
 from thanos_gnn.models.grarf.actions import Actions
-from thanos_gnn.models.grarf.features import SparseRows
 from thanos_gnn.models.grarf.learning import QLearning, Transitions, exploration
+from thanos_gnn.models.sparse import SparseRows
 
 
 def encoded(encoder, x, graph):
