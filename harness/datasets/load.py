@@ -113,13 +113,48 @@ def load_dataset(
             dataset.notes.extend(note for note in drifts if note.removeprefix(name) not in known)
         return dataset
     space = Workspace(None if scratch is None else Path(scratch))
+    graph: Graph | None
     if entry:
         if schema is None:
             _check_name(name, layout)
         graph, nodes = _named(name, entry, Path(data_root).expanduser(), scale, directed, space)
         source = Source(graph.edge_index().numpy() if task == "links" else np.empty((2, 0)), nodes)
     else:
-        source = _from_path(name, layout, task, schema, space)
+        graph, source = None, _from_path(name, layout, task, schema, space)
+    dataset = _prepared(
+        name, source, graph, task, directed, space, rng, split, trained, schema["rules"] if schema else RULES
+    )
+    for note in () if quiet else dataset.notes:
+        say(note)
+    return dataset
+
+
+def dataset_like(schema: dict[str, Any], source: Source, name: str, directed: bool) -> Dataset:
+    """For the trained model that has this `schema`."""
+    return _prepared(name, source, None, schema["task"], directed, Workspace(), np.random.default_rng(0), 0, schema)
+
+
+def blank_dataset(schema: dict[str, Any]) -> Dataset:
+    """Two linked nodes with no label, which is enough to build the model of this `schema`."""
+    y = np.full(2, np.nan if schema["task"] == "regression" else -1)
+    nodes = Nodes(np.zeros((2, schema["num_features"])), y, classes=[], kinds=schema["kinds"])
+    return dataset_like(schema, Source(np.array([[0], [1]]), nodes), "no graph", directed=False)
+
+
+def _prepared(
+    name: str,
+    source: Source,
+    graph: Graph | None,
+    task: str,
+    directed: bool,
+    space: Workspace,
+    rng: np.random.Generator,
+    split: int,
+    trained: dict[str, Any] | None,
+    rules: int = RULES,
+) -> Dataset:
+    """Split, and with features in the model's units. Only a named data set already has its `graph`."""
+    entry = DATASETS.get(name)
     nodes, notes, links = source.nodes, source.notes, None
     if task == "links":
         links, y = distinct_links(source.edges, directed), np.full(len(nodes.x), -1)
@@ -134,7 +169,7 @@ def load_dataset(
         fitted = parts[0]
         if trained is None:
             _check_trainable(name, nodes, parts)
-    schema = trained or describe(nodes, fitted, task, schema["rules"] if schema else RULES)
+    schema = trained or describe(nodes, fitted, task, rules)
 
     x = features_for(schema, nodes, name, space)
     if trained:
@@ -144,13 +179,11 @@ def load_dataset(
         notes += [f"{name}: the feature {leak!r} nearly equals the label; {advice}" for leak in giveaways(nodes)[:10]]
     if links is not None:  # the graph comes last, so that it is not in memory beside the features as they were read
         graph = simple_graph(links[:, parts[0]], len(y), not directed, space)
-    elif not entry:
+    elif graph is None:
         graph, _ = _simplify(source, directed, space)
     if not x.shape[1]:
         x = structural_features(graph, nodes.ids)
         notes.append(f"{name}: the nodes have no features, so {x.shape[1]} are made from the graph")
-    for note in () if quiet else notes:
-        say(note)
     labels = torch.from_numpy(y)
     if task != "regression":
         labels = labels.long() if y.ndim == 1 else labels.float().clamp_(min=0)
@@ -165,7 +198,7 @@ def load_dataset(
         test=test,
         classes=schema["classes"],
         ids=nodes.ids,
-        synthetic=synthetic,
+        synthetic=entry is not None and entry.synthetic,
         schema=schema,
         links=None if links is None else torch.from_numpy(links),
         directed=directed,

@@ -12,20 +12,23 @@ from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.sampler.formats import current_format, upgraded
 
 VERSION = current_format("schema")
-RULES = 2
+RULES = 3
 """Of reading tables. A run keeps those that it began with, so a change to what a file means needs a new number.
 
 Schemas of formats 1 and 2 have the rules 1. These find a split only under the names `split` and `*_mask`, take `NA` or
 `-1` at an edge's end for an id, take row numbers and a line of sizes for edges' ends, read the year 60 as 2060, read
-Matrix Market as plain text, and take a folder's columns from its first part.
+Matrix Market as plain text, and take a folder's columns from its first part. The rules 1 and 2 also standardise a
+column of only 0 and 1.
 """
 
 
 def describe(nodes: Nodes, train: np.ndarray, task: str = "classes", rules: int = RULES) -> dict[str, Any]:
     """The schema of a graph to train on. Named features, and a number to predict, are standardised on `train`."""
-    mean, std = _moments(nodes.x, train) if nodes.features else (None, None)
-    kinds = None
+    mean = std = kinds = None
     if nodes.features:
+        mean, std = _moments(nodes.x, train)
+        for place in _indicators(nodes.x) if rules > 2 else ():  # standardised, the rarest words would count the most
+            mean[place], std[place] = 0.0, 1.0
         given = nodes.kinds or [{"type": "number"}] * len(nodes.features)
         gappy = np.any([np.isnan(nodes.x[rows]).any(0) for rows in _blocks(*nodes.x.shape)], axis=0).tolist()
         kinds = [kind | {"gaps": gaps} for kind, gaps in zip(given, gappy, strict=True)]
@@ -114,6 +117,12 @@ def _classes(nodes: Nodes) -> list[str]:
     if nodes.classes is not None:
         return nodes.classes
     return [str(number) for number in range(nodes.y.shape[1] if nodes.y.ndim == 2 else nodes.y.max() + 1)]
+
+
+def _indicators(x: np.ndarray) -> np.ndarray:
+    """The columns that hold only 0 and 1, gaps aside."""
+    others = [((x[rows] != 0) & (x[rows] != 1) & ~np.isnan(x[rows])).any(0) for rows in _blocks(*x.shape)]
+    return np.flatnonzero(~np.any(others, axis=0))
 
 
 def _moments(x: np.ndarray, train: np.ndarray) -> tuple[list[float], list[float]]:

@@ -12,6 +12,7 @@ from pyarrow import acero
 from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.tables.dates import read_days
 from thanos_gnn.harness.datasets.tables.files import read_table
+from thanos_gnn.harness.datasets.tables.frames import Frame
 from thanos_gnn.harness.datasets.tables.ids import bare, places_in, rounded, whole, without_point
 from thanos_gnn.harness.datasets.tables.matrix import is_matrix, read_matrix
 from thanos_gnn.harness.datasets.tables.numbers import GAP, UNKNOWN, Numbers
@@ -62,7 +63,7 @@ class Ends(NamedTuple):
 
 
 def read_edges(
-    path: Path,
+    path: Path | Frame,
     columns: str,
     ids: pa.Array | list[str] | None,
     owner: str,
@@ -83,7 +84,7 @@ def read_edges(
     if not (asked and insist):
         headers += USUAL_ENDS if first_rules else [*USUAL_ENDS, _TWO_KINDS]
     ids = pa.array(ids, pa.string()) if isinstance(ids, list) else ids
-    if is_matrix(path) and not first_rules:
+    if isinstance(path, Path) and is_matrix(path) and not first_rules:
         table, ids = read_matrix(path, ids, owner, spill)
     else:
         table = read_table(path, headers, spill, first_rules)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
+from thanos_gnn.harness.datasets.tables.frames import Frame
 from thanos_gnn.harness.datasets.tables.lines import first_bytes
 from thanos_gnn.harness.datasets.tables.parts import parts_of, united
 from thanos_gnn.harness.datasets.tables.spill import Spill
@@ -32,12 +33,14 @@ def find_table(folder: Path, stem: str) -> Path | None:
     return None
 
 
-def read_table(path: Path, headers: Headers, spill: Spill, first_rules: bool) -> Table:
-    if not path.exists():
+def read_table(path: Path | Frame, headers: Headers, spill: Spill, first_rules: bool) -> Table:
+    if isinstance(path, Frame):
+        table = _read_frame(path, spill)
+    elif not path.exists():
         raise UserError(f"{path} does not exist")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".zip"):
+    elif path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".zip"):
         raise UserError(f"{path} is no table that can be read here; save it as CSV in UTF-8, or as Parquet")
-    if path.is_dir():
+    elif path.is_dir():
         table = united(path, _read_parts(path, headers, spill, first_rules), first_rules)
     else:
         table = _read_parquet(path, spill) if _is_parquet(path) else read_text(path, headers, spill, first_rules)
@@ -75,6 +78,16 @@ def _read_parquet(path: Path, spill: Spill) -> Table:
             columns = spill.joined(map(_decoded, _in_runs(file))).columns
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"cannot read {path} ({str(error).splitlines()[0]:.150}); write it again as Parquet") from None
+    return _of_columns(path, header, columns, spill)
+
+
+def _read_frame(frame: Frame, spill: Spill) -> Table:
+    names, arrays = zip(*found, strict=True) if (found := frame.columns()) else ((), ())
+    check_header(header := list(map(plain_name, names)), frame.name)
+    return _of_columns(Path(frame.name), header, _decoded(pa.table(list(arrays), list(names))).columns, spill)
+
+
+def _of_columns(path: Path, header: list[str], columns: list[pa.ChunkedArray], spill: Spill) -> Table:
     if not columns:
         raise UserError(f"{path} has no columns")
     named = dict(zip(numbered(header), columns, strict=True))

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from thanos_gnn.harness.datasets.dataset import Layout, Nodes, Source
 from thanos_gnn.harness.datasets.memory import Workspace
-from thanos_gnn.harness.datasets.tables.edges import read_edges, read_times
+from thanos_gnn.harness.datasets.tables.edges import ENDS, read_edges, read_times
 from thanos_gnn.harness.datasets.tables.files import SUFFIXES, find_table
+from thanos_gnn.harness.datasets.tables.frames import Frame
 from thanos_gnn.harness.datasets.tables.nodes import read_nodes
 from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.datasets.tables.table import Table, plain_name
@@ -20,22 +22,42 @@ WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average"}
 
 
 def read_tables(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None, space: Workspace) -> Source:
+    nodes, edges = (layout.file(folder, stem) or find_table(folder, stem) for stem in ("nodes", "edges"))
+    needs_nodes = schema["num_features"] if schema else task != "links"
+    if edges is None or (nodes is None and needs_nodes):
+        stem = "nodes" if edges else "edges"
+        raise UserError(
+            f"{folder} has no {stem}.csv, nor {stem} with any of {', '.join(SUFFIXES[1:])}; name the file with --{stem}"
+            + (", or use --task links, which needs only edges" if edges and not schema else "")
+        )
     spill = Spill(space)
     with space.naming_full_disk():
-        source = _read(folder, layout, task, schema, spill)
+        source = _read(nodes, edges, layout, task, schema, spill)
     spill.release()
     return source
 
 
-def _read(folder: Path, layout: Layout, task: str, schema: dict[str, Any] | None, spill: Spill) -> Source:
-    nodes_path, edges_path = (layout.file(folder, stem) or find_table(folder, stem) for stem in ("nodes", "edges"))
-    needs_nodes = schema["num_features"] if schema else task != "links"
-    if edges_path is None or (nodes_path is None and needs_nodes):
-        stem = "nodes" if edges_path else "edges"
-        raise UserError(
-            f"{folder} has no {stem}.csv, nor {stem} with any of {', '.join(SUFFIXES[1:])}; name the file with --{stem}"
-            + (", or use --task links, which needs only edges" if edges_path and not schema else "")
-        )
+def read_frames(nodes: Any, edges: Any, layout: Layout, schema: dict[str, Any]) -> tuple[Source, dict[str, Any]]:
+    """DataFrames for a trained model. With them comes each node's id as they have it, by its text."""
+    frames = None if nodes is None and not schema["num_features"] else Frame("nodes", nodes), Frame("edges", edges)
+    source = _read(*frames, layout, schema["task"], schema, Spill(Workspace()))
+    texts = source.nodes.ids or []
+    frame = frames[0] or frames[1]
+    name = next(column.name for column in source.columns if column.role in ("id", ENDS[0]))
+    values = next(values for given, values in frame.columns() if plain_name(given) == name)
+    if frames[0] is None:
+        values = pa.array(texts).cast(values.type) if pa.types.is_integer(values.type) else pa.array(texts)
+    return source, dict(zip(texts, values.to_pylist(), strict=True))
+
+
+def _read(
+    nodes_path: Path | Frame | None,
+    edges_path: Path | Frame,
+    layout: Layout,
+    task: str,
+    schema: dict[str, Any] | None,
+    spill: Spill,
+) -> Source:
     tables, nodes, ids = [], None, None
     first_rules = schema is not None and schema["rules"] == 1
     if nodes_path:

@@ -12,6 +12,7 @@ from thanos_gnn.harness.datasets.dataset import Layout, Nodes
 from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.datasets.tables.features import Kind, read_feature, spread_vector
 from thanos_gnn.harness.datasets.tables.files import read_table
+from thanos_gnn.harness.datasets.tables.frames import Frame
 from thanos_gnn.harness.datasets.tables.labels import read_classes
 from thanos_gnn.harness.datasets.tables.numbers import Numbers
 from thanos_gnn.harness.datasets.tables.spill import Spill
@@ -36,7 +37,7 @@ ROW_NUMBERS = re.compile(r"index|level_\d|x(\.\d)?|\.\.\.\d")
 
 
 def read_nodes(
-    path: Path, layout: Layout, task: str, schema: dict[str, Any] | None, spill: Spill, first_rules: bool
+    path: Path | Frame, layout: Layout, task: str, schema: dict[str, Any] | None, spill: Spill, first_rules: bool
 ) -> tuple[Table, Nodes, pa.Array]:
     """The ids come apart, since they take less room so. With a `schema`, the features are the model's."""
     id_names = (plain_name(layout.id_column),) if layout.id_column else ID_COLUMNS
@@ -50,7 +51,7 @@ def read_nodes(
         table.require(label, "--label-column")
     if not len(table):
         raise table.error(-1, "no row follows the header; add a row for each node")
-    require_memory(len(table) * BYTES_PER_NODE, path)
+    require_memory(len(table) * BYTES_PER_NODE, table.path)
 
     ids, numbers = _read_ids(table, id_name), Numbers(table)
     y: Any = np.full(len(table), np.nan if task == "regression" else -1)
