@@ -36,8 +36,11 @@ PANELS = {
     "What to read and learn": ("dataset", "nodes", "edges", "task", "model", "sampler", "fanouts", "history", "epochs"),
     "Your own tables": tuple(name for name in LAYOUT if name not in ("nodes", "edges")),
     "The data set": ("directed", "split", "seed", "data_root", "scale"),
-    "Training": ("metric", "patience", "class_weights", "batch_size", "lr", "weight_decay"),
-    "The model": ("hidden", "dropout", "input_dropout", "exact_first_layer", "heads", "attention_dropout"),
+    "Training": ("metric", "patience", "class_weights", "batch_size", "lr", "lr_decay", "weight_decay"),
+    "The model": (
+        *("layers", "hidden", "dropout", "input_dropout", "smoothing", "layer_norm"),
+        *("exact_first_layer", "heads", "attention_dropout"),
+    ),
     "The sampler": ("reward", "gamma", "eta", "restart_every", "compatibility", "partitions", "parts_per_batch"),
     "Devices and processes": ("device", "backend", "host_features", "partition", "lookahead"),
     "GRARF": ("field", "max_field_size", "q_head", "node_vector", "constructor_lr"),
@@ -90,7 +93,7 @@ def require_data(given: dict[str, Any]) -> None:
 def _parameter(spec: Any, default: Any) -> inspect.Parameter:
     kind = str if spec.name == "fanouts" else spec.type
     name = flag(spec.name)
-    if spec.name in ("host_features", "partition"):  # a run's own choice can be undone later
+    if spec.name in ("host_features", "partition", "history", "layer_norm"):  # a run or a preset may have them on
         name += f"/--no-{name[2:]}"
     option = typer.Option(
         name,
@@ -105,7 +108,7 @@ def _parameter(spec: Any, default: Any) -> inspect.Parameter:
 def _as_typed(default: Any) -> str:
     if isinstance(default, tuple):
         return ",".join(map(str, default))
-    return "off" if default is False else str(default)
+    return ("on" if default else "off") if isinstance(default, bool) else str(default)
 
 
 def _repeatable(parameter: inspect.Parameter) -> inspect.Parameter:

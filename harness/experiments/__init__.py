@@ -1,6 +1,7 @@
 """The papers' figures and tables. An experiment is a function of a `Request`, and one line here."""
 
 EXPERIMENTS = {
+    "default": "default:run",
     "accuracy": "accuracy:run",
     "accuracy-time": "accuracy_time:run",
     "rewards": "rewards:run",

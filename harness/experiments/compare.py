@@ -25,7 +25,8 @@ from thanos_gnn.harness.reporting import plots, summaries
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.summaries import intervals
 from thanos_gnn.harness.reporting.tables import publish
-from thanos_gnn.harness.training import TrainingLog, dataset_of, resolve
+from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of, resolve
+from thanos_gnn.harness.training.baselines import baselines
 from thanos_gnn.harness.training.registry import trainer_class
 from thanos_gnn.harness.training.settings import flag
 
@@ -45,10 +46,11 @@ def run(request: Request) -> None:
         raise UserError(f"--model {plain.model} picks its own neighbours; compare samplers with another model")
     first = dataset_of(plain)
     epochs = min(math.ceil(_STEPS / math.ceil(len(first.train) / plain.batch_size)), _MOST_EPOCHS)
-    label, title = first.label, f"test {trainer_of(first, replace(plain, sampler='graphsage')).task.metric} in percent"
+    trainer = trainer_of(first, replace(plain, sampler="graphsage"))
+    label, title, floor = first.label, f"test {trainer.task.metric} in percent", _baselines(trainer)
     for note in first.notes:
         say(note)
-    del first
+    del first, trainer
 
     def trial(job: Row) -> list[Row]:
         settings = settings_of(request, job, **QUICK, epochs=epochs)
@@ -78,15 +80,22 @@ def run(request: Request) -> None:
     options = {option: getattr(chosen, option) for option in (*VARIANTS[best], *QUICK, "epochs")}
     flags = " ".join(flag(option) if value is True else f"{flag(option)} {value}" for option, value in options.items())
     advice = f"Recommended: {best}, the fastest within half a point of the best validation score. Add to train:"
-    publish(request.out / "compare.md", {caption: lines}, _WIDTH, f"{_NOTE}\n\n{advice} `{flags}`")
+    publish(request.out / "compare.md", {caption: lines}, _WIDTH, f"{floor}\n\n{_NOTE}\n\n{advice} `{flags}`")
     with plots.plotting(request.out / "compare.png", 10, 4.8) as figure:
         _plot(figure, table, caption)
     print(
+        textwrap.fill(floor, _WIDTH),
         _NOTE,
         textwrap.fill(advice, _WIDTH),
         textwrap.fill(flags, _WIDTH - 2, break_on_hyphens=False).replace("\n", " \\\n"),
         sep="\n",
     )
+
+
+def _baselines(trainer: Trainer) -> str:
+    metric, found = trainer.task.metric.replace("-", "_"), baselines(trainer)
+    shown = [f"{name} {100 * parts['test'][metric]:.1f}" for name, parts in found.items() if metric in parts["test"]]
+    return f"Baselines, on the split of seed 0: {', '.join(shown)}." if shown else ""
 
 
 def recommended(table: pd.DataFrame) -> str:

@@ -94,8 +94,11 @@ def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:
     if settings.metric in ERRORS:
         raise UserError(f"these tables show percentages, which --metric {settings.metric} is not; use r2")
     trainer = build_trainer(dataset, settings)
-    task = trainer.task
-    task.choose_metric(task.criterion or ("r2" if task.metric in ERRORS else ""))  # one metric chooses and is shown
+    task, is_named = trainer.task, dataset.name in DATASETS.keys() - {"tolokers"} or dataset.synthetic
+    if task.metric in ERRORS:
+        task.choose_metric("r2")
+    elif is_named and settings.task == "classes" and task.metric == "roc_auc" and not settings.metric:
+        task.choose_metric("accuracy")  # as the papers report
     return trainer
 
 

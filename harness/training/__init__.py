@@ -2,6 +2,7 @@
 
 from thanos_gnn.harness.training.checkpoint import Checkpoint
 from thanos_gnn.harness.training.loop import TrainingLog, fit, run_epochs
+from thanos_gnn.harness.training.model import Model, load_model
 from thanos_gnn.harness.training.predict import load_run
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.harness.training.registry import build_trainer
@@ -12,6 +13,7 @@ from thanos_gnn.harness.training.trainer import Trainer
 
 __all__ = [
     "Checkpoint",
+    "Model",
     "Settings",
     "Task",
     "Trainer",
@@ -19,6 +21,7 @@ __all__ = [
     "build_trainer",
     "dataset_of",
     "fit",
+    "load_model",
     "load_run",
     "resolve",
     "run_epochs",

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.reporting.console import passing
 from thanos_gnn.harness.training.tasks.task import ERRORS, Task
 from thanos_gnn.harness.training.trainer import Trainer
 from thanos_gnn.sampler.sharding import from_all
@@ -22,9 +23,9 @@ class TrainingLog:
 
     epochs: list[dict[str, Any]] = field(default_factory=list)
     """Each epoch's `epoch` (from 1), `loss` over all ranks, `seconds` of training and mean `feature_nodes` a step, and
-    where it was scored its `val_score` and `test_score`, and `val_criterion` if another metric chooses the best."""
+    where it was scored its `val_score`, and `test_score` if that was asked for."""
     best: dict[str, Any] = field(default_factory=dict)
-    """The first of them with the best `val_criterion`, or else `val_score`."""
+    """The first of them with the best `val_score`."""
     best_model: dict[str, Tensor] = field(default_factory=dict)
     best_sampler: dict[str, Any] | None = None
     """That epoch's `Trainer.inference_state`."""
@@ -35,10 +36,12 @@ def run_epochs(
     history: TrainingLog,
     score_every: int = 1,
     after_step: Callable[[Tensor], None] = lambda loss: None,
+    test: bool = True,
 ) -> Iterator[dict[str, Any]]:
     """Train on from the end of `history`, adding each epoch's record to it and then yielding that record.
 
     It ends early when the settings' `patience` runs out. `after_step` is called with each step's loss.
+    Without `test`, only the validation examples are scored.
     """
     task, last = trainer.task, trainer.settings.epochs
     for epoch in range(len(history.epochs) + 1, last + 1):
@@ -47,9 +50,12 @@ def run_epochs(
         start, read = time.perf_counter(), int(trainer.feature_nodes)
         batches = trainer.start_epoch(epoch)
         total = torch.zeros((), device=trainer.device)
-        for loss in trainer.train_on(batches):
-            total += loss
-            after_step(loss)
+        with passing(f"epoch {epoch}", len(batches), " steps", trainer.rank == 0) as bar:
+            for loss in trainer.train_on(batches):
+                total += loss
+                after_step(loss)
+                bar.update()
+        trainer.renew_history()
         if trainer.group is not None:
             dist.all_reduce(total, group=trainer.group)
             total /= trainer.world_size
@@ -63,18 +69,23 @@ def run_epochs(
         if not total.isfinite():
             raise UserError(f"the loss became {float(total)} in epoch {epoch}; lower --lr or scale the features")
         if epoch % score_every == 0 or epoch == last:
-            val, test = held_out_logits(trainer)
-            if not all(torch.stack(part.aminmax()).isfinite().all() for part in (val, test) if part.numel()):
-                raise UserError(f"the model's outputs became NaN in epoch {epoch}; lower --lr or scale the features")
-            record |= {"val_score": task.score(val, task.val), "test_score": task.score(test, task.test)}
-            if task.criterion:
-                record["val_criterion"] = task.score(val, task.val, task.criterion)
-            if not history.best or _merit(task, record) > _merit(task, history.best):
+            val, *tested = held_out_logits(trainer) if test else [trainer.validation_logits()]
+            for logits in (val, *tested):
+                check_finite(logits, epoch)
+            record["val_score"] = task.score(val, task.val)
+            if test:
+                record["test_score"] = task.score(tested[0], task.test)
+            if not history.best or merit(task, record) > merit(task, history.best):
                 history.best = record
                 history.best_model = {k: v.to("cpu", copy=True) for k, v in trainer.model.state_dict().items()}
                 history.best_sampler = trainer.inference_state()
         history.epochs.append(record)
         yield record
+
+
+def check_finite(logits: Tensor, epoch: int) -> None:
+    if logits.numel() and not torch.stack(logits.aminmax()).isfinite().all():
+        raise UserError(f"the model's outputs became NaN in epoch {epoch}; lower --lr or scale the features")
 
 
 def held_out_logits(trainer: Trainer) -> tuple[Tensor, ...]:
@@ -83,9 +94,9 @@ def held_out_logits(trainer: Trainer) -> tuple[Tensor, ...]:
     return trainer.exact_logits(torch.cat(seeds)).split([*map(len, seeds)])
 
 
-def _merit(task: Task, record: dict[str, Any]) -> float:
-    value = record.get("val_criterion", record["val_score"])
-    return -value if (task.criterion or task.metric) in ERRORS else value
+def merit(task: Task, record: dict[str, Any]) -> float:
+    """The higher, the better."""
+    return -record["val_score"] if task.metric in ERRORS else record["val_score"]
 
 
 def _out_of_patience(trainer: Trainer, history: TrainingLog) -> bool:
@@ -97,9 +108,9 @@ def _out_of_patience(trainer: Trainer, history: TrainingLog) -> bool:
     return stop if trainer.group is None else from_all(stop, trainer.group)[0]
 
 
-def fit(trainer: Trainer, score_every: int = 1) -> TrainingLog:
+def fit(trainer: Trainer, score_every: int = 1, test: bool = True) -> TrainingLog:
     """Run every epoch."""
     history = TrainingLog()
-    for _ in run_epochs(trainer, history, score_every):
+    for _ in run_epochs(trainer, history, score_every, test=test):
         pass
     return history

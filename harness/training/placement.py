@@ -82,7 +82,7 @@ def with_cache(
 
 
 def _history_bytes(num_nodes: int, model: nn.Module, settings: Settings) -> int:
-    return 4 * (len(settings.fanouts) - 1) * _widest(model, settings) * num_nodes if settings.history else 0
+    return 4 * (settings.depth - settings.precomputes) * _widest(model, settings) * num_nodes if settings.history else 0
 
 
 def _widest(model: nn.Module, settings: Settings) -> int:

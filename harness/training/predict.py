@@ -18,12 +18,13 @@ from thanos_gnn.harness.training.checkpoint import Checkpoint
 from thanos_gnn.harness.training.presets import dataset_of
 from thanos_gnn.harness.training.ranks import failing_together, is_first_rank, process_group, require_same
 from thanos_gnn.harness.training.registry import build_trainer
-from thanos_gnn.harness.training.settings import flag, names_data
+from thanos_gnn.harness.training.settings import Settings, flag, names_data
+from thanos_gnn.harness.training.tasks.task import Columns
 from thanos_gnn.harness.training.trainer import Trainer
 from thanos_gnn.sampler.memory import runs_of
 
 OWN = "the run's graph"
-_ASKS = {"probabilities": bool, "pairs": Path, "top": int}
+_ASKS = ("probabilities", "pairs", "top")
 
 
 def load_run(run: StrPath, **moved: Any) -> Trainer:
@@ -32,17 +33,34 @@ def load_run(run: StrPath, **moved: Any) -> Trainer:
 
 
 def _load(saved: Checkpoint, moved: dict[str, Any], group: dist.ProcessGroup | None = None) -> Trainer:
-    # Nothing is scored, so the metric need not apply to this graph.
-    partition = saved.settings.partition and group is not None
-    settings = replace(saved.settings, device="auto", backend="auto", metric="", partition=partition).moved(moved)
+    settings = for_use(saved.settings, {"partition": saved.settings.partition and group is not None} | moved)
     with failing_together():
         dataset = dataset_of(settings, saved.schema)
     if settings.partition and dataset.graph.store.folder is None:
         say(f"{dataset.label} is not read from a folder here, so each rank holds all of it")
         settings, group = replace(settings, partition=False), None
+    return best_on(dataset, saved, settings, group)
+
+
+def for_use(settings: Settings, moved: dict[str, Any]) -> Settings:
+    """A finished run's. Nothing is scored, so its metric need not apply to the graph."""
+    if settings.history and moved.get("partition"):  # which only training needs
+        fanouts = (settings.fanouts + settings.fanouts[-1:] * settings.depth)[: settings.depth]
+        settings = replace(settings, history=False, fanouts=fanouts, exact_first_layer=settings.precomputes)
+    return replace(settings, device="auto", backend="auto", metric="", partition=False).moved(moved)
+
+
+def best_on(
+    dataset: Dataset,
+    saved: Checkpoint,
+    settings: Settings,
+    group: dist.ProcessGroup | None = None,
+    weights: dict[str, Tensor] | None = None,
+) -> Trainer:
+    """A trainer for this data set that holds the run's best model, or else these `weights`."""
     trainer, state = build_trainer(dataset, settings, group), saved.history.best_sampler
     fits = not state or (_is_own(saved, dataset) and state["graph"] == dataset.graph.fingerprint)
-    trainer.load_for_inference(saved.history.best_model, state, fits)
+    trainer.load_for_inference(weights or saved.history.best_model, state, fits)
     return trainer
 
 
@@ -59,17 +77,28 @@ def predict(run: StrPath, out: StrPath | None = None, **options: Any) -> Path:
     """
     from thanos_gnn.harness.reporting.outputs import write_answer
 
-    asked = {name: kind(value) for name, kind in _ASKS.items() if (value := options.pop(name, None))}
+    asked = {name: options.pop(name, None) for name in _ASKS}
     path = Path(out or Path(run, "predictions.csv"))
     exact = path.with_suffix(".parquet")
     with _opened(run, options, [] if out else [path, exact]) as (trainer, subject):
-        for name in asked.keys() - inspect.signature(trainer.task.predictions).parameters:
-            raise UserError(f"{flag(name)} does not apply to a run with --task {trainer.settings.task}; leave it out")
-        logits = trainer.logits()
+        asked, logits = task_options(trainer, asked), trainer.logits()
         with failing_together():
             if is_first_rank():
-                write_answer(trainer.task.predictions(_finite(logits), **asked), subject, exact, {path} - {exact})
+                write_answer(trainer.task.predictions(finite(logits), **asked), subject, exact, {path} - {exact})
     return path
+
+
+def task_options(trainer: Trainer, options: dict[str, Any]) -> dict[str, Any]:
+    """Those that were given, as the task's `predictions` takes them."""
+    asked = {name: Path(value) if isinstance(value, str) else value for name, value in options.items() if value}
+    for name in asked.keys() - inspect.signature(trainer.task.predictions).parameters:
+        raise UserError(f"{flag(name)} does not apply to a run with --task {trainer.settings.task}; leave it out")
+    return asked
+
+
+def embeddings(trainer: Trainer, hidden: Tensor, logits: Tensor) -> Columns:
+    vectors = finite(trainer.task.embeddings(hidden, logits)).numpy()
+    return {"id": trainer.task.ids} | {f"dim_{place}": values for place, values in enumerate(vectors.T)}
 
 
 def embed(run: StrPath, out: StrPath | None = None, **moved: Any) -> Path:
@@ -81,9 +110,7 @@ def embed(run: StrPath, out: StrPath | None = None, **moved: Any) -> Path:
         layers = trainer.hidden_and_logits()
         with failing_together():
             if is_first_rank():
-                vectors = _finite(trainer.task.embeddings(*layers)).numpy()
-                columns = {"id": trainer.task.ids} | {f"dim_{place}": values for place, values in enumerate(vectors.T)}
-                write_answer(columns, subject, path)
+                write_answer(embeddings(trainer, *layers), subject, path)
     return path
 
 
@@ -111,7 +138,7 @@ def _opened(run: StrPath, moved: dict[str, Any], answers: list[Path]) -> Iterato
         yield trainer, OWN if is_own else "another graph"
 
 
-def _finite(values: Tensor) -> Tensor:
+def finite(values: Tensor) -> Tensor:
     values = values.float().cpu()
     if count := sum(int((~values[run].isfinite().all(1)).sum()) for run in runs_of(values)):
         raise UserError(

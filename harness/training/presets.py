@@ -47,14 +47,12 @@ def resolve(**given: Any) -> Settings:
         given |= {
             stem: str(Path(given[stem]).expanduser().absolute()) for stem in ("nodes", "edges") if given.get(stem)
         }
-    asked = Settings(**given)
+    asked = Settings(**without_layers(given))
     task_class(asked.task)  # a wrong name is refused before any data loads
     name = _LIKE.get(asked.dataset, asked.dataset)
     preset = dict(_TRAINING.get(name, {}))
     if asked.task == "links":
         preset = dict(_LINKS)
-    elif asked.task == "classes" and name == "tolokers":
-        preset["metric"] = "roc_auc"
     if name in _PAPER:
         gcn, gat, parts = _PAPER[name]
         preset["partitions"] = math.ceil(parts * asked.scale) if 0 < asked.scale < 1 else parts
@@ -68,6 +66,19 @@ def resolve(**given: Any) -> Settings:
     elif asked.sampler != "bandit":  # the paper runs BanditSampler at the plain defaults everywhere
         preset |= policy
     return Settings(**preset | defaults_of(asked.model, asked.dataset) | given)
+
+
+def without_layers(given: dict[str, Any]) -> dict[str, Any]:
+    """`--layers` can be checked only once the defaults have brought their fan-outs and history."""
+    return {name: value for name, value in given.items() if name != "layers"}
+
+
+def has_own_step_size(settings: Settings) -> bool:
+    """Whether the policy's is that of a named data set, which is run as published whatever `stats` would advise."""
+    if settings.dataset not in DATASETS:
+        return False
+    own = resolve(**{name: getattr(settings, name) for name in ("dataset", "model", "sampler", "task")})
+    return (settings.eta, settings.reward) == (own.eta, own.reward)
 
 
 def dataset_of(

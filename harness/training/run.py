@@ -13,10 +13,13 @@ from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.files import StrPath, claiming, continue_file, set_aside
 from thanos_gnn.harness.reporting.results import write_json
+from thanos_gnn.harness.training.baselines import baselines
+from thanos_gnn.harness.training.board import FOLDER, board, require_tensorboard
 from thanos_gnn.harness.training.checkpoint import NAME, Checkpoint
-from thanos_gnn.harness.training.loop import TrainingLog, held_out_logits, run_epochs
+from thanos_gnn.harness.training.default import MODEL, chosen, with_default_model
+from thanos_gnn.harness.training.loop import TrainingLog, check_finite, held_out_logits, run_epochs
 from thanos_gnn.harness.training.policy_file import load_policy, policy_path, remove_policy, save_policy
-from thanos_gnn.harness.training.presets import dataset_of, resolve
+from thanos_gnn.harness.training.presets import dataset_of, has_own_step_size, resolve, without_layers
 from thanos_gnn.harness.training.ranks import failing_together, is_first_rank, joined, process_group, require_same
 from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import Settings, flag, names_data
@@ -36,19 +39,27 @@ MOVABLE = {
     "partition",
 }
 """Settings that may differ from a checkpoint's. A moved data set is recognised by its checksums."""
-OUTPUTS = (NAME, "metrics.json", "predictions.csv", "predictions.parquet", "embeddings.parquet")
+OUTPUTS = (NAME, "metrics.json", "predictions.csv", "predictions.parquet", "embeddings.parquet", FOLDER)
 
 
-def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str, Any] | None:
-    """Train with the `given` settings into the folder `out`. Returns the metrics, or None on a rank above 0."""
+def train(
+    given: dict[str, Any], out: StrPath, resume: bool = False, tensorboard: bool = False
+) -> dict[str, Any] | None:
+    """Train with the `given` settings into the folder `out`. Returns the metrics, or None on a rank above 0.
+
+    With no model and no sampler among them, it takes `ResidualNet`, and a preset for the graph.
+    """
     out = Path(out)
     with joined(), ExitStack() as stack:
         with failing_together():
+            if tensorboard:
+                require_tensorboard()
             # Claim it before its checkpoint is read, but make no new folder for a run that is refused.
             if claimed := out.is_dir() and is_first_rank():
                 stack.enter_context(claiming(out))
             saved = Checkpoint.load(out) if resume and ((out / NAME).exists() or not names_data(given)) else None
-            settings = anchored(resolve(**given) if saved is None else _continued(saved.settings, given))
+            given = with_default_model(given) if saved is None else given
+            settings = anchored(_begun(given) if saved is None else _continued(saved.settings, given))
         history = TrainingLog() if saved is None else saved.history
         require_same(repr(history.epochs), f"checkpoint in {out}")
         with failing_together():
@@ -56,7 +67,14 @@ def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str
             if saved is not None:
                 _check_same_data(saved, dataset, out)
         require_same([dataset.checksums[part] for part in ("edges", "labels", "split")], dataset.label)
-        trainer = build_trainer(dataset, settings, stack.enter_context(process_group(settings.device)))
+        group = stack.enter_context(process_group(settings.device))
+        choice: list[str] = []
+        stack.enter_context(warnings.catch_warnings())
+        if not is_first_rank() or has_own_step_size(settings):
+            warnings.simplefilter("ignore", StepSizeWarning)
+        if saved is None and settings.model == MODEL:
+            settings, choice = chosen(dataset, given, group)
+        trainer = build_trainer(dataset, anchored(settings), group)
         with failing_together():
             state = saved and saved.trainer | {"sampler": load_policy(saved.trainer["sampler"], trainer.sampler, out)}
         if state:
@@ -66,18 +84,20 @@ def train(given: dict[str, Any], out: StrPath, resume: bool = False) -> dict[str
             if trainer.rank == 0:
                 if not claimed:
                     stack.enter_context(claiming(out))
-                say(summary(dataset) + "\n")
+                say("\n".join([summary(dataset), "", *choice]))
                 _make_way(out, resume, saved)
+                write = stack.enter_context(board(out, history.epochs)) if tensorboard else None
         epochs = _saved_epochs(trainer, history, out, policy_path(saved.trainer["sampler"], out) if saved else None)
         if trainer.rank > 0:
-            warnings.simplefilter("ignore", StepSizeWarning)
             for _ in epochs:
                 pass
             if _holds_first_copy(trainer):
                 _metrics(trainer, history)
             return None
         for record in epochs:
-            say(_describe(record, settings.epochs, trainer.task.criterion))
+            say(_describe(record, settings.epochs))
+            if write is not None:
+                write(record)
         if len(history.epochs) < settings.epochs:
             say(f"stopped, as no epoch since epoch {history.best['epoch']} was better")
         write_json(metrics := _metrics(trainer, history), out / "metrics.json")
@@ -91,7 +111,7 @@ def _holds_first_copy(trainer: Trainer) -> bool:
 
 def _saved_epochs(trainer: Trainer, history: TrainingLog, out: Path, policy: Path | None) -> Iterator[dict[str, Any]]:
     """`policy` is the file that the checkpoint names so far."""
-    for record in run_epochs(trainer, history):
+    for record in run_epochs(trainer, history, test=False):
         with failing_together():
             if _holds_first_copy(trainer):
                 record |= trainer.sampler.stats()
@@ -136,14 +156,17 @@ def _metrics(trainer: Trainer, history: TrainingLog) -> dict[str, Any]:
     task = trainer.task
     trainer.load_for_inference(history.best_model, history.best_sampler)
     val, test = held_out_logits(trainer)
+    check_finite(test, history.best["epoch"])
+    scores = {"val": task.scores(val, task.val), "test": task.scores(test, task.test)}
     return {
         "dataset": trainer.dataset.label,
         "metric": task.metric,
-        "test_score": history.best["test_score"],
+        "test_score": task.score(test, task.test),
         "val_score": history.best["val_score"],
         "best_epoch": history.best["epoch"],
-        "criterion": task.criterion or task.metric,
-        "scores": {"val": task.scores(val, task.val), "test": task.scores(test, task.test)},
+        "criterion": task.metric,
+        "scores": scores,
+        "baselines": baselines(trainer),
         "backend": trainer.sampler.backend,
         "device": str(trainer.device),
         "settings": trainer.settings.as_dict(),
@@ -158,6 +181,11 @@ def anchored(settings: Settings) -> Settings:
     files = {stem: settings.layout.file(Path(dataset), stem) for stem in ("nodes", "edges")}
     tables: dict[str, Any] = {stem: str(path.absolute()) for stem, path in files.items() if path}
     return replace(settings, dataset=dataset, data_root=str(Path(settings.data_root).absolute()), **tables)
+
+
+def _begun(given: dict[str, Any]) -> Settings:
+    """For `ResidualNet` they serve only to read the data, which then chooses a preset."""
+    return resolve(**without_layers(given) if given.get("model") == MODEL else given)
 
 
 def _continued(saved: Settings, given: dict[str, Any]) -> Settings:
@@ -185,13 +213,10 @@ def _make_way(out: Path, resume: bool, saved: Checkpoint | None) -> None:
         set_aside([*(out / name for name in OUTPUTS), *filter(None, [policy])])
 
 
-def _describe(record: dict[str, Any], epochs: int, criterion: str | None) -> str:
-    line = "epoch {epoch}/{0}  loss {loss:.4f}  val {val_score:.4f}"
-    if criterion:
-        line += "  val {1} {val_criterion:.4f}"
-    line += "  {seconds:.2f} s"
+def _describe(record: dict[str, Any], epochs: int) -> str:
+    line = "epoch {epoch}/{0}  loss {loss:.4f}  val {val_score:.4f}  {seconds:.2f} s"
     if "entropy_ratio" in record:
         line += "  entropy {entropy_ratio:.4f}  capped {capped_share:.2%}"
     if "reward_mean" in record:
         line += "  reward mean {reward_mean:.3g} max {reward_max:.3g}"
-    return line.format(epochs, criterion, **record)
+    return line.format(epochs, **record)

@@ -7,10 +7,11 @@ from thanos_gnn.sampler import Graph, Sampler, support
 
 
 def build_sampler(graph: Graph, settings: Settings, **keywords: Any) -> Sampler:
-    """Each argument is the setting of the same name, but for the three here. `keywords` are those of `Sampler`."""
+    """Each argument is the setting of the same name, but for those here. `keywords` are those of `Sampler`."""
     parts = settings.partitions or -(-graph.num_nodes // settings.batch_size)
     arguments = vars(settings) | {
-        "num_hops": len(settings.fanouts),
+        "fanouts": settings.drawn_fanouts,
+        "num_hops": len(settings.drawn_fanouts),
         "num_parts": min(parts, graph.num_nodes),
         "restart_every": settings.restart_every or None,
     }

@@ -1,8 +1,8 @@
 """A model on its graph, and its outputs there."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -11,15 +11,23 @@ from torch import Tensor, nn
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device, keep_freed_memory
 from thanos_gnn.harness.errors import blaming_options
+from thanos_gnn.harness.reporting.console import passing
 from thanos_gnn.harness.training.networks import build_network
 from thanos_gnn.harness.training.placement import place_features, place_graph, place_model, widened, with_cache
 from thanos_gnn.harness.training.samplers import build_sampler
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import task_class
+from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.rng import fold
-from thanos_gnn.models import History
+from thanos_gnn.models import History, ResidualNet
+from thanos_gnn.models.block import Block
+from thanos_gnn.models.network import LinearNetwork
+from thanos_gnn.models.residual import MANY_FEATURES
+from thanos_gnn.models.sparse import SparseRows, compact
 from thanos_gnn.sampler import Features, Sampler, support
 
+_MOST_COMPACTED = 2**28
+"""Feature values. The sparse copy is in memory, even where they are mapped from disk."""
 _ROUNDS = 3
 """Of inference, in which a model forms its beliefs about a new graph."""
 
@@ -45,16 +53,23 @@ class Predictor:
         with blaming_options():
             self.model: Any = place_model(self.build_model, self.device)
             self.sampler = self.build_sampler()
+        held = self.graph.store.nodes
+        cast(Any, self.model).watcher = partial(_watched, held.stop - held.start, self.rank == 0)
         self.x = place_features(self.x, self.model, self.sampler, settings)
         self.features = with_cache(self.build_inputs(), self.model, self.sampler, settings, self._trial_seeds())
         """What the model takes rows of for a batch."""
         self.history = History(self.graph, group) if settings.history else None
-        """The stored messages. Each epoch begins by renewing all, so no checkpoint holds them."""
+        """The stored messages. They follow from the weights at the start of each epoch, so no checkpoint holds them."""
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         """A network's in_channels, hidden_channels, num_layers and out_channels, with a layer for each hop."""
-        return self.x.shape[1], self.settings.hidden, len(self.settings.fanouts), self.task.out_channels
+        return self.x.shape[1], self.settings.hidden, self.settings.depth, self.task.out_channels
+
+    @property
+    def plain_features(self) -> Features:
+        """`x` as the data set has it, with no cache."""
+        return Features(self.x, self.device, 0, graph=self.graph, backend=self.settings.backend, pin=False)
 
     def build_model(self) -> nn.Module:
         """One with the `forward` and `inference` of `models.GCN`, unless their callers are overridden too."""
@@ -62,16 +77,20 @@ class Predictor:
 
     def build_sampler(self) -> Sampler:
         s = self.settings
-        if s.precomputes:
-            s = replace(s, fanouts=s.fanouts[:-1], exact_first_layer=False, history=False)
         return build_sampler(self.graph, s, backend=s.backend, seed=s.seed, process_group=self.group)
 
-    def build_inputs(self) -> Tensor:
-        """`x`, or its aggregates for an exact first layer. With history those are stored messages, so have 16 bits."""
-        if not self.settings.precomputes:
-            return self.x
-        dtype = torch.bfloat16 if self.settings.history else None
-        return self.model.precompute(self.x, self.graph, self.settings.backend, self.sampler.attention, dtype)
+    def build_inputs(self) -> Any:
+        """`x`, or its aggregates for an exact first layer. On a CPU, `ResidualNet` skips a bag of words' zeros."""
+        if self.settings.precomputes:
+            return self._precomputed()
+        has_words = isinstance(self.model, ResidualNet) and self.x.shape[1] >= MANY_FEATURES
+        is_at_hand = self.x.numel() <= _MOST_COMPACTED and not self.settings.partition
+        if has_words and is_at_hand and (self.device.type, self.x.dtype) == ("cpu", torch.float32):
+            return compact(self.x, get_backend(self.settings.backend, self.device))
+        return self.x
+
+    def _precomputed(self) -> Tensor:
+        return self.model.precompute(self.x, self.graph, self.settings.backend, self.sampler.attention)
 
     def _follow_attention(self) -> None:
         """Aggregates depend on the sampler's attention. They change in place, for a captured step."""
@@ -98,8 +117,26 @@ class Predictor:
         return self._collected(hidden), self._collected(logits)
 
     def exact_logits(self, nodes: Tensor) -> Tensor:
-        """Those of `nodes` alone, which some models find much faster. All ranks ask for the same."""
-        return self._collected(self._infer(), nodes)
+        """Those of `nodes`, from only what they depend on. All ranks ask for the same."""
+        x, precomputed = self._scoring_inputs
+        options = {"attention": self.sampler.attention, "nodes": nodes, "precomputed": precomputed}
+        return self.model.inference(x, self.graph, self.settings.backend, **options).to(self.device)
+
+    @cached_property
+    def _scoring_inputs(self) -> tuple[Any, bool]:
+        """With whether they are the first layer's sums, which no epoch changes.
+
+        Those are kept where they are no larger than the table that each pass would else make for that layer.
+        """
+        if isinstance(self.features.x, SparseRows):
+            return self.features.x, False
+        model, is_plain = self.model, self.x.dtype == torch.float32
+        if self.settings.precomputes and is_plain:
+            return self.features.x, True
+        is_linear = isinstance(model, LinearNetwork) and model.num_layers > 1
+        if is_linear and is_plain and model.in_channels <= model.hidden_channels and self.sampler.attention is None:
+            return self._precomputed(), True
+        return self.x, False
 
     @torch.no_grad()
     def sampled_logits(self, nodes: Tensor, seed: int = 0) -> Tensor:
@@ -115,8 +152,8 @@ class Predictor:
         """For the nodes that this rank holds."""
         return self.model.inference(self.x, self.graph, self.settings.backend, return_hidden, self.sampler.attention)
 
-    def _collected(self, table: Tensor, nodes: Tensor | None = None) -> Tensor:
-        return Features(table, table.device, graph=self.graph, backend="torch").collect(nodes)
+    def _collected(self, table: Tensor) -> Tensor:
+        return Features(table, table.device, graph=self.graph, backend="torch").collect()
 
     def observe(self) -> None:
         """Tell the sampler what the model now believes of every node."""
@@ -139,3 +176,10 @@ class Predictor:
         if sampler is not None and not own_graph and sampler["policy"]["beliefs"] is not None:
             for _ in range(_ROUNDS):
                 self.observe()
+
+
+def _watched(nodes: int, shown: bool, blocks: Iterable[Block], name: str) -> Iterator[Block]:
+    with passing(f"exact pass, {name}", nodes, " nodes", shown) as bar:
+        for block in blocks:
+            yield block
+            bar.update(block.num_targets)

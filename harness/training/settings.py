@@ -28,12 +28,15 @@ class Settings:
     scale: float = _option(1.0, "The size of a generated graph, as a share of its full size.")
     directed: bool = _option(False, "Keep the edges' directions instead of mirroring them.")
 
-    model: str = _option("gcn", "gcn, gat, sage, gin, mixhop or grarf.")
+    model: str = _option("gcn", "residual, gcn, gat, sage (or graphsage), gin, mixhop or grarf.")
+    layers: int = _option(0, "0 gives one for each fan-out. With --history there may be more.", least=0, bits=10)
     hidden: int = _option(256, "The width of hidden layers.", least=1, bits=31)
     heads: int = _option(4, "GAT's attention heads.", least=1, bits=31)
     dropout: float = _option(0.1, "The dropout rate between layers.", least=0)
     input_dropout: float = _option(0.0, "The dropout rate of features.", least=0)
     attention_dropout: float = _option(0.0, "The dropout rate of GAT's attention.", least=0)
+    smoothing: float = _option(0.0, "residual: the share of the neighbours' mean in each layer's output.", least=0)
+    layer_norm: bool = _option(True, "residual: normalise each layer's output.")
     exact_first_layer: bool = _option(False, "GCN, sage, gin: aggregate the first layer once, and sample one hop less.")
     max_field_size: int = _option(2, "GRARF: the most nodes that a receptive field gains.", least=0)
     field: str = _option("learned", "GRARF's receptive fields: learned, agreement, random or none.")
@@ -42,7 +45,7 @@ class Settings:
     constructor_lr: float = _option(0.001, "Adam's learning rate for GRARF's constructor.", least=0)
 
     sampler: str = _option("thanos", f"One of {', '.join(support.SAMPLERS)}.")
-    fanouts: tuple[int, ...] = _option((3, 3), "Neighbours a node at each hop, such as 3,3; one hop a layer.", bits=63)
+    fanouts: tuple[int, ...] = _option((3, 3), "Neighbours a node at each hop, such as 3,3.", bits=63)
     gamma: float = _option(0.4, "The share of uniform exploration.")
     eta: float = _option(0.01, "The policy's step size.")
     restart_every: int = _option(1000, "Updates between Thanos's restarts; 0 never restarts.", least=0)
@@ -52,6 +55,7 @@ class Settings:
     epochs: int = _option(50, "Passes over the training nodes.", least=1)
     batch_size: int = _option(256, "Seeds a step.", least=1, bits=63)
     lr: float = _option(0.001, "Adam's learning rate.", least=0)
+    lr_decay: float = _option(1.0, "What multiplies the learning rate after each epoch.", least=0)
     weight_decay: float = _option(0.0, "Adam's weight decay.", least=0)
     seed: int = _option(0, "Seeds the split, the weights and every draw.", least=0, bits=32)
 
@@ -79,7 +83,7 @@ class Settings:
     literal_labels: bool = _option(False, "Take every label for a class, even NULL, NA or 3.71.")
 
     history: bool = _option(
-        False, "GCN, sage, gin: sum stored messages over all neighbours, and sample only the change."
+        False, "Store each node's sum over all neighbours once an epoch, and sample only the change."
     )
     parts_per_batch: int = _option(20, "The cluster sampler mixes the seeds of so many random parts.", least=1, bits=63)
     compatibility: bool = _option(False, "Agreement: favour the classes that edges tend to join, alike or not.")
@@ -87,6 +91,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fanouts", tuple(self.fanouts))
+        object.__setattr__(self, "model", "sage" if self.model == "graphsage" else self.model)
         for name, spec in self.__dataclass_fields__.items():
             value, least, bits = getattr(self, name), spec.metadata["least"], spec.metadata["bits"]
             if isinstance(value, os.PathLike):  # a checkpoint holds only plain values
@@ -99,8 +104,13 @@ class Settings:
             _, *others = self.parts
             fitting = [name for name, model in MODELS.items() if not support.refusal(model.part, *others)]
             raise UserError(f"{refusal}; use --model {' or '.join(fitting)}" if fitting else refusal)
-        if self.precomputes and len(self.fanouts) < 2:
-            raise UserError(f"{flag('history' if self.history else 'exact_first_layer')} needs at least two --fanouts")
+        if self.precomputes and self.depth < 2:
+            option = flag("history" if self.history else "exact_first_layer")
+            raise UserError(f"{option} needs at least two {'--layers' if self.layers else '--fanouts'}")
+        if self.depth - self.precomputes > len(self.fanouts) and not self.history:
+            raise UserError(f"--layers {self.layers} needs {self.depth - self.precomputes} --fanouts, or --history")
+        if self.lr_decay > 1:
+            raise UserError(f"--lr-decay must be at most 1; got {self.lr_decay}")
         look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
         if self.class_weights != "none" and self.task != "classes":
             raise UserError(f"--class-weights does not apply to --task {self.task}; leave it out")
@@ -112,6 +122,7 @@ class Settings:
         modes = {
             "history": support.HISTORY,
             "exact_first_layer": support.EXACT_FIRST_LAYER,
+            "attention_dropout": support.ATTENTION_DROPOUT,
             "partition": support.PARTITIONED,
         }
         return [
@@ -122,9 +133,20 @@ class Settings:
         ]
 
     @property
+    def depth(self) -> int:
+        """How many hops the network reaches."""
+        return self.layers * getattr(MODELS[self.model], "hops_per_layer", 1) or len(self.fanouts)
+
+    @property
     def precomputes(self) -> bool:
-        """Whether the first layer is exact, as history makes it too."""
-        return self.exact_first_layer or self.history
+        """Whether the first layer is exact, as history makes it too where the model allows."""
+        allowed = not support.refusal(support.EXACT_FIRST_LAYER, MODELS[self.model].part)
+        return self.exact_first_layer or (self.history and allowed)
+
+    @property
+    def drawn_fanouts(self) -> tuple[int, ...]:
+        """Those of the hops that the network reads."""
+        return self.fanouts[: self.depth - self.precomputes]
 
     @property
     def layout(self) -> Layout:

@@ -17,11 +17,14 @@ from thanos_gnn.harness.training.scoring import Predictor
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.rng import fold
+from thanos_gnn.models import ResidualNet
 from thanos_gnn.sampler import Batch
 
 PHASES = ("sample", "gather", "forward", "update", "backward", "optimizer")
 _MOST_PADDED_VALUES = 2**28
 """The largest padded feature matrix for which a step is captured."""
+
+_TYPICAL_EXAMPLES = 1024
 
 _LEAST_DRAWS = 48
 """An epoch is drawn in at least this many goes, so that no batch misses more than a small share of its updates."""
@@ -44,17 +47,22 @@ class Trainer(Predictor):
 
     def __init__(self, dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None = None) -> None:
         super().__init__(dataset, settings, group)
+        if isinstance(self.model, ResidualNet):
+            typical = self.task.seeds(self.task.train[:: len(self.task.train) // _TYPICAL_EXAMPLES + 1])
+            self.model.fit_units(self.plain_features.read(typical))
         self.parallel = self.model if group is None else DistributedDataParallel(self.model, process_group=group)
         self.captured = self._capture()
         self.optimizer = torch.optim.Adam(
             self.model.parameters(),
-            lr=settings.lr,
+            lr=settings.lr if self.captured is None else torch.tensor(settings.lr, device=self.device),
             weight_decay=settings.weight_decay,
             fused=True,
             capturable=self.captured is not None,
         )
         self.feature_nodes = torch.zeros((), dtype=torch.int64, device=self.device)
         """The nodes whose features were read, summed over all steps."""
+        self._remembered: Tensor | None = None
+        """The validation examples' logits from the pass that renewed the history, until another epoch starts."""
         self.batch: Batch | None = None
         """The latest step's."""
         self.phase_ended: Callable[[str], None] = lambda phase: None
@@ -88,14 +96,38 @@ class Trainer(Predictor):
         if self.sampler.attention is not None and (steps >= WARM_UP or epoch > WARM_UP_EPOCHS):
             self.observe()
             self.feature_nodes += self.graph.num_nodes
-        if self.history is not None:
-            self.model.remember(self.features, self.history, self.settings.backend, self.sampler.attention)
-            self.feature_nodes += self.graph.num_nodes
+            self._remembered = None
+        if self._remembered is None:
+            self.renew_history()
+        self._remembered = None
+        if self.settings.lr_decay != 1:
+            self._set_rate(self.settings.lr * self.settings.lr_decay ** (epoch - 1))
         key = fold(self.settings.seed, epoch)
         torch.manual_seed(fold(key, self.rank))
         batches = self._examples(key)
         batches += [self.task.train[:0]] * (-len(batches) % self.world_size)
         return batches[self.rank :: self.world_size]
+
+    def _set_rate(self, rate: float) -> None:
+        """A captured step reads it from a tensor."""
+        group = self.optimizer.param_groups[0]
+        group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+
+    def renew_history(self) -> None:
+        """If there is one. After an epoch's last step, this serves both its validation and the next epoch."""
+        if self.history is not None:
+            logits = self.model.remember(self.features, self.history, self.settings.backend, self.sampler.attention)
+            self._remembered = logits[self.task.seeds(self.task.val).to(logits.device)].to(self.device)
+            self.feature_nodes += self.graph.num_nodes
+
+    def validation_logits(self) -> Tensor:
+        return self.exact_logits(self.task.seeds(self.task.val)) if self._remembered is None else self._remembered
+
+    def load_for_inference(
+        self, model: dict[str, Tensor], sampler: dict[str, Any] | None, own_graph: bool = True
+    ) -> None:
+        super().load_for_inference(model, sampler, own_graph)
+        self._remembered = None
 
     def _examples(self, key: int) -> list[Tensor]:
         """All ranks' batches in the epoch that has this `key`."""

@@ -15,6 +15,12 @@ def small_graph(tmp_path):
     return tmp_path / "small.npz"
 
 
+@pytest.fixture(autouse=True)
+def no_trials(monkeypatch):
+    """The default model takes its preset by rule, as on a large graph. `test_default.py` has the trials."""
+    monkeypatch.setattr("thanos_gnn.harness.training.default._FEW_LABELS", 0)
+
+
 @pytest.fixture
 def no_workers(monkeypatch):
     """Benchmarks run their cases in this process, and read 9 GB. A worker takes seconds to start."""

@@ -12,7 +12,7 @@ from thanos_gnn.harness.reporting.results import read_csv
 from thanos_gnn.harness.training import build_trainer, fit, grarf
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.models.grarf.actions import Options
-from thanos_gnn.models.grarf.features import SparseRows
+from thanos_gnn.models.sparse import SparseRows
 
 
 @pytest.mark.parametrize(

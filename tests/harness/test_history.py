@@ -17,6 +17,8 @@ WAYS = [
     ["--history", "--sampler", "agreement", "--model", "sage"],
     ["--sampler", "agreement", "--model", "gat"],
     ["--history", "--sampler", "thanos", "--model", "gin"],
+    ["--history", "--sampler", "thanos", "--model", "gat", "--layers", 3],
+    ["--model", "residual", "--sampler", "thanos", "--layers", 4, "--fanouts", 2],
 ]
 
 
@@ -52,8 +54,9 @@ def test_a_run_learns_resumes_exactly_and_predicts_what_it_scored(way, command, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--history", "--model", "gat"], "cannot go with --model gat; use --model gcn or sage or gin\n"),
-        (["--history", "--fanouts", "3"], "at least two --fanouts"),
+        (["--history", "--model", "gat", "--attention-dropout", 0.5], "cannot go with --attention-dropout\n"),
+        (["--history", "--model", "gcn", "--fanouts", "3"], "at least two --fanouts"),
+        (["--no-history", "--layers", 3, "--fanouts", "3"], "--layers 3 needs 3 --fanouts, or --history"),
         (["--history", "--sampler", "cluster"], "cannot go with --sampler cluster\n"),
         (["--history", "--task", "links"], "--history needs the same edges in every batch"),
         (["--sampler", "agreement", "--task", "regression"], "needs classes, so it cannot go with --task regression"),
@@ -68,5 +71,4 @@ def test_the_efficiency_table_counts_every_read(small_graph, no_workers, tmp_pat
     given = {"dataset": str(small_graph), "history": True, "batch_size": 999, "epochs": 2, "device": "cpu"}
     assert efficiency(given, ["gcn"], ["graphsage"], 600, tmp_path)
     row, data = read_csv(tmp_path / "efficiency.csv").iloc[0], dataset_of(resolve(dataset=str(small_graph)))
-    assert row["stored_rows"] == data.graph.degrees[data.train].sum()
-    assert 300 + len(data.train) < row["feature_nodes"] <= 600  # renewing the messages reads all nodes
+    assert len(data.train) < row["stored_rows"] == row["feature_nodes"] - 300  # renewing reads all nodes

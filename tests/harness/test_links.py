@@ -87,9 +87,15 @@ def test_mrr_ranks_each_link_among_the_negatives(edges, tmp_path):
     assert task.score(outputs[task.seeds(task.test)], task.test, "mrr") == pytest.approx(np.mean(1 / np.array(ranks)))
 
 
-def test_from_edges_alone_to_new_links_scored_pairs_and_vectors(edges, command, tmp_path, monkeypatch):
+both_models = pytest.mark.parametrize(
+    "way", [("--epochs", 12), ("--model", "gcn", "--epochs", 6, "--lr", 0.01, "--hidden", 32)], ids=["default", "gcn"]
+)
+
+
+@both_models
+def test_from_edges_alone_to_new_links_scored_pairs_and_vectors(way, edges, command, tmp_path, monkeypatch):
     run = tmp_path / "run"
-    options = "--task", "links", "--epochs", 6, "--lr", 0.01, "--hidden", 32, "--out", run
+    options = "--task", "links", *way, "--out", run
     assert command("train", "--edges", tmp_path / "edges.csv", *options)[0] == 0
     scores = json.loads((run / "metrics.json").read_text())["scores"]["test"]
     assert list(scores) == ["roc_auc", "average_precision", "mrr"] and scores["roc_auc"] > 0.9
@@ -131,11 +137,12 @@ def test_from_edges_alone_to_new_links_scored_pairs_and_vectors(edges, command, 
         assert couples(data.graph.edge_index()) == couples(data.links)
 
 
-def test_the_newest_nodes_are_recommended_their_own_group(edges, command, tmp_path):
+@both_models
+def test_the_newest_nodes_are_recommended_their_own_group(way, edges, command, tmp_path):
     """Each has three links into one group, all so late that training held them out."""
     late = [(f"new{group}", f"n{10 * group + i}", pd.Timestamp("2025-01-01")) for group in range(20) for i in range(3)]
     pd.concat([edges, pd.DataFrame(late, columns=edges.columns)]).to_csv(tmp_path / "edges.csv", index=False)
-    options = "--task", "links", "--time-column", "day", "--epochs", 6, "--lr", 0.01, "--hidden", 32
+    options = "--task", "links", "--time-column", "day", *way
     assert command("train", "--edges", tmp_path / "edges.csv", *options, "--out", tmp_path / "run")[0] == 0
     assert command("predict", "--run", tmp_path / "run", "--top", 3)[0] == 0
     top = pd.read_csv(tmp_path / "run" / "predictions.csv").query("source.str.startswith('new')")

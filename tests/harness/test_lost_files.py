@@ -22,7 +22,7 @@ TINY = "--hidden 4 --epochs 1"
 GENERATED = "--scale 0.0002 --data-root data --device cpu"
 RUNS = {
     "train": (f"train --dataset graph {TINY}", "--seed 1"),
-    "train on a converted graph": (f"train --dataset mapped {TINY}", "--epochs 2"),
+    "train on a converted graph": (f"train --dataset mapped --sampler thanos {TINY}", "--epochs 2"),
     "predict": ("predict --run run", "--probabilities"),
     "embed": ("embed --run run", "--dataset other"),
     "compare": (f"compare --dataset graph {TINY} --seeds 2", "--seeds 3"),
@@ -50,7 +50,7 @@ def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     planted_tables(folder / "other", 90)
     for graph, run in ((planted_tables(folder / "graph", 60), "run"), (converted(folder), "mapped-run")):
-        train({"dataset": graph, "hidden": 4, "epochs": 1}, folder / run)
+        train({"dataset": graph, "sampler": "thanos", "hidden": 4, "epochs": 1}, folder / run)
     return folder
 
 
@@ -173,7 +173,7 @@ def test_a_checkpoint_cannot_have_another_file_deleted_as_its_policy(command, in
 
 def test_an_earlier_run_is_moved_with_its_policy_and_still_resumes(succeeds, inputs, tmp_path):
     run = shutil.copytree(inputs / "mapped-run", tmp_path / "run")
-    succeeds(f"train --dataset mapped {TINY} --out", run)
+    succeeds(f"train --dataset mapped --sampler thanos {TINY} --out", run)
     succeeds("train --resume --epochs 2 --out", run / "previous-1")
 
 
@@ -193,7 +193,7 @@ def test_a_full_disk_is_named_and_nothing_changes(fails, command, inputs, tmp_pa
     if fails in ("arrays", "tables"):  # so that the disk fills while they are read
         monkeypatch.setattr("thanos_gnn.sampler.memory.SMALL", 1)
     run = tmp_path / "run"
-    train({"dataset": inputs / "mapped", "hidden": 256, "epochs": 1}, run)
+    train({"dataset": inputs / "mapped", "sampler": "thanos", "hidden": 256, "epochs": 1}, run)
     train({"epochs": 2}, run, resume=True)  # so that Numba has nothing more to compile and store
     command("predict", "--run", run)
     size, *line = {

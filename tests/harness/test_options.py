@@ -18,7 +18,7 @@ def test_help_shows_the_panels_in_order_and_the_data_set_first(command):
     _, text, _ = command("train", "--help")
     shown = [title or option for title, option in re.findall(r"^╭─ (.+?) ─|^│ (--[\w-]+)", text, re.MULTILINE)]
     grouped = [line for title, names in PANELS.items() for line in (title, *map(flag, names))]
-    assert shown == ["Options", "--out", "--resume", "--help", *grouped] and grouped[1] == "--dataset"
+    assert shown == ["Options", "--out", "--resume", "--tensorboard", "--help", *grouped] and grouped[1] == "--dataset"
     assert "list[" not in text
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from thanos_gnn.harness.training.tasks.rankings import average_precision, roc_auc
+from thanos_gnn.harness.training.tasks.rankings import ranking
 
 
 @pytest.mark.parametrize("levels", [1, 3, 10**6])
@@ -11,5 +11,5 @@ from thanos_gnn.harness.training.tasks.rankings import average_precision, roc_au
 def test_rankings_are_scikit_learns_even_with_ties(levels, positives, dtype):
     rng = np.random.default_rng(0)
     true, scores = (rng.permutation(100) < positives).astype(dtype), np.float32(rng.integers(levels, size=100))
-    assert roc_auc(true, scores) == pytest.approx(metrics.roc_auc_score(true, scores), abs=1e-12)
-    assert average_precision(true, scores) == pytest.approx(metrics.average_precision_score(true, scores), abs=1e-12)
+    expected = metrics.roc_auc_score(true, scores), metrics.average_precision_score(true, scores)
+    assert ranking(true, scores) == pytest.approx(expected, abs=1e-12)

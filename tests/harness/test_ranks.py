@@ -20,7 +20,7 @@ from thanos_gnn.harness.training.predict import predict
 from thanos_gnn.harness.training.ranks import failing_together, joined
 
 pytestmark = pytest.mark.slow
-RUN = {"hidden": 4, "epochs": 1, "device": "cpu"}
+RUN = {"sampler": "thanos", "hidden": 4, "epochs": 1, "device": "cpu"}
 REJOINS = 100
 
 

@@ -69,7 +69,7 @@ def test_the_same_data_in_another_place_and_form_resumes(command, graph, run, tm
 
 def test_any_flipped_bit_is_refused(run):
     whole = (run / "checkpoint.pt").read_bytes()
-    assert torch.load(run / "checkpoint.pt", weights_only=True)["format"] == 3
+    assert torch.load(run / "checkpoint.pt", weights_only=True)["format"] == 4
     last = range(8 * len(whole) - 8 * 40, 8 * len(whole))  # where the checksum is, and what says that there is one
     for bit in [*np.random.default_rng(0).integers(8 * len(whole), size=200), *last]:
         damaged = bytearray(whole)
@@ -133,7 +133,7 @@ def test_another_graph_never_overwrites_an_answer(command, graph, run, tmp_path,
 def test_outputs_that_are_not_finite_are_an_error(command, graph, run, verb, cause):
     saved = Checkpoint.load(run)
     if cause == "weights":
-        saved.history.best_model["convs.0.bias"].fill_(torch.nan)
+        saved.history.best_model["stem.bias"].fill_(torch.nan)
     else:
         saved.schema["std"][0] = 1e-300
     saved.save(run)

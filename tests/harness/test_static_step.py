@@ -10,7 +10,7 @@ from thanos_gnn.harness.training.presets import dataset_of, resolve
 
 READS = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_dim", "bincount", "equal", "is_nonzero"}
 CASES = [("gcn", "thanos"), ("gat", "thanos"), ("gcn", "bandit"), ("gat", "graphsage")]
-CASES += [("gcn", "graphsage --history"), ("sage", "agreement --history")]
+CASES += [("gcn", "graphsage --history"), ("sage", "agreement --history"), ("residual", "uniform --history")]
 
 
 class Trace(TorchDispatchMode):
@@ -34,6 +34,8 @@ class Trace(TorchDispatchMode):
 def trainer_on(path, model, sampler, **given):
     sampler, _, history = sampler.partition(" ")
     given["history"] = bool(history)
+    if model == "residual":
+        given |= {"layers": 3, "smoothing": 0.5, "lr_decay": 0.1}
     settings = resolve(dataset=str(path), model=model, sampler=sampler, hidden=16, dropout=0, restart_every=3, **given)
     return build_trainer(dataset_of(settings), settings)
 
@@ -46,6 +48,7 @@ def padded(seeds, size):
 def test_padding_changes_no_loss_gradient_or_policy(model, sampler, small_graph, backend, device):
     given = {"backend": backend, "device": str(device), "fanouts": (9, 2), "lr": 0}
     ordinary, static = (trainer_on(small_graph, model, sampler, **given) for _ in range(2))
+    ordinary.renew_history(), static.renew_history()
     for seeds in torch.arange(14, device=device).split(8):
         torch.testing.assert_close(static.learn(padded(seeds, 9), static=True), ordinary.learn(seeds))
         torch.testing.assert_close(*([p.grad for p in t.model.parameters()] for t in (static, ordinary)))
@@ -58,6 +61,7 @@ def test_padding_changes_no_loss_gradient_or_policy(model, sampler, small_graph,
 def test_the_static_step_reads_nothing_back(model, sampler, small_graph, monkeypatch):
     trainer = trainer_on(small_graph, model, sampler, backend="triton")
     seeds = torch.arange(8, device=trainer.device)
+    trainer.renew_history()
     for _ in range(2):  # the sampler records its own graph in the second
         trainer.learn(seeds, static=True)
     monkeypatch.setattr(torch.Tensor, "tolist", lambda _: pytest.fail("tolist reads from the device"))
@@ -87,4 +91,5 @@ def test_a_captured_step_trains_like_an_eager_one(model, sampler, host_features,
             torch.testing.assert_close(captured.step(seeds), eager.learn(same_seeds), rtol=1e-3, atol=1e-4)
             steps += 1
     assert steps > WARM_UP_STEPS + 1
+    assert float(captured.optimizer.param_groups[0]["lr"]) == pytest.approx(1e-4 if model == "residual" else 1e-3)
     assert captured.sampler.state_dict()["calls"] == eager.sampler.state_dict()["calls"]

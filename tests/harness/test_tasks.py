@@ -78,9 +78,9 @@ def test_scores_are_scikit_learns_of_the_probabilities(command, rare, tmp_path):
                 "average_precision": metrics.average_precision_score(true, chance),
             }
         )
-        assert result[f"{part}_score"] == result["scores"][part]["accuracy"]
-    assert (result["metric"], result["criterion"]) == ("accuracy", "roc_auc")
-    assert result["scores"]["val"]["roc_auc"] == max(epoch["val_criterion"] for epoch in result["epochs"])
+        assert result[f"{part}_score"] == result["scores"][part]["roc_auc"]
+    assert result["metric"] == result["criterion"] == "roc_auc"
+    assert result["scores"]["val"]["roc_auc"] == max(epoch["val_score"] for epoch in result["epochs"])
 
 
 def test_rankings_of_many_classes_leave_out_those_that_are_absent():
@@ -183,6 +183,8 @@ def test_embed_writes_the_layer_that_the_logits_come_from(model, command, rare, 
     hidden, network = torch.tensor(table.to_numpy()), trainer.model.eval()
     if model == "grarf":
         logits = network.evaluator.second(hidden)
+    elif model == "residual":
+        logits = network.head(hidden)
     else:
         with network._exactly(trainer.graph, "auto", None) as exact:
             logits = exact.through(network.layers[-network.hops_per_layer :], hidden, after=network.readout)

@@ -194,7 +194,7 @@ def test_a_long_epoch_draws_ahead_and_still_resumes_exactly(command, small_graph
         return build_trainer(dataset_of(settings), settings).lookahead
 
     assert (lookahead(1), lookahead(2), lookahead(1, lookahead=1)) == (3, 1, 1)
-    options = ["--dataset", small_graph, *QUICK, "--batch-size", 1]
+    options = ["--dataset", small_graph, *QUICK, "--sampler", "thanos", "--batch-size", 1]
     command("train", *options, "--epochs", 2, "--out", tmp_path / "whole")
     command("train", *options, "--epochs", 1, "--out", tmp_path / "resumed")
     command("train", "--resume", "--epochs", 2, "--out", tmp_path / "resumed")

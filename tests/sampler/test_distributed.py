@@ -5,6 +5,7 @@ import pickle
 import sys
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GAT
 
 from tests.launch import torchrun
-from thanos_gnn.harness.training import build_trainer, fit
+from thanos_gnn.harness.training import build_trainer, default, fit, run, train
 from thanos_gnn.harness.training.checkpoint import Checkpoint
 from thanos_gnn.harness.training.presets import dataset_of, resolve
 from thanos_gnn.models import GCN, History
@@ -125,7 +126,18 @@ def record_history(group):
     for seeds in (NODES[group.rank() :: 2], NODES[: 5 - 5 * group.rank()]):
         batch = sampler.sample(seeds)
         sampler.observe(model(X[batch.nodes], batch, history=history), seeds)
-    return {"tables": history.state_dict()["tables"], "beliefs": sampler.beliefs, "probs": sampler.probabilities()}
+    return {"tables": history.state_dict()["layers"], "beliefs": sampler.beliefs, "probs": sampler.probabilities()}
+
+
+def record_default(folder):
+    """What this rank trained, without a pause and with one."""
+    given, trainers = {"dataset": folder / "graph.npz", "hidden": 8, "batch_size": 10, "device": "cpu"}, []
+    with patch.object(run, "build_trainer", lambda *own: trainers.append(build_trainer(*own)) or trainers[-1]):
+        with patch.object(default, "_TRIAL_EPOCHS", 3):
+            train(given | {"epochs": 3}, folder / "default-whole")
+            train(given | {"epochs": 1}, folder / "default-resumed")
+        train({"epochs": 3}, folder / "default-resumed", resume=True)
+    return [trainer.optimizer.state_dict()["state"] for trainer in trainers[::2]]
 
 
 def main(folder):
@@ -142,6 +154,7 @@ def main(folder):
         "training": {model: record_training(group, folder, model=model) for model in ("gcn", "gat")},
         "tasks": {task: record_training(group, folder, task=task, patience=1) for task in ("regression", "links")},
         "history": record_history(group),
+        "default": record_default(folder),
     }
     (folder / f"rank-{group.rank()}").write_bytes(pickle.dumps(record))
     dist.destroy_process_group()
@@ -247,7 +260,7 @@ def test_every_task_keeps_ranks_alike(ranks, task):
 def test_ranks_hold_one_history_and_one_set_of_beliefs(ranks):
     first, second = ranks["history"]
     assert_same(first, second)
-    assert first["tables"][1][NODES].any(1).all() and (first["beliefs"][NODES] != 1 / 3).any(1).all()
+    assert first["tables"][1]["latest"][NODES].any(1).all() and (first["beliefs"][NODES] != 1 / 3).any(1).all()
 
 
 @pytest.mark.slow
@@ -260,6 +273,13 @@ def test_the_command_resumes_under_torchrun_to_the_same_result(ranks, folder):
     assert len(json.loads((folder / "run" / "metrics.json").read_text())["epochs"]) == 4
     uninterrupted = ranks["training"][0]["gcn"][0]
     assert_same(learned(Checkpoint.load(folder / "run").trainer), learned(uninterrupted))
+
+
+def test_the_default_model_takes_one_preset_on_all_ranks_and_resumes_exactly(ranks, folder):
+    assert_same(*ranks["default"])
+    whole, resumed = ranks["default"][0]
+    assert_same(whole, resumed)
+    assert Checkpoint.load(folder / "default-whole").settings.history
 
 
 if __name__ == "__main__":

@@ -140,8 +140,8 @@ def main(out, rank):
     if rank == 0:  # and the others are not needed
         predict(out / "whole", out / "first" / "predictions.csv", partition=False)
 
-    def killed_in_the_third_epoch(trainer, history, epochs=run.run_epochs):
-        return epochs(trainer, history, after_step=lambda _: len(history.epochs) == 2 and rank == 1 and os._exit(9))
+    def killed_in_the_third_epoch(trainer, log, epochs=run.run_epochs, **options):
+        return epochs(trainer, log, 1, lambda _: len(log.epochs) == 2 and rank == 1 and os._exit(9), **options)
 
     run.run_epochs = killed_in_the_third_epoch
     train(given | {"epochs": 4}, out / "killed")

@@ -1,16 +1,18 @@
 """Classifying nodes, with one label a node or several."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thanos_gnn.harness.datasets import DATASETS, Dataset
+from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.harness.training.tasks.rankings import average_precision, roc_auc
+from thanos_gnn.harness.training.tasks.rankings import ranking
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+from thanos_gnn.harness.training.tasks.trees import boosted
 from thanos_gnn.sampler.memory import runs_of
 
 _YES = {"1", "1.0", "+1", "true", "yes"}
@@ -25,15 +27,20 @@ class Classes(Task):
         )
         self.positive = _positive(dataset) if dataset.num_classes == 2 and not dataset.multilabel else None
         """With two classes, the one that average precision looks for."""
-        is_users = dataset.name not in DATASETS and not dataset.synthetic
-        if is_users and self.positive is not None and len(self.y[self.val].unique()) == 2:
-            self.criterion = "roc_auc"  # the most accurate epoch may be one that calls every node the same
+        if self.positive is not None and all(len(self.y[part].unique()) == 2 for part in (self.val, self.test)):
+            self.metric = "roc_auc"  # the most accurate epoch may be one that calls every node the same
 
     def losses(self, logits: Tensor, examples: Tensor) -> Tensor:
         return losses(logits, self.y[examples], self.weights)
 
     def measures(self, logits: Tensor, examples: Tensor) -> Measures:
         return measures(logits, self.y[examples], self.positive)
+
+    def baselines(self, train: Tensor, asked: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> dict[str, Tensor]:
+        y = self.y[self.train].cpu()
+        constant = y.bincount(minlength=self.out_channels).log1p() if y.dim() == 1 else y.mean(0).logit(1e-6)
+        trees = boosted(table_of(train), self.y[train].cpu().numpy(), table_of(asked), self.out_channels)
+        return {"constant": constant.expand(len(asked), -1), "trees": torch.from_numpy(trees)}
 
     def predictions(self, logits: Tensor, probabilities: bool = False) -> Columns:
         """Several labels are joined by |, and their confidence is that of the least certain yes or no."""
@@ -104,17 +111,17 @@ def measures(logits: Tensor, y: Tensor, positive: int | None = None) -> Measures
     def f1(average: str) -> float:
         return metrics.f1_score(true, said, labels=counted, average=average, zero_division=0)
 
-    def ranking(measure: Any) -> float:
+    @cache
+    def rankings() -> np.ndarray:
         if true.ndim == 2:
-            return np.mean([measure(true[:, label], outputs[:, label].numpy()) for label in ranked])
+            return np.mean([ranking(true[:, label], outputs[:, label].numpy()) for label in ranked], axis=0)
         if positive is not None:
-            return measure(true == positive, (outputs[:, positive] - outputs[:, 1 - positive]).numpy())
+            return np.array(ranking(true == positive, (outputs[:, positive] - outputs[:, 1 - positive]).numpy()))
         totals = _by_runs(lambda rows: rows.double().logsumexp(1), outputs)
-        return np.mean([measure(true == label, (outputs[:, label] - totals).numpy()) for label in ranked])
+        return np.mean([ranking(true == label, (outputs[:, label] - totals).numpy()) for label in ranked], axis=0)
 
     found: Measures = {"accuracy": lambda: metrics.accuracy_score(true, said)} if true.ndim == 1 else {}
     found |= {"macro_f1": lambda: f1("macro"), "micro_f1": lambda: f1("micro")}
     if ranked:
-        found["roc_auc"] = lambda: ranking(roc_auc)
-        found["average_precision"] = lambda: ranking(average_precision)
+        found |= {"roc_auc": lambda: rankings()[0], "average_precision": lambda: rankings()[1]}
     return found

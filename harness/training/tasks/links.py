@@ -1,5 +1,6 @@
 """Predicting links. An example is a link, with one end as its anchor, and a negative: a node with no link to that."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.harness.training.tasks.rankings import average_precision, roc_auc
+from thanos_gnn.harness.training.tasks.rankings import Ranking, ranking
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.sampler.links import Answers, Candidates, Exclusion
@@ -100,14 +101,14 @@ class Links(Task):
         return (nn.functional.softplus(-link) + nn.functional.softplus(negative) * self.usable[examples]) / 2
 
     def measures(self, logits: Tensor, examples: Tensor) -> Measures:
-        def ranking(measure: Any) -> float:
+        def ranked() -> Ranking:
             link, negative = self._logits(logits.detach().float()).cpu()
             negative = negative[self.usable[examples].cpu()]
-            return measure(np.arange(len(link) + len(negative)) < len(link), torch.cat([link, negative]).numpy())
+            return ranking(np.arange(len(link) + len(negative)) < len(link), torch.cat([link, negative]).numpy())
 
         return {
-            "roc_auc": lambda: ranking(roc_auc),
-            "average_precision": lambda: ranking(average_precision),
+            "roc_auc": lambda: ranked().roc_auc,
+            "average_precision": lambda: ranked().average_precision,
             "mrr": lambda: self._mrr(logits.detach().float().cpu(), self.triples[:, examples].cpu()),
         }
 
@@ -120,6 +121,12 @@ class Links(Task):
             fair = ~self._are_linked(self.known, anchor_ids[rows, None], negative_ids[:MRR_CANDIDATES])
             total += float((1 + ((margins.sign() + 1) / 2 * fair).sum(1)).reciprocal().sum())
         return total / len(anchors)
+
+    def baselines(self, train: Tensor, asked: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> dict[str, Tensor]:
+        """Whatever the anchor, the node with more training links is the likelier."""
+        sizes = self.dataset.graph.degrees[self.triples[:, asked].cpu()].float()
+        sizes[0] = 1
+        return {"popularity": sizes.view(-1, 1).expand(-1, self.out_channels)}
 
     def predictions(self, logits: Tensor, pairs: Path | None = None, top: int | None = None) -> Columns:
         """The chance of each of the `pairs` in a file, or of each node's `top` new links, against even odds."""

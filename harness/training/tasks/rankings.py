@@ -1,20 +1,20 @@
 """How well scores rank the positives first. scikit-learn's values, without its stable argsort for every class."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 
-def roc_auc(true: np.ndarray, scores: np.ndarray) -> float:
+class Ranking(NamedTuple):
+    roc_auc: float
     """The share of pairs of a positive and a negative that are in order. A tie counts half."""
-    yes, no = _sorted_apart(true, scores)
-    return float((no.searchsorted(yes, "left") + no.searchsorted(yes, "right")).mean() / (2 * len(no)))
-
-
-def average_precision(true: np.ndarray, scores: np.ndarray) -> float:
+    average_precision: float
     """The mean over the positives of the precision among all that score as high."""
-    yes, no = _sorted_apart(true, scores)
-    right, wrong = (len(side) - side.searchsorted(yes) for side in (yes, no))
-    return float((right / (right + wrong)).mean())
 
 
-def _sorted_apart(true: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.sort(scores[true != 0]), np.sort(scores[true == 0])
+def ranking(true: np.ndarray, scores: np.ndarray) -> Ranking:
+    yes, no = np.sort(scores[true != 0]), np.sort(scores[true == 0])
+    lower = no.searchsorted(yes)
+    right, wrong = len(yes) - yes.searchsorted(yes), len(no) - lower
+    in_order = (lower + no.searchsorted(yes, "right")).mean() / (2 * len(no))
+    return Ranking(float(in_order), float((right / (right + wrong)).mean()))

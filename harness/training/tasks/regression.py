@@ -1,5 +1,7 @@
 """Predicting a number for each node. The model sees it standardised, and the user sees it in their own units."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+from thanos_gnn.harness.training.tasks.trees import boosted
 
 
 class Regression(Task):
@@ -29,6 +32,10 @@ class Regression(Task):
             "mae": lambda: metrics.mean_absolute_error(*pair),
         }
         return found | {"r2": lambda: metrics.r2_score(*pair)} if len(examples) > 1 else found
+
+    def baselines(self, train: Tensor, asked: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> dict[str, Tensor]:
+        trees = boosted(table_of(train), self.y[train].cpu().numpy(), table_of(asked), 0)
+        return {"constant": self.y[self.train].mean().expand(len(asked), 1), "trees": torch.from_numpy(trees)}
 
     def predictions(self, logits: Tensor) -> Columns:
         return {"id": self.ids, "prediction": self._in_units(logits).tolist()}

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,8 +33,6 @@ class Task(ABC):
     """Whether batches must leave out `excluded` edges."""
     metric: str
     """The name of `score`."""
-    criterion: str | None = None
-    """The metric that chooses the best epoch, where that is not `metric`."""
     out_channels: int
     """The width of the model's output."""
 
@@ -79,7 +78,14 @@ class Task(ABC):
             nothing = torch.zeros(1, self.out_channels).expand(len(examples) * self.seeds_each, -1)
             if len(examples) and asked not in (names := self.measures(nothing, examples)):
                 raise UserError(f"--metric {asked} does not apply to {self.dataset.label}; choose {', '.join(names)}")
-            self.metric, self.criterion = self.metric if asked == self.metric.replace("-", "_") else asked, None
+            self.metric = self.metric if asked == self.metric.replace("-", "_") else asked
+
+    def baselines(self, train: Tensor, asked: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> dict[str, Tensor]:
+        """For the examples `asked`, the outputs of simple predictors that learn from `train`, by their names.
+
+        `table_of` gives some nodes' features beside their neighbours' means.
+        """
+        return {}
 
     @abstractmethod
     def predictions(self, logits: Tensor) -> Columns:

@@ -35,7 +35,7 @@ def experiment(command, tmp_path):
 
 def test_accuracy(experiment, small_graph):
     table = experiment("accuracy", "--dataset", small_graph, *TINY, "--lr", 0.1, "--batch-size", 64)
-    assert len(table) == (10 + 7) * 2  # history does not go with GAT
+    assert len(table) == 10 * 2 * 2
     assert table["exact"].min() > 0.5
     vanilla = table[table["sampler"] == "vanilla"]
     assert (vanilla["exact"] == vanilla["sampled"]).all()

@@ -1,0 +1,125 @@
+"""What `train` does when it is not told how: `ResidualNet`, with a preset that suits the graph."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch.distributed as dist
+
+from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.devices import choose_device, free_bytes
+from thanos_gnn.harness.training.loop import fit, merit
+from thanos_gnn.harness.training.presets import resolve, without_layers
+from thanos_gnn.harness.training.registry import build_trainer
+from thanos_gnn.harness.training.settings import Settings, flag
+from thanos_gnn.models.residual import MANY_FEATURES
+from thanos_gnn.sampler import support
+from thanos_gnn.sampler.free_memory import available_bytes
+from thanos_gnn.sampler.sharding import from_all
+
+MODEL = "residual"
+_OF_THE_PAPERS = {"model", "sampler", "exact_first_layer", "gamma", "eta", "restart_every", "reward"}
+"""With any of these options, the defaults are the Thanos paper's GCN and sampler."""
+
+# Validation nodes chose all that follows: see results/default/README.md.
+_FEW = {"hidden": 64, "dropout": 0.5, "lr": 0.01, "layer_norm": False}
+PRESETS: dict[str, dict[str, Any]] = {
+    "deep": {"hidden": 64, "layers": 3, "fanouts": (3,), "dropout": 0.3, "lr": 0.003},
+    "wide": {"hidden": 256, "layers": 2, "fanouts": (3,), "dropout": 0.5, "smoothing": 0.5, "lr": 0.002},
+    "smooth": _FEW | {"layers": 4, "fanouts": (3, 3), "smoothing": 0.9, "weight_decay": 0.02},
+    "own": _FEW | {"layers": 2, "fanouts": (3,), "weight_decay": 0.005},
+    "links": {"hidden": 128, "layers": 2, "dropout": 0.1, "smoothing": 0.7, "lr": 0.003},
+}
+_WITHOUT_HISTORY = {"history": False, "layers": 0, "fanouts": (10, 5)}
+_FEW_LABELS = 2000
+_TRIAL_EPOCHS = 60
+_MOST_TRIAL_WORK = 10**5
+"""Nodes and a tenth of the edges. An epoch with few labels costs what its exact pass does."""
+_MOST_EPOCHS, _LEAST_EPOCHS = 280, 10
+_LAST_RATE = 0.1
+"""As a share of the first."""
+_LARGE, _NODES_A_LABEL = 200_000, 50
+_USABLE = 0.7
+
+
+def with_default_model(given: dict[str, Any]) -> dict[str, Any]:
+    options = given if given.keys() & _OF_THE_PAPERS else given | {"model": MODEL}
+    return {"sampler": "uniform"} | options if options.get("model") == MODEL else options
+
+
+def chosen(dataset: Dataset, given: dict[str, Any], group: dist.ProcessGroup | None) -> tuple[Settings, list[str]]:
+    """The `given` settings over those of the preset for `dataset`, and lines that say what was chosen and why."""
+    names, reason = _candidates(dataset)
+    obstacle = None if "history" in given else _of_first_rank(_obstacle(dataset, PRESETS[names[0]], given), group)
+    way = {"history": True} if given.get("history", not obstacle) else _WITHOUT_HISTORY
+    candidates, best = {name: _settings(dataset, PRESETS[name] | way, given) for name in names}, names[0]
+    if len(set(candidates.values())) > 1:
+        tried = {name: _trial(dataset, settings, group) for name, settings in candidates.items()}
+        best = _of_first_rank(max(tried, key=lambda name: tried[name][0]), group)
+        reason += "; in trials on validation nodes, " + ", ".join(f"{name} {tried[name][1]:.4f}" for name in tried)
+    settings = candidates[best]
+    options = {
+        name: getattr(settings, name)
+        for name in (*PRESETS[best], "input_dropout", "lr_decay", "epochs", "patience", *way)
+    }
+    typed = " ".join(_as_option(name, value) for name, value in options.items() if value != getattr(Settings, name))
+    lines = [f"ResidualNet, preset {best} ({reason}):", f"  {typed}"]
+    return settings, [*lines, f"sampling plainly, as {obstacle}"] if obstacle else lines
+
+
+def _candidates(dataset: Dataset) -> tuple[list[str], str]:
+    graph, labels, width = dataset.graph, len(dataset.train), dataset.x.shape[1]
+    if dataset.links is not None:
+        return ["links"], "for links"
+    usual = "wide" if width >= MANY_FEATURES else "deep"
+    if labels < _FEW_LABELS and graph.num_nodes + graph.num_edges // 10 <= _MOST_TRIAL_WORK:
+        return [usual, "smooth", "own"], f"{labels:,} training labels"
+    return [usual], f"{labels:,} training labels and {width:,} features"
+
+
+def _settings(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -> Settings:
+    options: dict[str, Any] = {"weight_decay": 0.0} | preset  # and not the data set's, which is for GCN
+    options["input_dropout"] = 0.5 if dataset.x.shape[1] >= MANY_FEATURES else 0.1
+    if options["history"]:
+        options["layers"] = max(options["layers"], len(given.get("fanouts", ())))
+    else:
+        options["fanouts"] += options["fanouts"][-1:] * (given.get("layers", 0) - len(options["fanouts"]))
+    epochs = _epochs(dataset, given.get("batch_size", Settings.batch_size))
+    options |= {"epochs": epochs, "patience": epochs // 3, "lr_decay": round(_LAST_RATE ** (1 / epochs), 3)}
+    return resolve(**options | given)
+
+
+def _epochs(dataset: Dataset, batch_size: int) -> int:
+    steps = -(-len(dataset.train) // batch_size)
+    return max(round(_MOST_EPOCHS / steps**0.5), _LEAST_EPOCHS)
+
+
+def _obstacle(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -> str | None:
+    """What rules history out, if anything does."""
+    settings, nodes = _settings(dataset, preset | _WITHOUT_HISTORY, without_layers(given)), dataset.graph.num_nodes
+    if refusal := support.refusal(support.HISTORY, *settings.parts):
+        return refusal
+    if nodes > max(_LARGE, _NODES_A_LABEL * len(dataset.train)):
+        return f"history would pass over {nodes:,} nodes in each epoch, for {len(dataset.train):,} training labels"
+    device, layers = choose_device(settings.device), given.get("layers") or preset["layers"]
+    needed = 4 * (layers + 2) * settings.hidden * nodes  # with the two tables of its exact pass
+    if needed > _USABLE * (free := free_bytes(device) if device.type == "cuda" else available_bytes()):
+        return f"history would need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
+    return None
+
+
+def _trial(dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None) -> tuple[float, float]:
+    """Its merit, and its validation score. It ignores `--epochs`, which a resumed run may change."""
+    epochs = min(_epochs(dataset, settings.batch_size), _TRIAL_EPOCHS)
+    trainer = build_trainer(dataset, replace(settings, epochs=epochs, patience=epochs // 3), group)
+    best = fit(trainer, test=False).best
+    return merit(trainer.task, best), best["val_score"]
+
+
+def _of_first_rank(value: Any, group: dist.ProcessGroup | None) -> Any:
+    return value if group is None else from_all(value, group)[0]
+
+
+def _as_option(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return flag(name if value else f"no_{name}")
+    return f"{flag(name)} {','.join(map(str, value)) if isinstance(value, tuple) else value}"

@@ -1,0 +1,51 @@
+"""scikit-learn's boosted trees, within a budget that lets every run afford them."""
+
+from typing import Any
+
+import numpy as np
+
+_MOST_COLUMNS, _MOST_TREES = 256, 600
+_LEAST_ROUNDS, _MOST_ROUNDS = 15, 100
+
+
+def boosted(x: np.ndarray, y: np.ndarray, asked: np.ndarray, num_classes: int) -> np.ndarray:
+    """For the rows `asked`, the outputs that a network would give: logits, or with no classes a column of numbers.
+
+    `y` has a class or a number for each row of `x`, or a 0 or 1 for each row and class.
+    """
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    is_single = num_classes > 0 and y.ndim == 1
+    columns = _most_telling(x, y[:, None] == np.arange(num_classes) if is_single else y.reshape(len(y), -1))
+    x, asked = x[:, columns], asked[:, columns]
+    rounds = int(np.clip(_MOST_TREES // max(num_classes, 1), _LEAST_ROUNDS, _MOST_ROUNDS))
+    options: dict[str, Any] = {
+        "max_iter": rounds,
+        "learning_rate": min(10 / rounds, 0.3),
+        "min_samples_leaf": int(np.clip(len(x) // 50, 1, 20)),
+        "max_features": min(max(32 / len(columns), 0.25), 1.0),
+        "l2_regularization": 1.0,
+        "early_stopping": False,
+        "random_state": 0,
+    }
+    if not num_classes:
+        return HistGradientBoostingRegressor(**options).fit(x, y).predict(asked)[:, None]
+
+    def log_chances(labels: np.ndarray, count: int) -> np.ndarray:
+        chances, seen = np.zeros((len(asked), count)), np.unique(labels)
+        if len(seen) == 1:
+            chances[:, seen] = 1
+        else:
+            chances[:, seen] = HistGradientBoostingClassifier(**options).fit(x, labels).predict_proba(asked)
+        return np.log(chances + 1e-30)
+
+    if is_single:
+        return log_chances(y, num_classes)
+    return np.hstack([np.diff(log_chances(labels.astype(int), 2)) for labels in y.T])
+
+
+def _most_telling(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The columns with the highest squared correlations. The trees' time grows with their number."""
+    centred = (targets - targets.mean(0)).astype(np.float32)
+    squares = np.square(centred.T @ x, dtype=np.float64) / np.maximum(centred.var(0), 1e-30)[:, None]
+    return np.sort(np.argsort(-squares.sum(0) / np.maximum(x.var(0), 1e-30), kind="stable")[:_MOST_COLUMNS])
