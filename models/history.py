@@ -42,7 +42,7 @@ class _Stored:
     gathered: Tensor
     """From those `messages`, over all neighbours."""
     latest: Tensor | None
-    """Newer messages, which wait until all are gathered again. None while exact passes renew the layer."""
+    """Newer messages, which wait until all are gathered again. None if only exact passes renew the layer."""
     waiting: int = 0
     """How many rows of those were written since."""
     weighing: list[int] | None = None
@@ -72,20 +72,21 @@ class History:
     """Two tables of bfloat16 for each layer, on the graph's device: 4 bytes a node for each value, starting at 0.
 
     Give it to one of our models as `history=`, or call `mean` around a layer of your own. An exact pass fills it: the
-    model's `remember`, or `renew`. A layer that has had none takes the messages of training steps into a third table,
-    and gathers those whenever as many rows have come in as there are nodes, though not within a CUDA graph.
+    model's `remember`, or `renew`. With `from_steps` it also takes the messages of training steps into a third table,
+    and gathers those whenever as many rows have come in as there are nodes, though not within a CUDA graph. Turn that
+    off if every epoch has an exact pass.
     With a `process_group` all ranks hold the same tables, and must take each training step together.
 
     Under `torch.utils.checkpoint` the repeated pass gets what the first one read, which is kept while the batch lives.
     To tell passes apart, each reading takes one number from torch's generator on the CPU.
     """
 
-    def __init__(self, graph: Graph, process_group: dist.ProcessGroup | None = None) -> None:
+    def __init__(self, graph: Graph, process_group: dist.ProcessGroup | None = None, from_steps: bool = True) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"graph must be a Graph, such as a sampler's; got {type(graph).__name__}")
         check_plain(graph, "history")
         support.check(support.HISTORY, graph.store.part)
-        self.graph, self._membership = graph, Membership(process_group)
+        self.graph, self._membership, self._from_steps = graph, Membership(process_group), from_steps
         self._layers: dict[int, _Stored] = {}
         self._first = FirstResults()
         self._attention: Attention | None = None
@@ -122,7 +123,7 @@ class History:
         return exact.through([_Mean()], h, record=lambda _, sent: self._renewed(layer, attention, sent)).to(h.dtype)
 
     def store(self, messages: Tensor, layer: int = 0, nodes: Any = None) -> None:
-        """Set the rows of these distinct `nodes`, by default all. The next reading gathers the whole layer again."""
+        """Set the rows of these distinct `nodes`, by default all. They wait to be gathered, as those of steps do."""
         size = self.graph.num_nodes
         if nodes is None or isinstance(nodes, slice):
             nodes = nodes or slice(None)
@@ -135,14 +136,16 @@ class History:
         stored = self._stored(layer, messages.shape[1:])
         if stored.latest is None:
             stored.latest = self._table(messages.shape[1:]).copy_(stored.messages)
-        stored.latest[:-1][nodes], stored.waiting = _storable(messages.detach().to(self.graph.device)), size
+        stored.latest[:-1][nodes] = _storable(messages.detach().to(self.graph.device))
+        stored.waiting += count
 
     def _renewed(self, layer: int, attention: Attention | None, messages: Tensor) -> Callable[[slice, Tensor], None]:
         """Take all `messages` from an exact pass. Returns a function for what each run of rows gathers from them."""
-        stored = self._stored(layer, messages.shape[1:], learns=False)
+        stored = self._stored(layer, messages.shape[1:])
         for run in runs_of(messages):
             stored.messages[:-1][run] = _storable(messages[run].to(self.graph.device))
-        stored.latest = None
+        if stored.latest is not None:
+            stored.latest.copy_(stored.messages)
         return self._gathering(stored, attention)
 
     def _gathering(self, stored: _Stored, attention: Attention | None) -> Callable[[slice, Tensor], None]:
@@ -201,7 +204,7 @@ class History:
         reading = self._first.of(
             lambda: _Reading(self._recall(stored, gather, block, batch, len(messages))), batch, layer
         )
-        if trains and stored.latest is not None and not reading.noted:
+        if trains and self._from_steps and stored.latest is not None and not reading.noted:
             # The copies of a repeated node differ once they have drawn, and then only the first is kept.
             nodes = batch.rows if len(messages) <= len(batch.rows) else batch.nodes
             stored.waiting += self._note(stored.latest, nodes[: len(messages)], messages)
@@ -230,11 +233,10 @@ class History:
     def _rows(self, nodes: Tensor) -> Tensor:
         return nodes.masked_fill(nodes == -1, self.graph.num_nodes)
 
-    def _stored(self, layer: int, shape: torch.Size, learns: bool = True) -> _Stored:
+    def _stored(self, layer: int, shape: torch.Size) -> _Stored:
         if layer not in self._layers:
-            self._layers[layer] = _Stored(
-                self._table(shape), self._table(shape), self._table(shape) if learns else None
-            )
+            latest = self._table(shape) if self._from_steps else None
+            self._layers[layer] = _Stored(self._table(shape), self._table(shape), latest)
         if (held := self._layers[layer].messages.shape[1:]) != shape:
             raise ValueError(f"layer {layer} of this history holds {held.numel()} values a node; got {shape.numel()}")
         return self._layers[layer]
@@ -263,13 +265,12 @@ class History:
                 f"the state is of another graph ({state.get('graph')}), not this ({self.graph.fingerprint})"
             )
         for layer, saved in state["layers"].items():
-            self._stored(layer, saved["messages"].shape[1:], learns=False)
+            stored = self._stored(layer, shape := saved["messages"].shape[1:])
+            if "latest" in saved and stored.latest is None:
+                stored.latest = self._table(shape)
         for layer, stored in self._layers.items():
-            saved = state["layers"].get(layer, {"latest": 0})
-            if "latest" not in saved:
-                stored.latest = None
-            elif stored.latest is None:
-                stored.latest = self._table(stored.messages.shape[1:])
+            saved = state["layers"].get(layer, {})
+            saved = {"latest": saved.get("messages", 0)} | saved
             for name, table in _tables_of(stored).items():
                 table[:-1] = saved.get(name, 0)
             stored.waiting, stored.weighing = saved.get("waiting", 0), None

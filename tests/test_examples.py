@@ -42,6 +42,10 @@ def test_example_learns_on_a_gpu(name, run):
     assert_learned(run(name))
 
 
+def test_four_stock_layers_learn_from_one_hop(run):
+    assert float(run("pyg_deep.py").split()[-1]) > 0.95
+
+
 def test_the_recommender_follows_a_change_of_taste(run):
     """Knowing each user's favourite class of the moment would give 0.84."""
     assert 0.75 < float(run("recommender.py").split()[-1]) < 0.87

@@ -13,7 +13,8 @@ from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.experiments import regret
 from thanos_gnn.harness.experiments.runner import Request
 from thanos_gnn.harness.reporting.results import read_csv
-from thanos_gnn.harness.training import Checkpoint, Settings
+from thanos_gnn.harness.training import Checkpoint, Settings, train
+from thanos_gnn.models import History
 from thanos_gnn.sampler import formats
 
 FORMAT_1 = Path(__file__).parent / "harness" / "format_1"
@@ -69,3 +70,26 @@ def test_a_format_that_is_not_known_is_refused(version, cure, tmp_path):
     (tmp_path / "table.csv").write_text(f"a,format\n1,{version}\n")
     with pytest.raises(UserError, match=cure):
         read_csv(tmp_path / "table.csv")
+
+
+def test_a_history_of_format_1_gives_the_means_that_it_gave():
+    stored, history = torch.load(FORMAT_1.with_name("format_2") / "history.pt", weights_only=True), History(GRAPH)
+    history.load_state_dict(stored["state"])
+    batch = samplers.UniformSampler(GRAPH, [2], seed=0).sample(range(40))
+    torch.testing.assert_close(history.mean(stored["h"][batch.nodes], batch), stored["means"], atol=0.02, rtol=0)
+
+
+def test_a_history_of_format_2_goes_on_as_it_would_have():
+    stored, history = torch.load(FORMAT_1.with_name("format_4") / "history.pt", weights_only=True), History(GRAPH)
+    history.load_state_dict(stored["state"])
+    torch.testing.assert_close(history.state_dict()["layers"], stored["state"]["layers"])
+
+
+def test_a_run_of_two_classes_that_roc_auc_chose_goes_on_by_it(tmp_path):
+    run = shutil.copytree(FORMAT_1.with_name("format_2") / "two_classes", tmp_path / "run")
+    before = torch.load(run / "checkpoint.pt", weights_only=True)["history"]["epochs"]
+    found = train({"dataset": run, "epochs": 3}, run, resume=True)
+    for old, new in zip(before, found["epochs"][:2], strict=True):
+        assert (new["val_score"], new["val_accuracy"]) == (old["val_criterion"], old["val_score"])
+        assert new["test_accuracy"] == old["test_score"]
+    assert found["metric"] == "roc_auc" and found["val_score"] == pytest.approx(found["scores"]["val"]["roc_auc"])

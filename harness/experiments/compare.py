@@ -27,8 +27,8 @@ from thanos_gnn.harness.reporting.summaries import intervals
 from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of, resolve
 from thanos_gnn.harness.training.baselines import baselines
+from thanos_gnn.harness.training.default import DECIDED, MODEL, as_options
 from thanos_gnn.harness.training.registry import trainer_class
-from thanos_gnn.harness.training.settings import flag
 
 _STEPS, _MOST_EPOCHS, _WIDTH = 300, 50, 100
 _TRIED = [*SAMPLERS, "shared", "normalized-sharp", "exact-first-layer", *OURS]
@@ -77,8 +77,7 @@ def run(request: Request) -> None:
     caption = f"{label}: {plain.model}, {title}; epochs: {table['epochs'].max()}, seeds: {table['seed'].nunique()}"
     best = recommended(table)
     chosen = settings_of(request, {"dataset": name, "sampler": best}, **QUICK, epochs=epochs)
-    options = {option: getattr(chosen, option) for option in (*VARIANTS[best], *QUICK, "epochs")}
-    flags = " ".join(flag(option) if value is True else f"{flag(option)} {value}" for option, value in options.items())
+    flags = as_options(chosen, (*VARIANTS[best], *QUICK, "epochs", *(DECIDED if chosen.model == MODEL else ())))
     advice = f"Recommended: {best}, the fastest within half a point of the best validation score. Add to train:"
     publish(request.out / "compare.md", {caption: lines}, _WIDTH, f"{floor}\n\n{_NOTE}\n\n{advice} `{flags}`")
     with plots.plotting(request.out / "compare.png", 10, 4.8) as figure:

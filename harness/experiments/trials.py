@@ -99,6 +99,8 @@ def trainer_of(dataset: Dataset, settings: Settings) -> Trainer:
         task.choose_metric("r2")
     elif is_named and settings.task == "classes" and task.metric == "roc_auc" and not settings.metric:
         task.choose_metric("accuracy")  # as the papers report
+    elif task.reported != task.metric:
+        task.choose_metric(task.reported)
     return trainer
 
 

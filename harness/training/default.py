@@ -1,5 +1,6 @@
 """What `train` does when it is not told how: `ResidualNet`, with a preset that suits the graph."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "own": _FEW | {"layers": 2, "fanouts": (3,), "weight_decay": 0.005},
     "links": {"hidden": 128, "layers": 2, "dropout": 0.1, "smoothing": 0.7, "lr": 0.003},
 }
+DECIDED = (
+    *("layers", "hidden", "fanouts", "history", "smoothing", "layer_norm", "dropout", "input_dropout"),
+    *("lr", "lr_decay", "weight_decay", "epochs", "patience"),
+)
+"""With all of these given, nothing is left to a preset."""
 _WITHOUT_HISTORY = {"history": False, "layers": 0, "fanouts": (10, 5)}
 _FEW_LABELS = 2000
 _TRIAL_EPOCHS = 60
@@ -57,12 +63,7 @@ def chosen(dataset: Dataset, given: dict[str, Any], group: dist.ProcessGroup | N
         best = _of_first_rank(max(tried, key=lambda name: tried[name][0]), group)
         reason += "; in trials on validation nodes, " + ", ".join(f"{name} {tried[name][1]:.4f}" for name in tried)
     settings = candidates[best]
-    options = {
-        name: getattr(settings, name)
-        for name in (*PRESETS[best], "input_dropout", "lr_decay", "epochs", "patience", *way)
-    }
-    typed = " ".join(_as_option(name, value) for name, value in options.items() if value != getattr(Settings, name))
-    lines = [f"ResidualNet, preset {best} ({reason}):", f"  {typed}"]
+    lines = [f"ResidualNet, preset {best} ({reason}):", f"  {as_options(settings, DECIDED)}"]
     return settings, [*lines, f"sampling plainly, as {obstacle}"] if obstacle else lines
 
 
@@ -119,7 +120,12 @@ def _of_first_rank(value: Any, group: dist.ProcessGroup | None) -> Any:
     return value if group is None else from_all(value, group)[0]
 
 
-def _as_option(name: str, value: Any) -> str:
-    if isinstance(value, bool):
-        return flag(name if value else f"no_{name}")
-    return f"{flag(name)} {','.join(map(str, value)) if isinstance(value, tuple) else value}"
+def as_options(settings: Settings, names: Iterable[str]) -> str:
+    """As they would be typed."""
+
+    def typed(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return flag(name if value else f"no_{name}")
+        return f"{flag(name)} {','.join(map(str, value)) if isinstance(value, tuple) else value}"
+
+    return " ".join(typed(name, getattr(settings, name)) for name in dict.fromkeys(names))

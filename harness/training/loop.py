@@ -74,7 +74,7 @@ def run_epochs(
                 check_finite(logits, epoch)
             record["val_score"] = task.score(val, task.val)
             if test:
-                record["test_score"] = task.score(tested[0], task.test)
+                record["test_score"] = task.reported_score(tested[0], task.test)
             if not history.best or merit(task, record) > merit(task, history.best):
                 history.best = record
                 history.best_model = {k: v.to("cpu", copy=True) for k, v in trainer.model.state_dict().items()}

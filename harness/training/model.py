@@ -21,8 +21,8 @@ class Model:
     They score the graph that they are given, which may be any: its nodes need no label, and may be new.
     """
 
-    def __init__(self, saved: Checkpoint, device: str) -> None:
-        self._saved, self._settings = replace(saved, trainer={}), for_use(saved.settings, {"device": device})
+    def __init__(self, saved: Checkpoint, moved: dict[str, Any]) -> None:
+        self._saved, self._settings = replace(saved, trainer={}), for_use(saved.settings, moved)
         blank = build_trainer(blank_dataset(saved.schema), self._settings)
         blank.model.load_state_dict(saved.history.best_model)
         self.module: nn.Module = blank.model.eval()
@@ -69,7 +69,10 @@ def _with_own_ids(table: Any, ids: dict[str, Any]) -> Any:
     return table.assign(**{name: table[name].map(ids) for name in ("id", "source", "target") if name in table})
 
 
-def load_model(run: StrPath, device: str = "auto") -> Model:
-    """The best model in the folder `run`. It reads the checkpoint alone, and none of the training files."""
+def load_model(run: StrPath, device: str = "auto", **columns: str) -> Model:
+    """The best model in the folder `run`. It reads the checkpoint alone, and none of the training files.
+
+    `columns` are options for tables, such as `id_column` or `ignore`, where they differ from the run's.
+    """
     with torch.random.fork_rng():
-        return Model(Checkpoint.load(run), device)
+        return Model(Checkpoint.load(run), columns | {"device": device})

@@ -72,6 +72,8 @@ def train(
         stack.enter_context(warnings.catch_warnings())
         if not is_first_rank() or has_own_step_size(settings):
             warnings.simplefilter("ignore", StepSizeWarning)
+        if dataset.directed:  # a converted folder knows that by itself
+            settings, given = replace(settings, directed=True), given | {"directed": True}
         if saved is None and settings.model == MODEL:
             settings, choice = chosen(dataset, given, group)
         trainer = build_trainer(dataset, anchored(settings), group)
@@ -160,9 +162,9 @@ def _metrics(trainer: Trainer, history: TrainingLog) -> dict[str, Any]:
     scores = {"val": task.scores(val, task.val), "test": task.scores(test, task.test)}
     return {
         "dataset": trainer.dataset.label,
-        "metric": task.metric,
-        "test_score": task.score(test, task.test),
-        "val_score": history.best["val_score"],
+        "metric": task.reported,
+        "test_score": task.reported_score(test, task.test),
+        "val_score": history.best["val_score"] if task.reported == task.metric else task.reported_score(val, task.val),
         "best_epoch": history.best["epoch"],
         "criterion": task.metric,
         "scores": scores,

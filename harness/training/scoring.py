@@ -58,7 +58,7 @@ class Predictor:
         self.x = place_features(self.x, self.model, self.sampler, settings)
         self.features = with_cache(self.build_inputs(), self.model, self.sampler, settings, self._trial_seeds())
         """What the model takes rows of for a batch."""
-        self.history = History(self.graph, group) if settings.history else None
+        self.history = History(self.graph, group, from_steps=False) if settings.history else None
         """The stored messages. They follow from the weights at the start of each epoch, so no checkpoint holds them."""
 
     @property

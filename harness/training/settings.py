@@ -122,9 +122,8 @@ class Settings:
         modes = {
             "history": support.HISTORY,
             "exact_first_layer": support.EXACT_FIRST_LAYER,
-            "attention_dropout": support.ATTENTION_DROPOUT,
             "partition": support.PARTITIONED,
-        }
+        } | ({"attention_dropout": support.ATTENTION_DROPOUT} if self.model == "gat" else {})
         return [
             look_up("model", self.model, MODELS).part.called(f"--model {self.model}"),
             look_up("sampler", self.sampler, support.SAMPLERS).part.called(f"--sampler {self.sampler}"),

@@ -52,7 +52,8 @@ def test_it_learns_and_prints_options_that_repeat_it(trials, command, small_grap
     assert scores["constant"]["accuracy"] < 0.4 and scores["trees"]["accuracy"] > 0.9
 
     typed = re.search(r"preset \w+ \(180 training labels; in trials .*\):\n(.*)", errors)[1]
-    assert command(*options, tmp_path / "again", *shlex.split(typed))[0] == 0
+    status, _, errors = command(*options, tmp_path / "again", *shlex.split(typed))
+    assert status == 0 and "trials" not in errors
     torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "again"), rtol=0, atol=0)
 
 
@@ -140,6 +141,19 @@ def test_two_classes_are_scored_by_roc_auc(tmp_path):
     expected = roc_auc_score(run.task.y[run.task.test], run.logits()[run.task.test].diff()[:, 0])
     assert metrics["metric"] == "roc_auc" and metrics["test_score"] == pytest.approx(expected)
     assert metrics["baselines"]["constant"]["test"]["roc_auc"] == 0.5
+
+
+def test_a_class_that_the_test_nodes_lack_changes_only_what_is_reported(tmp_path):
+    y, part = planted()["y"] % 2, np.arange(300) % 4
+    masks = {"train_mask": part == 0, "val_mask": part == 1, "test_mask": (part == 2) & (y == 0)}
+    found = train(BRIEF | {"dataset": saved(tmp_path / "two.npz", y=y, **masks)}, tmp_path / "run")
+    assert (found["metric"], found["criterion"]) == ("accuracy", "roc_auc")
+    assert all(found[f"{part}_score"] == found["scores"][part]["accuracy"] for part in ("val", "test"))
+    assert found["scores"]["val"]["roc_auc"] == pytest.approx(max(epoch["val_score"] for epoch in found["epochs"]))
+
+
+def test_an_option_that_only_gat_reads_leaves_history_on(small_graph, tmp_path):
+    assert train(BRIEF | {"dataset": small_graph, "attention_dropout": 0.1}, tmp_path)["settings"]["history"]
 
 
 @pytest.mark.parametrize("eta", [{}, {"eta": 1e-9}], ids=str)

@@ -11,6 +11,7 @@ from tests.graphs import planted, planted_tables
 from thanos_gnn.harness import load_model
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training import train
+from thanos_gnn.harness.training.convert import convert
 from thanos_gnn.harness.training.predict import embed, predict
 
 GIVEN = {"hidden": 8, "epochs": 8, "lr": 0.02, "batch_size": 32, "device": "cpu"}
@@ -57,11 +58,26 @@ def test_new_nodes_are_scored_and_keep_their_ids(tmp_path):
         model.predict(nodes, edges, top=3)
 
 
-def test_links_need_no_table_of_nodes(tmp_path):
-    edges = pd.DataFrame(planted()["edge_index"].T, columns=["source", "target"]).map("user {}".format)
+def test_a_converted_graph_gives_its_direction_and_any_column_may_be_binned(tmp_path):
+    graph, columns = planted_tables(tmp_path / "graph"), {"id_column": "who"}
+    nodes, edges = (pd.read_csv(graph / f"{stem}.csv") for stem in ("nodes", "edges"))
+    nodes = nodes.rename(columns={"id": "who"}).assign(band=pd.cut(nodes.x0, 3))
+    nodes.to_csv(graph / "nodes.csv", index=False)
+    convert({"dataset": graph, "directed": True, "categories": "band"} | columns, tmp_path / "mapped")
+    train(GIVEN | {"dataset": tmp_path / "mapped"}, tmp_path / "run")
+    found = load_model(tmp_path / "run", **columns).predict(nodes, edges.assign(month=pd.Period("2024-01")))
+    assert found.confidence.tolist() == pytest.approx(pd.read_csv(predict(tmp_path / "run")).confidence, abs=1e-4)
+
+
+@pytest.mark.parametrize("as_id", ["user {}".format, int, float], ids=["text", "int", "float"])
+def test_links_need_no_table_of_nodes(as_id, tmp_path):
+    edges = pd.DataFrame(planted()["edge_index"].T, columns=["source", "target"]).map(as_id)
     edges.to_csv(tmp_path / "follows.csv", index=False)
     train(GIVEN | {"edges": tmp_path / "follows.csv", "task": "links", "epochs": 1}, tmp_path / "run")
     edges[:5].to_csv(tmp_path / "asked.csv", index=False)
     expected = pd.read_csv(predict(tmp_path / "run", pairs=tmp_path / "asked.csv"))
     found = load_model(tmp_path / "run").predict(None, edges, pairs=edges[:5])
     pd.testing.assert_frame_equal(found, expected, atol=1e-5, check_dtype=False)
+    for given, top, cause in ((edges, -1, "top must be"), (edges, 2.5, "top must be"), (edges[:0], 1, "no nodes")):
+        with pytest.raises((UserError, TypeError), match=cause):
+            load_model(tmp_path / "run").predict(None, given, top=top)

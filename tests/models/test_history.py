@@ -115,7 +115,8 @@ def test_layers_outnumber_hops_on_every_back_end(static, backend, device):
         X.to(device),
         model_of(ResidualNet, 4, dropout=0.5, input_dropout=0.5).to(device),
     )
-    history, batch = History(graph), UniformSampler(graph, [3], backend=backend, seed=0).sample(SEEDS, static=static)
+    history = History(graph, from_steps=False)
+    batch = UniformSampler(graph, [3], backend=backend, seed=0).sample(SEEDS, static=static)
     exact = model.remember(x, history, backend)[SEEDS]
     model(x[batch.nodes], batch, history=history)  # whose dropout must not be stored
     assert_near(model.eval()(x[batch.nodes], batch, history=history), exact)
@@ -130,12 +131,25 @@ def test_a_step_reads_the_stored_rows_of_its_batch_alone():
     assert history.reads == 3 * 4
 
 
-def test_without_an_exact_pass_the_steps_themselves_fill_it():
+@pytest.mark.parametrize("began_with_one", [False, True])
+def test_without_exact_passes_the_steps_themselves_fill_it(began_with_one):
     model, history, sampler = model_of(GCN), History(GRAPH), UniformSampler(GRAPH, [3, 3], seed=0)
+    if began_with_one:
+        model.remember(-X, history)
     for _ in range(3):
         batch = sampler.sample(range(60))
         logits = model(X[batch.nodes], batch, history=history)
     assert_near(logits, model.inference(X, GRAPH))
+
+
+def test_a_few_stored_rows_wait_for_the_rest():
+    history, batch = History(GRAPH), UniformSampler(GRAPH, [3], seed=0).sample(SEEDS)
+    for nodes in (torch.arange(20), slice(20, None)):
+        assert not any(layer["gathered"].any() for layer in state_of(history).values())
+        history.store(X[nodes], nodes=nodes)
+        with torch.no_grad():
+            mean = history.mean(X[batch.nodes], batch)
+    assert_near(mean, History(GRAPH).renew(X)[SEEDS])
 
 
 def test_it_follows_an_attention_that_has_moved():

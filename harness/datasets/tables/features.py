@@ -49,7 +49,9 @@ def read_feature(
         table.leave_out([name], "it is empty")
         return None
     if known and not known["gaps"] and (gaps := int(np.isnan(values).sum())):
-        table.note(f"{name!r} has {gaps:,} gaps, and had none in training; they get the training mean")
+        table.note(
+            f"{name!r} has {gaps:,} gaps, and had none in training; they get the mean, or 0 among 0s and 1s"
+        )
     return values, kind
 
 

@@ -46,7 +46,9 @@ def read_frames(nodes: Any, edges: Any, layout: Layout, schema: dict[str, Any]) 
     name = next(column.name for column in source.columns if column.role in ("id", ENDS[0]))
     values = next(values for given, values in frame.columns() if plain_name(given) == name)
     if frames[0] is None:
-        values = pa.array(texts).cast(values.type) if pa.types.is_integer(values.type) else pa.array(texts)
+        kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        values = pa.array(texts, pa.string()).cast(kind if is_number else pa.string())
     return source, dict(zip(texts, values.to_pylist(), strict=True))
 
 

@@ -1,5 +1,6 @@
 """pandas DataFrames, read as the Parquet files that they would be saved as."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +33,10 @@ class Frame:
 
 
 def _array(values: Any) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # numbers among text, which a CSV file would hold as text
-        return pa.array(values.astype("string"), from_pandas=True)
+    """What is not a plain value is text, as in a CSV file: numbers among words, intervals, periods and the like."""
+    with suppress(pa.ArrowException, OverflowError):
+        array = pa.array(values, from_pandas=True)
+        kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+        if not isinstance(kind, pa.BaseExtensionType) and not pa.types.is_struct(kind):
+            return array
+    return pa.array(values.astype(object).astype("string"), from_pandas=True)

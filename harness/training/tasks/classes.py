@@ -27,8 +27,12 @@ class Classes(Task):
         )
         self.positive = _positive(dataset) if dataset.num_classes == 2 and not dataset.multilabel else None
         """With two classes, the one that average precision looks for."""
-        if self.positive is not None and all(len(self.y[part].unique()) == 2 for part in (self.val, self.test)):
+        if self.positive is not None and len(self.y[self.val].unique()) == 2:
             self.metric = "roc_auc"  # the most accurate epoch may be one that calls every node the same
+
+    @property
+    def reported(self) -> str:
+        return "accuracy" if self.metric == "roc_auc" and len(self.y[self.test].unique()) < 2 else self.metric
 
     def losses(self, logits: Tensor, examples: Tensor) -> Tensor:
         return losses(logits, self.y[examples], self.weights)

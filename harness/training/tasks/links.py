@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.datasets.memory import require_memory
-from thanos_gnn.harness.errors import UserError
+from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks.rankings import Ranking, ranking
 from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.sampler.links import Answers, Candidates, Exclusion
 from thanos_gnn.sampler.pairs import among
@@ -133,7 +134,11 @@ class Links(Task):
         if pairs is not None and top is not None:
             raise UserError("give --pairs or --top, not both")
         if pairs is None:
-            sources, targets, scores, ranks = self._likeliest(logits, top or DEFAULT_TOP)
+            with blaming_options():
+                top = checks.whole_number("top", top or DEFAULT_TOP, 1)
+            if not self.count:
+                raise UserError("there are no nodes to link; give at least one edge")
+            sources, targets, scores, ranks = self._likeliest(logits, top)
         else:
             (sources, targets), ranks = self._read_pairs(pairs), None
             step = _SCORES_AT_ONCE // self.out_channels

@@ -69,6 +69,16 @@ class Task(ABC):
             raise UserError(f"{name} does not apply to these examples; give another --metric: {', '.join(measures)}")
         return float(measures[name]())
 
+    @property
+    def reported(self) -> str:
+        """`metric`, which chooses the best epoch, unless the test examples do not allow it."""
+        return self.metric
+
+    def reported_score(self, logits: Tensor, examples: Tensor) -> float:
+        if self.reported == self.metric:  # a task's own `score` may take no name
+            return self.score(logits, examples)
+        return self.score(logits, examples, self.reported)
+
     def scores(self, logits: Tensor, examples: Tensor) -> dict[str, float]:
         return {name: float(measure()) for name, measure in self.measures(logits, examples).items()}
 

@@ -46,6 +46,6 @@ def boosted(x: np.ndarray, y: np.ndarray, asked: np.ndarray, num_classes: int) -
 
 def _most_telling(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The columns with the highest squared correlations. The trees' time grows with their number."""
-    centred = (targets - targets.mean(0)).astype(np.float32)
+    x, centred = x / np.abs(x).max(0).clip(1e-30), (targets - targets.mean(0)).astype(np.float32)
     squares = np.square(centred.T @ x, dtype=np.float64) / np.maximum(centred.var(0), 1e-30)[:, None]
     return np.sort(np.argsort(-squares.sum(0) / np.maximum(x.var(0), 1e-30), kind="stable")[:_MOST_COLUMNS])
