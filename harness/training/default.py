@@ -24,10 +24,11 @@ _OF_THE_PAPERS = {"model", "sampler", "exact_first_layer", "gamma", "eta", "rest
 # Validation nodes chose all that follows: see results/default/README.md.
 _FEW = {"hidden": 64, "dropout": 0.5, "lr": 0.01, "layer_norm": False}
 PRESETS: dict[str, dict[str, Any]] = {
-    "deep": {"hidden": 64, "layers": 3, "fanouts": (3,), "dropout": 0.3, "lr": 0.003},
+    "deep": {"hidden": 64, "layers": 3, "fanouts": (10,), "dropout": 0.3, "input_dropout": 0.0, "lr": 0.003},
     "wide": {"hidden": 256, "layers": 2, "fanouts": (3,), "dropout": 0.5, "smoothing": 0.5, "lr": 0.002},
     "smooth": _FEW | {"layers": 4, "fanouts": (3, 3), "smoothing": 0.9, "weight_decay": 0.02},
     "own": _FEW | {"layers": 2, "fanouts": (3,), "weight_decay": 0.005},
+    "faint": _FEW | {"layers": 3, "fanouts": (3,), "smoothing": 0.5, "input_dropout": 0.9, "weight_decay": 0.0005},
     "links": {"hidden": 128, "layers": 2, "dropout": 0.1, "smoothing": 0.7, "lr": 0.003},
 }
 DECIDED = (
@@ -71,15 +72,15 @@ def _candidates(dataset: Dataset) -> tuple[list[str], str]:
     graph, labels, width = dataset.graph, len(dataset.train), dataset.x.shape[1]
     if dataset.links is not None:
         return ["links"], "for links"
-    usual = "wide" if width >= MANY_FEATURES else "deep"
+    usual, *others = ("wide", "smooth", "own", "faint") if width >= MANY_FEATURES else ("deep", "smooth", "own")
     if labels < _FEW_LABELS and graph.num_nodes + graph.num_edges // 10 <= _MOST_TRIAL_WORK:
-        return [usual, "smooth", "own"], f"{labels:,} training labels"
+        return [usual, *others], f"{labels:,} training labels"
     return [usual], f"{labels:,} training labels and {width:,} features"
 
 
 def _settings(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -> Settings:
-    options: dict[str, Any] = {"weight_decay": 0.0} | preset  # and not the data set's, which is for GCN
-    options["input_dropout"] = 0.5 if dataset.x.shape[1] >= MANY_FEATURES else 0.1
+    options: dict[str, Any] = {"input_dropout": 0.5 if dataset.x.shape[1] >= MANY_FEATURES else 0.1}
+    options |= {"weight_decay": 0.0} | preset  # and not the data set's, which is for GCN
     if options["history"]:
         options["layers"] = max(options["layers"], len(given.get("fanouts", ())))
     else:

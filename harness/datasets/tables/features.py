@@ -49,9 +49,7 @@ def read_feature(
         table.leave_out([name], "it is empty")
         return None
     if known and not known["gaps"] and (gaps := int(np.isnan(values).sum())):
-        table.note(
-            f"{name!r} has {gaps:,} gaps, and had none in training; they get the mean, or 0 among 0s and 1s"
-        )
+        table.note(f"{name!r} has {gaps:,} gaps, and had none in training; they get the mean, or 0 among 0s and 1s")
     return values, kind
 
 
