@@ -24,7 +24,7 @@ _Parts = tuple[Any, Tensor | None]
 _Onward = Callable[[Tensor, Tensor], _Parts]
 """From rows and their nodes' degrees."""
 
-_VALUES_AT_ONCE = 2**24
+_VALUES_AT_ONCE = 2**26
 _EDGES_TRACED_AT_ONCE = 2**22
 _NEARLY_ALL = 0.85
 """Beyond this share of the nodes, it costs more to pick them out than to compute the rest."""
@@ -94,7 +94,7 @@ class Layerwise:
 
     def _begin(self, onward: _Onward, x: Any, mask: Tensor | None) -> _Parts:
         """`onward` of the rows of `x`, which are widened first if they have 16 bits."""
-        held, step = self.graph.store.nodes, self._budget // 4 + 1
+        held, step = self.graph.store.nodes, self._budget // 16 + 1
         degrees = self.graph.degrees[held].to(x.device)
         if not isinstance(x, Tensor):  # a stand-in for one, such as sparse rows, cannot be cut
             return onward(x, degrees)

@@ -26,15 +26,38 @@ def _add_scaled(out: Array, values: Array, weights: Array) -> None:
             total[f] += weight * value[f]
 
 
+@inner
+def _add_four(out: Array, x: Array, sources: Array, weights: Array) -> None:
+    """The sums are read and written once for all four."""
+    for head in range(out.shape[0]):
+        a, b, c, d = x[sources[0], head], x[sources[1], head], x[sources[2], head], x[sources[3], head]
+        total, of_a, of_b, of_c, of_d = (
+            out[head],
+            weights[0, head],
+            weights[1, head],
+            weights[2, head],
+            weights[3, head],
+        )
+        for f in range(len(total)):
+            total[f] += of_a * a[f] + of_b * b[f] + of_c * c[f] + of_d * d[f]
+
+
 @summing
 def _gather(part: int, parts: int, x: Array, rowptr: Array, sources: Array, weight: Array, out: Array) -> None:
     first, last = share(part, parts, len(out))
     for row in range(first, last):
         out[row] = 0
-        for edge in range(rowptr[row], rowptr[row + 1]):
-            _fetch_ahead(x, sources, edge)
-            if sources[edge] >= 0:
-                _add_scaled(out[row], x[sources[edge]], weight[edge])
+        for start in range(rowptr[row], rowptr[row + 1], 4):
+            stop, real = min(start + 4, rowptr[row + 1]), 0
+            for edge in range(start, stop):
+                _fetch_ahead(x, sources, edge)
+                real += sources[edge] >= 0
+            if real == 4:
+                _add_four(out[row], x, sources[start:stop], weight[start:stop])
+                continue
+            for edge in range(start, stop):
+                if sources[edge] >= 0:
+                    _add_scaled(out[row], x[sources[edge]], weight[edge])
 
 
 @summing
