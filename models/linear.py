@@ -64,7 +64,7 @@ class LinearLayer(Aggregation):
     def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Messages]:
         """In whichever order is cheaper."""
         of_sum, of_self = self._weights()
-        if sum_first_is_cheaper(x, block, of_sum):
+        if isinstance(x, Tensor) and sum_first_is_cheaper(x, block, of_sum):  # sparse rows can only be multiplied
             out = self.dense(self._with_self(self.weighting.sum(x, block), x[block.target_rows]))
             return out, lambda: (stand_in(x, of_sum), self.weighting.edge_weights(block))
         h = nn.functional.linear(x, of_sum)

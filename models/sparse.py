@@ -18,7 +18,7 @@ _SPARSE_BELOW = 1 / 8
 
 @dataclass(frozen=True)
 class SparseRows:
-    """A matrix that stands in for a tensor in `index_select`, `@` and `nn.Linear`, on the `aggregate` kernel.
+    """A matrix that stands in for a tensor in slicing, `index_select`, `@` and `nn.Linear`, on the `aggregate` kernel.
 
     Selecting rows copies no values until they are used.
     """
@@ -48,6 +48,9 @@ class SparseRows:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, starts=self.starts[rows], counts=self.counts[rows])
 
     def index_select(self, dim: int, rows: Tensor) -> Self:
         return replace(self, starts=self.starts.index_select(dim, rows), counts=self.counts.index_select(dim, rows))

@@ -1,17 +1,16 @@
 """What the GRARF experiments share: the baselines' settings, and their authors' ways of training."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.experiments.runner import Request, Row
 from thanos_gnn.harness.experiments.trials import checkpoints, settings_of, trainer_of
 from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of
 from thanos_gnn.kernels.backend import get_backend
-from thanos_gnn.models.block import Block
-from thanos_gnn.models.sparse import SparseRows, compact, drop
+from thanos_gnn.models.sparse import SparseRows, compact
 from thanos_gnn.sampler import Features
 
 CITATIONS = ("cora", "citeseer", "pubmed")
@@ -74,19 +73,10 @@ def trained(request: Request, job: Row, dataset: Dataset | None = None, **chosen
 
 def skip_zeros(trainer: Any) -> None:
     """Feed a baseline sparse rows, if its features are mostly 0. It computes the same function, much faster."""
-    model, layer = trainer.model, trainer.model.convs[0]
+    model = trainer.model
     if trainer.features.direct is None or model.exact_first_layer or model.hidden_channels >= model.in_channels:
         return
     rows = compact(trainer.x, get_backend(trainer.settings.backend, trainer.device))
     if isinstance(rows, SparseRows):
-        rate, model.input_dropout = model.input_dropout, 0.0
         trainer.x, trainer.features = rows, Features(rows, trainer.device)
         trainer.captured = None  # sparse rows read their sizes back
-
-        def forward(x: SparseRows, block: Block) -> tuple[Tensor, None]:
-            x, rows = cast(SparseRows, drop(x, rate, layer.training)), block.target_rows
-            messages, kept = layer.send(x, block.degrees[: len(x)]), layer.keep(x)
-            own = messages[rows], None if kept is None else kept[rows], block.degrees[rows]
-            return layer.finish(layer.gather(messages, block), *own), None
-
-        layer.forward = forward

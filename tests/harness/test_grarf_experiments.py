@@ -1,5 +1,7 @@
 """The GRARF experiments, on small synthetic graphs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -43,7 +45,7 @@ def test_sparse_features_change_no_result(model, tmp_path):
     words = np.random.default_rng(0).random((len(arrays["x"]), 100)) < 0.05
     np.savez(tmp_path / "words.npz", **arrays | {"x": words.astype(np.float32)})
     settings = resolve(dataset=str(tmp_path / "words.npz"), model=model, sampler="graphsage", hidden=12, epochs=1)
-    dataset = dataset_of(settings)
+    dataset, settings = dataset_of(settings), replace(settings, attention_dropout=0.6)
     plain, quick = (build_trainer(dataset, settings) for _ in range(2))
     skip_zeros(quick)
     assert isinstance(quick.features.x, SparseRows)
