@@ -141,12 +141,18 @@ class Predictor:
     @torch.no_grad()
     def sampled_logits(self, nodes: Tensor, seed: int = 0) -> Tensor:
         """The logits of `nodes` from one draw of the current policy, which learns nothing from it."""
+        if self.history is not None and not self.history.nbytes:  # as in a run that was loaded
+            self._remember()
         view, logits = self.sampler.frozen(seed=fold(self.settings.seed + 1, seed)), []
         self.model.eval()
         for batch in map(view.sample, nodes.split(4 * self.settings.batch_size)):
             logits.append(self.model(widened(self.features.read(batch.nodes)), batch, history=self.history))
         self.model.train()
         return torch.cat(logits)
+
+    def _remember(self) -> Tensor:
+        """Renew the history, which gives every node's logits."""
+        return self.model.remember(self.features, self.history, self.settings.backend, self.sampler.attention)
 
     def _infer(self, return_hidden: bool = False) -> Any:
         """For the nodes that this rank holds."""

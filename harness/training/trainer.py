@@ -116,7 +116,7 @@ class Trainer(Predictor):
     def renew_history(self) -> None:
         """If there is one. After an epoch's last step, this serves both its validation and the next epoch."""
         if self.history is not None:
-            logits = self.model.remember(self.features, self.history, self.settings.backend, self.sampler.attention)
+            logits = self._remember()
             self._remembered = logits[self.task.seeds(self.task.val).to(logits.device)].to(self.device)
             self.feature_nodes += self.graph.num_nodes
 

@@ -94,6 +94,12 @@ def test_where_history_is_ruled_out_it_says_why(options, patch, reason, command,
     assert not Checkpoint.load(tmp_path).settings.history
 
 
+def test_a_loaded_run_fills_its_history_before_it_samples(small_graph, tmp_path):
+    train(BRIEF | {"dataset": small_graph}, tmp_path)
+    run = load_run(tmp_path)
+    torch.testing.assert_close(run.sampled_logits(run.task.val), run.exact_logits(run.task.val), atol=0.02, rtol=0)
+
+
 def test_a_graph_on_disk_gives_the_same_run(tmp_path):
     for name, dataset in {"disk": converted(tmp_path), "memory": tmp_path / "planted.npz"}.items():
         assert train(BRIEF | {"dataset": dataset}, tmp_path / name)["settings"]["history"]
