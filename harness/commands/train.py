@@ -9,6 +9,7 @@ import typer
 from thanos_gnn.harness.commands.options import require_data, with_settings
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.training import resolve
+from thanos_gnn.harness.training.baselines import on_test
 from thanos_gnn.harness.training.default import with_default_model
 from thanos_gnn.harness.training.presets import without_layers
 
@@ -48,7 +49,5 @@ def train(
 
 
 def _beside(metrics: dict[str, Any]) -> str:
-    """The baselines' test scores. The sample of a large graph may lack what the metric needs, such as a rare class."""
-    metric, baselines = metrics["metric"].replace("-", "_"), metrics["baselines"]
-    found = [f"{name} {scores['test'][metric]:.4f}" for name, scores in baselines.items() if metric in scores["test"]]
+    found = [f"{name} {score:.4f}" for name, score in on_test(metrics["baselines"], metrics["metric"]).items()]
     return f" ({', '.join(found)})" if found else ""

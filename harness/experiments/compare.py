@@ -26,7 +26,7 @@ from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.summaries import intervals
 from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of, resolve
-from thanos_gnn.harness.training.baselines import baselines
+from thanos_gnn.harness.training.baselines import baselines, on_test
 from thanos_gnn.harness.training.default import DECIDED, MODEL, as_options
 from thanos_gnn.harness.training.registry import trainer_class
 
@@ -92,8 +92,7 @@ def run(request: Request) -> None:
 
 
 def _baselines(trainer: Trainer) -> str:
-    metric, found = trainer.task.metric.replace("-", "_"), baselines(trainer)
-    shown = [f"{name} {100 * parts['test'][metric]:.1f}" for name, parts in found.items() if metric in parts["test"]]
+    shown = [f"{name} {100 * score:.1f}" for name, score in on_test(baselines(trainer), trainer.task.metric).items()]
     return f"Baselines, on the split of seed 0: {', '.join(shown)}." if shown else ""
 
 

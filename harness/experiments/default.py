@@ -12,6 +12,7 @@ from thanos_gnn.harness.datasets.dataset import PARTS
 from thanos_gnn.harness.experiments.runner import Request, Row, collect, grid
 from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import dataset_of, resolve, train
+from thanos_gnn.harness.training.baselines import on_test
 
 FRAUD, TABLES = "fraud (synthetic)", "cora, as tables"
 DATASETS = [
@@ -36,7 +37,7 @@ def run(request: Request) -> None:
         assert found is not None
         metric = found["metric"].replace("-", "_")
         row = {"metric": metric, "test": found["test_score"], "val": found["val_score"], "seconds": seconds}
-        row |= {name: scores["test"].get(metric) for name, scores in found["baselines"].items()}
+        row |= on_test(found["baselines"], metric)
         return [row | {name: found["settings"][name] for name in _SHOWN} | {"epochs": len(found["epochs"])}]
 
     jobs = grid(dataset=request.datasets or DATASETS, seed=range(request.seeds), way=WAYS)

@@ -37,6 +37,12 @@ def baselines(run: Predictor) -> dict[str, Scores]:
     return scores
 
 
+def on_test(found: dict[str, Scores], metric: str) -> dict[str, float]:
+    """Each baseline's score. The sample of a large graph may lack what the metric needs, such as a rare class."""
+    key = metric.replace("-", "_")
+    return {name: scores["test"][key] for name, scores in found.items() if key in scores["test"]}
+
+
 def _with_means(run: Predictor, nodes: Tensor) -> np.ndarray:
     """Each node's features, and after them their mean over all its neighbours."""
     graph, backend, width = run.graph, run.settings.backend, run.x.shape[1]

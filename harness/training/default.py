@@ -10,12 +10,12 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device, free_bytes
 from thanos_gnn.harness.training.loop import fit, merit
 from thanos_gnn.harness.training.presets import resolve, without_layers
+from thanos_gnn.harness.training.ranks import of_first_rank
 from thanos_gnn.harness.training.registry import build_trainer
 from thanos_gnn.harness.training.settings import Settings, flag
 from thanos_gnn.models.residual import MANY_FEATURES
 from thanos_gnn.sampler import support
 from thanos_gnn.sampler.free_memory import available_bytes
-from thanos_gnn.sampler.sharding import from_all
 
 MODEL = "residual"
 _OF_THE_PAPERS = {"model", "sampler", "exact_first_layer", "gamma", "eta", "restart_every", "reward"}
@@ -56,12 +56,12 @@ def with_default_model(given: dict[str, Any]) -> dict[str, Any]:
 def chosen(dataset: Dataset, given: dict[str, Any], group: dist.ProcessGroup | None) -> tuple[Settings, list[str]]:
     """The `given` settings over those of the preset for `dataset`, and lines that say what was chosen and why."""
     names, reason = _candidates(dataset)
-    obstacle = None if "history" in given else _of_first_rank(_obstacle(dataset, PRESETS[names[0]], given), group)
+    obstacle = None if "history" in given else of_first_rank(_obstacle(dataset, PRESETS[names[0]], given), group)
     way = {"history": True} if given.get("history", not obstacle) else _WITHOUT_HISTORY
     candidates, best = {name: _settings(dataset, PRESETS[name] | way, given) for name in names}, names[0]
     if len(set(candidates.values())) > 1:
         tried = {name: _trial(dataset, settings, group) for name, settings in candidates.items()}
-        best = _of_first_rank(max(tried, key=lambda name: tried[name][0]), group)
+        best = of_first_rank(max(tried, key=lambda name: tried[name][0]), group)
         reason += "; in trials on validation nodes, " + ", ".join(f"{name} {tried[name][1]:.4f}" for name in tried)
     settings = candidates[best]
     lines = [f"ResidualNet, preset {best} ({reason}):", f"  {as_options(settings, DECIDED)}"]
@@ -115,10 +115,6 @@ def _trial(dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None
     trainer = build_trainer(dataset, replace(settings, epochs=epochs, patience=epochs // 3), group)
     best = fit(trainer, test=False).best
     return merit(trainer.task, best), best["val_score"]
-
-
-def _of_first_rank(value: Any, group: dist.ProcessGroup | None) -> Any:
-    return value if group is None else from_all(value, group)[0]
 
 
 def as_options(settings: Settings, names: Iterable[str]) -> str:

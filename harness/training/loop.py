@@ -12,9 +12,9 @@ from torch import Tensor
 from thanos_gnn.harness.devices import synchronize
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import passing
+from thanos_gnn.harness.training.ranks import of_first_rank
 from thanos_gnn.harness.training.tasks.task import ERRORS, Task
 from thanos_gnn.harness.training.trainer import Trainer
-from thanos_gnn.sampler.sharding import from_all
 
 
 @dataclass
@@ -105,7 +105,7 @@ def _out_of_patience(trainer: Trainer, history: TrainingLog) -> bool:
     scored = max(record["epoch"] for record in history.epochs if "val_score" in record)
     stop = scored - history.best["epoch"] >= trainer.settings.patience
     # Scores on two GPUs can differ in the last bit, and a rank that went on alone would hang.
-    return stop if trainer.group is None else from_all(stop, trainer.group)[0]
+    return of_first_rank(stop, trainer.group)
 
 
 def fit(trainer: Trainer, score_every: int = 1, test: bool = True) -> TrainingLog:

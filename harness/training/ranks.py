@@ -66,6 +66,11 @@ def is_first_rank() -> bool:
     return (ranks := _JOINED.get()) is None or ranks.waiting.rank() == 0
 
 
+def of_first_rank(value: Any, group: dist.ProcessGroup | None) -> Any:
+    """For a decision that all ranks must share."""
+    return value if group is None else from_all(value, group)[0]
+
+
 @contextmanager
 def failing_together() -> Iterator[None]:
     """Among `joined` ranks, an error in one's files ends the block with an error on all."""

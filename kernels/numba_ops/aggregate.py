@@ -31,13 +31,8 @@ def _add_four(out: Array, x: Array, sources: Array, weights: Array) -> None:
     """The sums are read and written once for all four."""
     for head in range(out.shape[0]):
         a, b, c, d = x[sources[0], head], x[sources[1], head], x[sources[2], head], x[sources[3], head]
-        total, of_a, of_b, of_c, of_d = (
-            out[head],
-            weights[0, head],
-            weights[1, head],
-            weights[2, head],
-            weights[3, head],
-        )
+        of_a, of_b, of_c, of_d = weights[0, head], weights[1, head], weights[2, head], weights[3, head]
+        total = out[head]
         for f in range(len(total)):
             total[f] += of_a * a[f] + of_b * b[f] + of_c * c[f] + of_d * d[f]
 
