@@ -90,6 +90,6 @@ def test_a_captured_step_trains_like_an_eager_one(model, sampler, host_features,
         for seeds, same_seeds in zip(captured.start_epoch(epoch), eager.start_epoch(epoch), strict=True):
             torch.testing.assert_close(captured.step(seeds), eager.learn(same_seeds), rtol=1e-3, atol=1e-4)
             steps += 1
-    assert steps > WARM_UP_STEPS + 1
+    assert steps > WARM_UP_STEPS + 1 and captured.captured._graph is not None
     assert float(captured.optimizer.param_groups[0]["lr"]) == pytest.approx(1e-4 if model == "residual" else 1e-3)
     assert captured.sampler.state_dict()["calls"] == eager.sampler.state_dict()["calls"]

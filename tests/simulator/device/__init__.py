@@ -77,6 +77,7 @@ def pretend_device() -> Iterator[None]:
     with ExitStack() as stack:
         for owner, replacements in (
             (torch, tensors.FUNCTIONS),
+            (torch._C, {"_group_tensors_by_device_and_dtype": tensors.group}),
             (torch.Tensor, tensors.METHODS),
             (torch.cuda, _CUDA),
             (torch.accelerator, _ACCELERATOR),

@@ -15,6 +15,7 @@ from tests.simulator.device.marks import CUDA, is_on_gpu, is_pinned, mark_on_gpu
 _Base: Any = torch._C.TensorBase
 _Factory = Callable[..., Tensor]
 _is_shared, _deepcopy, _reduce, _save = Tensor.is_shared, Tensor.__deepcopy__, Tensor.__reduce_ex__, torch.save
+_group: Any = torch._C._group_tensors_by_device_and_dtype
 _FILLED = "empty", "zeros", "ones", "full"
 _RANDOM = "rand", "randn", "randint"
 _FACTORIES = (
@@ -144,6 +145,11 @@ def _to_gpu(tensor: Tensor) -> Tensor:
 def save(*args: Any, **kwargs: Any) -> None:
     with thread.holding("saving", True), _disable_current_modes():
         _save(*args, **kwargs)
+
+
+def group(lists: Any, with_indices: bool = False) -> Any:
+    """An optimizer moves a tensor of its learning rate to the device that this names for each group."""
+    return {(found[0][0][0].device, dtype): found for (_, dtype), found in _group(lists, with_indices).items()}
 
 
 FUNCTIONS = {
