@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from thanos_gnn.kernels.rng import hop_key, row_key, ticket_number, uniform
-from thanos_gnn.kernels.types import CERTAIN, PAIRING_TILE
+from thanos_gnn.kernels.types import ALWAYS, CERTAIN, PAIRING_TILE
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -184,12 +184,13 @@ def expand(
     node_starts: Sequence[int] = (),
     routes: Sequence[Any] = (),
     shared: bool = False,
+    since: Sequence[int] = (),
 ) -> dict[str, list[Any]]:
     """One batch, as lists named after the fields of `types.Expansion`. `routes` is `types.Routes.table`.
 
     `choose(row, eligible, k, key)` is `draw`, or if `shared` then `draw_shared`, on a row's eligible arms. Those are
-    the ones that are not `excluded`, whose `times` are not after the `until` of the node's seed, and of those the last
-    few if the route has a window.
+    the ones that are not `excluded`, whose `times` are neither before the `since` nor after the `until` of the node's
+    seed, and of those the last few if the route has a window.
     """
 
     def routes_of(depth: int, node: int) -> list[tuple[int, int, int]]:
@@ -211,6 +212,7 @@ def expand(
             group = members[target][0]
             arms = range(indptr[row], indptr[row + 1]) if row >= 0 else range(0)
             eligible = [arm for arm in arms if arm not in excluded and (not until or times[arm] <= until[group])]
+            eligible = [arm for arm in eligible if not (since and ALWAYS < times[arm] < since[group])]
             eligible = eligible[-window:]
             key = hop_key(state, depth) if shared else row_key(state, depth, position)
             picks, probs = choose(row, eligible, k, key) if k and eligible else ((), ())

@@ -54,6 +54,9 @@ MAX_LOG_WEIGHT = 1e30
 MAX_INT32 = 2**31 - 1
 """A batch's local ids and a row's length must stay below this. As a fan-out or a window, it takes in any row."""
 
+ALWAYS = -(2**63)
+"""The time of every arm in a row that has no times. Such a row is eligible whatever the limits."""
+
 MAX_BATCHES = 2**16 - 1
 """The most batches in one expansion: the length of a GPU grid's second axis."""
 
@@ -119,7 +122,7 @@ class Hop(NamedTuple):
     """The local id of `rows[0]`."""
     ranges: tuple[Tensor, Tensor] | None = None
     """[R] starts and stops of the eligible arms, if not the row's own. A row is drawn as if it had no others, and
-    draws no more arms than it has slots. Only a row that is drawn without weights may start late."""
+    draws no more arms than it has slots."""
     excluded: Tensor | None = None
     """Ascending, distinct arms that are not eligible. A number that is no arm is ignored."""
     tickets: Tensor | None = None
@@ -202,6 +205,8 @@ class Request(NamedTuple):
     """Ascending and distinct: i * E + arm for each arm that is not eligible anywhere in batch i."""
     routes: Routes | None = None
     """Not for a static request."""
+    since: Tensor | None = None
+    """Only with `until`: a time above `ALWAYS` for each seed. Earlier arms are not eligible anywhere in its group."""
 
     @property
     def rows_per_node(self) -> int:

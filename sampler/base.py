@@ -24,7 +24,7 @@ from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.policy import Distribution
 from thanos_gnn.sampler.pyg_names import Hops, PygNames
 from thanos_gnn.sampler.recompute import refuse_recomputation
-from thanos_gnn.sampler.request import Exclusions, request_of
+from thanos_gnn.sampler.request import Exclusions, Limits, request_of
 from thanos_gnn.sampler.seeds import refuse_integer_mask
 from thanos_gnn.sampler.sharding import Membership
 from thanos_gnn.sampler.store.local import Store
@@ -37,6 +37,10 @@ SUBGRAPH_TYPES = ("directional", "bidirectional", "induced")
 def _subgraph_type(name: str, value: Any) -> str:
     """Also from PyG's enumeration."""
     return checks.one_of(name, getattr(value, "value", value), SUBGRAPH_TYPES)
+
+
+def _time_window(name: str, value: Any) -> int | None:
+    return None if value is None else min(checks.whole_number(name, value, 0), 2**63 - 1)
 
 
 class Sampler(PygNames):
@@ -60,6 +64,8 @@ class Sampler(PygNames):
     """Whether a row's edges are independent draws, which may repeat."""
     temporal_strategy: str = checks.attribute(partial(checks.one_of, choices=("uniform", "last")))
     """Whether a row with times draws among all its eligible edges, or takes the latest."""
+    time_window: int | None = checks.attribute(_time_window)
+    """How long before its seed's time an edge may be and still be drawn, or None for any time."""
     subgraph_type: str = checks.attribute(_subgraph_type)
     """Which edges a loader adds to those that were drawn. A `Batch` holds only the drawn ones."""
 
@@ -75,6 +81,7 @@ class Sampler(PygNames):
         replace: bool = False,
         temporal_strategy: str = "uniform",
         subgraph_type: Any = "directional",
+        time_window: int | None = None,
     ) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"graph must be a Graph, as from Graph.from_edge_index; got {type(graph).__name__}")
@@ -84,7 +91,9 @@ class Sampler(PygNames):
             process_group = holders
         self._graph, self.fanouts, self.is_frozen = graph, fanouts, False
         self.disjoint, self.replace = disjoint, replace
-        self.temporal_strategy, self.subgraph_type = temporal_strategy, subgraph_type
+        self.temporal_strategy, self.subgraph_type, self.time_window = temporal_strategy, subgraph_type, time_window
+        if time_window is not None and graph.times is None:
+            raise ValueError("time_window needs a graph with times, as a loader's time_attr gives it")
         support.check(*self.conditions)
         self._ops = get_backend(backend, graph.device)
         self._draw_from(graph.store)
@@ -194,11 +203,14 @@ class Sampler(PygNames):
         """
         return list(seeds[torch.randperm(len(seeds), generator=generator).to(seeds.device)].split(batch_size))
 
-    def sample(self, seeds: Any, static: bool = False, *, until: Any = None, excluded: Any = None) -> Batch:
+    def sample(
+        self, seeds: Any, static: bool = False, *, until: Any = None, since: Any = None, excluded: Any = None
+    ) -> Batch:
         """Expand `seeds` (ids, which may repeat, or a mask) hop by hop. Each node is expanded once.
 
         On a graph with times, no edge of a seed's subgraph is later than its entry of `until`, by default the seed's
-        own time. The edges whose numbers are in `excluded` are left out before the draw.
+        own time. Nor is any earlier than its entry of `since`, by default `time_window` before that. The edges whose
+        numbers are in `excluded` are left out before the draw.
 
         With `static`, shapes depend only on the number of seeds and nothing is read back to the host. Seed
         -1 is then padding, as is any other bad id, which `check` reports later.
@@ -208,25 +220,32 @@ class Sampler(PygNames):
                 raise ValueError(self._why_not_static or support.refusal(support.STATIC, support.EXCLUDED))
         else:
             refuse_integer_mask(seeds := checks.as_tensor("seeds", seeds), self.graph.num_nodes)
-        return self._sample(self._request([seeds], static, *(x if x is None else [x] for x in (until, excluded))))[0]
+        limits = (each if each is None else [each] for each in (until, since, excluded))
+        return self._sample(self._request([seeds], static, *limits))[0]
 
     def sample_many(
-        self, list_of_seeds: Iterable[Any], *, until: Sequence[Any] | None = None, excluded: Sequence[Any] | None = None
+        self,
+        list_of_seeds: Iterable[Any],
+        *,
+        until: Sequence[Any] | None = None,
+        since: Sequence[Any] | None = None,
+        excluded: Sequence[Any] | None = None,
     ) -> list[Batch]:
         """What `sample` would give for each in turn, with no update between, from one call of the kernels.
 
-        `until` and `excluded` have an entry for each batch.
+        `until`, `since` and `excluded` have an entry for each batch.
         """
         seeds = list(list_of_seeds)
-        for name, each in (("until", until), ("excluded", excluded)):
+        for name, each in (("until", until), ("since", since), ("excluded", excluded)):
             if each is not None and len(each) != len(seeds):
                 raise ValueError(f"{name} must have an entry for each of {len(seeds)} batches; got {len(each)}")
         if len(seeds) > MAX_BATCHES:
             raise ValueError(f"sample_many takes at most {MAX_BATCHES} batches; got {len(seeds)}")
         if seeds:
-            return self._sample(self._request(seeds, False, until, excluded))
+            return self._sample(self._request(seeds, False, until, since, excluded))
         if self._drawable.group is not None:  # the other ranks wait for this one's rows, and its stream must not move
-            copy.copy(self).frozen().sample([], until=[] if self.is_temporal else None)
+            until, since = [] if self.is_temporal else None, None if since is None else []
+            copy.copy(self).frozen().sample([], until=until, since=since)
         return []
 
     def default_lookahead(self, batch_size: int) -> int:
@@ -274,11 +293,12 @@ class Sampler(PygNames):
             self._planned = (fanouts, modes), plan(self.graph, fanouts, *modes)
         return self._planned[1]
 
-    def _request(self, seeds: list[Any], static: bool, until: Any, excluded: Any) -> Request:
+    def _request(self, seeds: list[Any], static: bool, until: Any, since: Any, excluded: Any) -> Request:
         self._graph.check_unchanged()
         refuse_recomputation("a draw")
         arms = None if excluded is None else self._exclusions.arms(excluded)
-        return request_of(self._graph, self._plan(), seeds, static, self.is_disjoint, until, arms)
+        limits = Limits(until, since, self.time_window)
+        return request_of(self._graph, self._plan(), seeds, static, self.is_disjoint, limits, arms)
 
     @outside_inference_mode()  # where tensors have no versions for `Batch.check`
     def _sample(self, request: Request) -> list[Batch]:

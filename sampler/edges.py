@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
+from thanos_gnn.kernels.types import ALWAYS
 from thanos_gnn.sampler.rows import Rows
 from thanos_gnn.sampler.types import Types, bounds, ends
-
-ALWAYS = -(2**63)
-"""The time of a node or edge whose type has none: earlier than every seed."""
 
 FREE_ROWS, ROWS_EACH = 2**24, 8
 """A typed graph may have this many rows, or so many for each of its nodes and edges."""

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.types import MAX_INT32, Expansion, Routes
-from thanos_gnn.sampler.edges import ALWAYS
+from thanos_gnn.kernels.types import ALWAYS, MAX_INT32, Expansion, Routes
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import outside_inference_mode
 from thanos_gnn.sampler.pyg_names import HopsByType

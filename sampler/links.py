@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.torch_ops.rows import bisect
-from thanos_gnn.sampler.edges import ALWAYS
+from thanos_gnn.kernels.types import ALWAYS
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.pairs import edges_between, pair_keys
 from thanos_gnn.sampler.reverses import copies_of, reverses_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from thanos_gnn.sampler.edges import ALWAYS
+from thanos_gnn.kernels.types import ALWAYS
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.pairs import edges_between, pair_keys
 from thanos_gnn.sampler.types import EdgeType, ends

@@ -86,10 +86,12 @@ class DrawChecks(Inputs):
         excluded_share: float = 0.0,
         routed: bool | Routes = False,
         shared: bool = False,
+        lookback: int | None = None,
     ) -> float:
         """Each of `calls` is a list of batches of seeds. All run on one workspace before any result is read.
 
-        `routed` gives the routes, or asks for a mixture of types, fan-outs and windows.
+        `routed` gives the routes, or asks for a mixture of types, fan-outs and windows. If `timed`, the arms have
+        eight different times, and with a `lookback` none may be more than that before its seed's.
         """
         random, degrees = np.random.default_rng(0), policy.indptr.diff()
         rows, fresh = policy.rows(), policy.fresh()
@@ -102,9 +104,7 @@ class DrawChecks(Inputs):
         )._replace(tickets=self.tickets(policy) if shared else None)
         weights, state = None if shared or fresh.all() else policy.weights, rng.stream_start(0)
         counters = Counters(self.tensor([state], torch.int64), self.tensor([7], torch.int64))
-        routes = (
-            self._routes(len(rows), fanouts, graph.max_degree, weights is None) if routed is True else routed or None
-        )
+        routes = self._routes(len(rows), fanouts, graph.max_degree) if routed is True else routed or None
         # Equally many in each call, so that a GPU replays them.
         hidden = [
             np.sort(random.permutation(len(times) * len(call))[: int(len(times) * len(call) * excluded_share)])
@@ -116,7 +116,8 @@ class DrawChecks(Inputs):
             seeds, until_each = (self.tensor([*chain(*each)], torch.int64) for each in (call, limits))
             shape = tuple(map(len, call)), tuple(fanouts), static, disjoint
             excluded = self.tensor(keys, torch.int64) if excluded_share else None
-            request = Request(seeds, *shape, until_each if timed else None, excluded, routes)
+            since = None if lookback is None else until_each - lookback
+            request = Request(seeds, *shape, until_each if timed else None, excluded, routes, since)
             results += self.ops.expand(graph, weights, gamma, request, counters, workspace)
         batches = [*chain(*calls)]
         require_equal("the stream", counters.stream.item(), state + len(batches))
@@ -144,7 +145,8 @@ class DrawChecks(Inputs):
             arms = iter(found.arms[found.arms >= 0].tolist())
             drawing = ids, fanouts, choose, state + number, static, disjoint
             eligibility = times, limit if timed else (), left_out[number], node_starts, route_table
-            expected = reference.expand(indptr, policy.indices.tolist(), *drawing, *eligibility, shared)
+            earliest = [] if lookback is None else [time - lookback for time in limit]
+            expected = reference.expand(indptr, policy.indices.tolist(), *drawing, *eligibility, shared, earliest)
             for name, table, at, padding in (
                 ("degrees", graph.degrees, "nodes", 0),
                 ("edge_ids", edge_ids, "arms", -1),
@@ -153,13 +155,13 @@ class DrawChecks(Inputs):
             error = max(error, _expansion_error(found, expected, disjoint))
         return error
 
-    def _routes(self, num_rows: int, fanouts: Sequence[int], max_degree: int, windows: bool) -> Routes:
+    def _routes(self, num_rows: int, fanouts: Sequence[int], max_degree: int) -> Routes:
         """Three types of node, of which one is empty. Each half of the rows serves either of the others."""
         half, everything = num_rows // 2, max(max_degree, 1)
         table = []
         for fanout in fanouts:
             k = everything if fanout == -1 else min(fanout, everything)
-            fewer, window = k if fanout == -1 else k // 2, k + 1 if windows else everything
+            fewer, window = k if fanout == -1 else k // 2, k + 1
             first = [(0, k, window), (0, 0, 1), (num_rows - half, fewer, everything)]
             table.append([first, [(0, 0, 1)] * 3, [(-half, fewer, window), (0, k, everything), (0, 0, 1)]])
         widths = tuple(sum(k for _, k, _ in hop[0]) for hop in table)

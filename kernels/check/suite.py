@@ -96,10 +96,11 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
                 (check.policy([*rows, *[[0.0] * 3] * 2000]), [[[15, 16, 99]]], (9, 3), {}),  # whose nodes are hashed
                 (mixed, [[[15, -1, 3]], [[len(rows), 9, 9]], [[-1, 12, 16]]], (2, 2), {"static": True}),
                 (mixed, [[[15, 9, 9], [13]]], (3, 2), timed),
+                (mixed, [[[15, 16, 12], [13]]], (3, 2), timed | {"lookback": 2}),
                 (mixed, [[[12, 0, 7]]], (-1,), {}),
                 (mixed, [[[15, 9, 12], [13]]], (3, 2), {"excluded_share": 0.2}),
                 (mixed, [[[16, 3]]] * 3, (3, 2), timed | {"excluded_share": 0.1, "routed": True}),
-                (check.policy(rows, range(len(rows))), [[[16, 7]]], (2,), {"routed": True}),  # with windows
+                (check.policy(rows, range(len(rows))), [[[16, 7]]], (2,), {"routed": True}),
                 (mixed, again, (3, 2), {"shared": True}),
                 (mixed, [[[16, 3]]], (3, 2), timed | {"excluded_share": 0.1, "routed": True, "shared": True}),
             )

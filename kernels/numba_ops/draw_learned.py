@@ -62,9 +62,11 @@ def _draw_fresh(
         if span.k == span.degree or policy.stamps[node] != policy.generation:
             pick_uniformly(span, row_key, hop.excluded, out, at)
             continue
-        new = learned[found]
-        new.key, new.slot, new.k, new.start, new.degree = row_key, at, span.k, span.start, span.stop - span.start
-        new.summary, new.cut = first_summary(span.start, node), span.stop < policy.indptr[node + 1]
+        new, origin = learned[found], policy.indptr[node]
+        passed, new.early = divmod(span.start - origin, BLOCK)
+        new.key, new.slot, new.k, new.start = row_key, at, span.k, span.start - new.early
+        new.degree, new.cut = span.stop - new.start, span.stop < policy.indptr[node + 1]
+        new.summary = first_summary(origin, node) + passed
         new.first, new.first_excluded, new.num_excluded = num_blocks, span.low, span.high - span.low
         found, num_blocks = found + 1, num_blocks + padded_blocks(new.degree)
     return found, num_blocks

@@ -46,6 +46,7 @@ class _Asked(NamedTuple):
     edge_ids: Array
     times: Array
     seeds: Array
+    since: Array
     until: Array
     excluded: Array
     """Each batch's arms, end to end."""
@@ -113,6 +114,7 @@ def _expand(
         sources, targets = edge_index[:capacity], edge_index[capacity:]
         first_seed, last_seed = seed_offsets[batch], seed_offsets[batch + 1]
         excluded = asked.excluded[excluded_offsets[batch] : excluded_offsets[batch + 1]]
+        since, until = asked.since[first_seed:], asked.until[first_seed:]
 
         first, last, edges = 0, last_seed - first_seed, 0
         for i in range(last):
@@ -132,7 +134,7 @@ def _expand(
             hop = Rows(rows[at:end], rowptr[at : end + 1], starts, stops, excluded, fanout, depth, at, asked.askers)
             if len(routes):
                 route_nodes(asked.node_starts, routes[depth], nodes[first:last], hop)
-            open_rows(asked.indptr, asked.times, asked.until[first_seed:], groups[first:], routes.shape[2], static, hop)
+            open_rows(asked.indptr, asked.times, since, until, groups[first:], routes.shape[2], static, hop)
             begin, edges = edges, rowptr[end]
             num_edges[depth] = edges - begin
             if edges > capacity:
@@ -228,6 +230,7 @@ def _arrays(graph: Adjacency, request: Request) -> _Asked:
         np.ascontiguousarray(optional(graph.edge_ids), np.int64),
         optional(graph.times),
         request.seeds.numpy(),
+        optional(request.since),
         optional(request.until),
         np.ascontiguousarray(excluded, np.int64),
         offsets,

@@ -4,7 +4,7 @@ from thanos_gnn.kernels.numba_ops.eligible import excluded_in, passing, past_exc
 from thanos_gnn.kernels.numba_ops.hop import Rows
 from thanos_gnn.kernels.numba_ops.lanes import prefetch
 from thanos_gnn.kernels.numba_ops.launch import Array, inner
-from thanos_gnn.kernels.types import FANOUT, SHIFT, WINDOW
+from thanos_gnn.kernels.types import ALWAYS, FANOUT, SHIFT, WINDOW
 
 _AHEAD = 32
 
@@ -23,7 +23,9 @@ def route_nodes(node_starts: Array, table: Array, nodes: Array, hop: Rows) -> No
 
 
 @inner
-def open_rows(indptr: Array, times: Array, until: Array, groups: Array, routes: int, static: bool, hop: Rows) -> None:
+def open_rows(
+    indptr: Array, times: Array, since: Array, until: Array, groups: Array, routes: int, static: bool, hop: Rows
+) -> None:
     """Fill in the ranges of `hop`, and its slots from `rowptr[0]` on.
 
     Where a node has `routes`, `starts` holds the windows at first, and `rowptr` the fan-outs.
@@ -38,7 +40,10 @@ def open_rows(indptr: Array, times: Array, until: Array, groups: Array, routes: 
             coming = rows[min(i + _AHEAD // 2, len(rows) - 1)]
             _prefetch_times(times, indptr[max(coming, 0)], indptr[coming + 1])
             if start < stop:
-                stop = passing(times, start, stop, until[groups[i // max(routes, 1)]], 0)
+                group = groups[i // max(routes, 1)]
+                stop = passing(times, start, stop, until[group], 0)
+                if len(since) and times[start] > ALWAYS:
+                    start = passing(times, start, stop, since[group] - 1, 0)
         low, high = excluded_in(excluded, 0, len(excluded), start, stop)
         degree = stop - start - (high - low)
         if routes and degree > starts[i]:

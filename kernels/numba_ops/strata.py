@@ -41,8 +41,9 @@ ROW = np.dtype(
         ("key", np.uint64),
         ("slot", np.int64),  # its first in the output
         ("k", np.int64),
-        ("start", np.int64),
-        ("degree", np.int64),  # the arms in its range, excluded ones too
+        ("start", np.int64),  # of the block that its range begins in
+        ("early", np.int64),  # the arms of that block before its range
+        ("degree", np.int64),  # the arms from `start` to the end of its range, early and excluded ones too
         ("first_excluded", np.int64),  # where its own begin in the hop's
         ("num_excluded", np.int64),
         ("summary", np.int64),
@@ -109,6 +110,10 @@ def _read(log_weights: Array, summaries: Array, excluded: Array, blocks: Blocks,
     if row.cut:
         at = row.start + (count - 1) * BLOCK
         blocks.tops[last], blocks.sums[last] = block_summary(log_weights, at, blocks.uncapped[last])
+    if row.early:
+        blocks.uncapped[first] &= -1 << row.early
+        blocks.counts[first] -= row.early
+        blocks.tops[first], blocks.sums[first] = block_summary(log_weights, row.start, blocks.uncapped[first])
     for i in range(row.first_excluded, row.first_excluded + row.num_excluded):
         _take_out(log_weights, blocks, row, excluded[i])
 
@@ -148,7 +153,7 @@ def _cap_heaviest(log_weights: Array, blocks: Blocks, row: Any) -> int:
 @inner
 def _cap(log_weights: Array, blocks: Blocks, row: Any, gamma: float, arms: Array, probs: Array) -> None:
     """Emit the capped arms, and find the distribution of the others."""
-    k, eligible = row.k, row.degree - row.num_excluded
+    k, eligible = row.k, row.degree - row.early - row.num_excluded
     capped, floor = 0, k * gamma / eligible
     while True:
         factor = max(k - capped - floor * (eligible - capped), 0.0) / row.weight

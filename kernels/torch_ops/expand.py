@@ -11,10 +11,21 @@ from thanos_gnn.kernels.capacity import effective
 from thanos_gnn.kernels.torch_ops.draw import draw
 from thanos_gnn.kernels.torch_ops.eligible import arm_at, rank_of, whole
 from thanos_gnn.kernels.torch_ops.rows import arange, bisect, offsets
-from thanos_gnn.kernels.types import Adjacency, Askers, Counters, Drawn, Expansion, Hop, Request, Weights, Workspace
+from thanos_gnn.kernels.types import (
+    ALWAYS,
+    Adjacency,
+    Askers,
+    Counters,
+    Drawn,
+    Expansion,
+    Hop,
+    Request,
+    Weights,
+    Workspace,
+)
 
-NotLater = Callable[[Tensor, Tensor], Tensor]
-"""`not_later` for some rows and their times."""
+InTime = Callable[..., tuple[Tensor, Tensor]]
+"""`in_time` for some rows and their limits."""
 
 
 def expand(
@@ -37,9 +48,10 @@ def expand_with(
     found, first = [], 0
     for batch, size in enumerate(request.sizes):
         part = slice(first, first + size)
-        until = None if request.until is None else request.until[part]
+        until, since = (None if times is None else times[part] for times in (request.until, request.since))
         excluded = None if request.excluded is None else request.excluded - batch * len(graph.indices)
-        found.append(_walk(draw, graph, request._replace(seeds=seeds[part], until=until, excluded=excluded)))
+        alone = request._replace(seeds=seeds[part], until=until, since=since, excluded=excluded)
+        found.append(_walk(draw, graph, alone))
         counters.stream.add_(1)
         first += size
     return found
@@ -50,10 +62,10 @@ def _walk(draw: Callable[[Hop], Drawn], graph: Adjacency, request: Request) -> E
     seeds, static, stride, per_node = request.seeds, request.static, max(graph.num_nodes, 1), request.rows_per_node
     keys = torch.where(seeds >= 0, arange(seeds) * stride + seeds, -1) if request.disjoint else seeds
     rowptr, rows, hops, num_nodes = seeds.new_zeros(1), [], [], [len(seeds)]
-    stops_at, none = partial(not_later, graph.indptr, graph.times, graph.max_degree), seeds[:0]
+    ranges_of, none = partial(in_time, graph.indptr, graph.times, graph.max_degree), seeds[:0]
     for depth in range(len(request.fanouts)):
         first = len(keys) - num_nodes[-1]
-        hop = hop_of(graph, request, *_unpack(keys[first:], stride), depth, first * per_node, stops_at)
+        hop = hop_of(graph, request, *_unpack(keys[first:], stride), depth, first * per_node, ranges_of)
         drawn = draw(hop) if hop.num_edges else Drawn(none, none, none, none.float(), none.float())
         check_sources(drawn, graph.num_nodes)
         targets = drawn.targets // per_node
@@ -97,7 +109,7 @@ def hop_of(
     nodes: Tensor,
     depth: int,
     first: int,
-    stops_at: NotLater,
+    ranges_of: InTime,
     askers: Askers | None = None,
 ) -> Hop:
     """The hop that expands `nodes`. They are of one batch, or else `askers` says whose each row is."""
@@ -108,9 +120,8 @@ def hop_of(
         shifts, most, windows = routes.table[depth, kinds].flatten(0, 1).unbind(1)
         nodes, groups = (values.repeat_interleave(request.rows_per_node) for values in (nodes, groups))
         rows = torch.where(most > 0, nodes + shifts, -1)
-    starts, stops = whole(graph.indptr, rows)
-    if request.until is not None:
-        stops = stops_at(rows, request.until[groups])
+    limits = [times[groups] for times in (request.until, request.since) if times is not None]
+    starts, stops = ranges_of(rows, *limits) if limits else whole(graph.indptr, rows)
     shift = 0 if askers is None else askers.batches * len(graph.indices)  # to the batch's part of `excluded`
     ends = rank_of(stops + shift, excluded)
     degrees = ends - rank_of(starts + shift, excluded)
@@ -127,10 +138,16 @@ def hop_of(
     return Hop(rows, rowptr, num_edges, fanout, depth, first, ranges, excluded, graph.tickets, askers)
 
 
-def not_later(indptr: Tensor, times: Tensor | None, max_degree: int, rows: Tensor, until: Tensor) -> Tensor:
-    """Where each row's arms pass its time, by a bisection of all at once."""
+def in_time(
+    indptr: Tensor, times: Tensor | None, max_degree: int, rows: Tensor, until: Tensor, since: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Where the arms within each row's limits start and stop, by bisections of all at once."""
     assert times is not None
-    return bisect(times, *whole(indptr, rows), max_degree, until.ge)
+    starts, stops = whole(indptr, rows)
+    stops = bisect(times, starts, stops, max_degree, until.ge)
+    if since is not None:
+        starts = bisect(times, starts, stops, max_degree, lambda time: (time > ALWAYS) & (time < since))
+    return starts, stops
 
 
 def number(known: Tensor, reached: Tensor, static: bool) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,9 @@
 """Reading the blocks of learned rows.
 
 The policy is only read, because a row may be in several programs at once. So a block that has lost an arm, to
-the cap, an exclusion or the end of the range, is summed again from its log-weights wherever it is read.
+the cap, an exclusion or an end of the range, is summed again from its log-weights wherever it is read.
 
-Arms and blocks are counted from the row's start. `excluded` is None if the request excludes nothing.
+Arms and blocks are counted from `Row.start`. `excluded` is None if the request excludes nothing.
 """
 
 from typing import NamedTuple
@@ -20,12 +20,14 @@ from thanos_gnn.kernels.types import Weights
 
 class Row(NamedTuple):
     start: tl.tensor
-    """Its first arm."""
+    """The first arm of the block that its range begins in."""
     first_block: tl.tensor
     span: tl.tensor
-    """The arms in its range, excluded ones too."""
+    """The arms from there to the end of its range, early and excluded ones too."""
     cut: tl.tensor
     """The block that the range ends within, or -1 if the row ends there too."""
+    early: tl.tensor
+    """The arms before the range in its first block."""
 
 
 class LastCapped(NamedTuple):
@@ -37,8 +39,8 @@ class LastCapped(NamedTuple):
 
 @triton.jit
 def row_held_by(thread: tl.tensor, row: Row) -> Row:
-    start, first_block, span, cut = row
-    return Row(held_by(thread, start), held_by(thread, first_block), held_by(thread, span), held_by(thread, cut))
+    start, first_block = held_by(thread, row.start), held_by(thread, row.first_block)
+    return Row(start, first_block, held_by(thread, row.span), held_by(thread, row.cut), held_by(thread, row.early))
 
 
 @triton.jit
@@ -47,7 +49,7 @@ def read_arms(
 ) -> tl.tensor:
     """The log-weight of number `arm` in each `live` block if that is eligible and not capped, and otherwise -inf."""
     first = block * BLOCK
-    there = arm < tl.where(live, row.span - first, 0)
+    there = (arm >= row.early - first) & (arm < tl.where(live, row.span - first, 0))
     if excluded is not None:
         there &= (excluded_bits(excluded, first, BLOCK, live) >> arm) & 1 == 0
     log_w = load_flat(weights.log_weights + (row.start + first) + arm, there, -INF)
@@ -74,7 +76,7 @@ def read_blocks(weights: Weights, row: Row, excluded: Excluded, last: LastCapped
     block = first + thread
     counts = tl.minimum(tl.maximum(row.span - block * BLOCK, 0), BLOCK)
     tops, totals = read_summaries(weights, row, block, counts > 0)
-    stale = (counts > 0) & ((tops >= last.log_weight) | (block == row.cut))
+    stale = (counts > 0) & ((tops >= last.log_weight) | (block == row.cut) | (block * BLOCK < row.early))
     if excluded is not None:
         stale |= excluded_bits(excluded, block * BLOCK, BLOCK, counts > 0) != 0
     turn = next_leader(thread, stale)

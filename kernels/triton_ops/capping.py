@@ -1,7 +1,8 @@
 """Exp3.M's probabilities for the learned rows of a warp: the first half of `draw`. Arguments are as in `blocks.py`.
 
-Most rows get theirs from two running sums. One that has an excluded arm, or may have a capped one, is *surveyed*: the
-whole warp reads its blocks, once for each cap.
+Most rows get theirs from two running sums. One that has an excluded arm, may have a capped one, or starts late is
+*surveyed*: the whole warp reads its blocks, once for each cap. The difference of two running sums would lose a light
+range after a heavy arm.
 """
 
 from typing import NamedTuple
@@ -51,6 +52,11 @@ def exact_ratio(log_weight: tl.tensor, top: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _eligible(row: Row, excluded: Excluded) -> tl.tensor:
+    return row.span - row.early if excluded is None else row.span - row.early - excluded.size
+
+
+@triton.jit
 def _survey(weights: Weights, row: Row, excluded: Excluded, last: LastCapped) -> tl.tuple:
     """One row's largest uncapped log-weight, the first block that has it, and its uncapped weight relative to it."""
     thread, span = tl.arange(0, WARP), tl.max(row.span)
@@ -74,7 +80,7 @@ def _cap(
     weights: Weights, row: Row, excluded: Excluded, k: tl.tensor, floor: tl.tensor, drawn: Drawn, first_slot: tl.tensor
 ) -> tuple[tl.tensor, LastCapped, tl.tensor, tl.tensor]:
     """Cap one row, an arm a round into its slots. Returns their number, the last, and the others' top and unit."""
-    thread, eligible = tl.arange(0, WARP), row.span if excluded is None else row.span - excluded.size
+    thread, eligible = tl.arange(0, WARP), _eligible(row, excluded)
     capped, last_log_w, last_arm = 0 * k, tl.full([WARP], INF, tl.float32), 0 * k
     top, unit, going = last_log_w, floor, tl.full([], 1, tl.int1)
     while going:
@@ -102,11 +108,12 @@ def distribution_of(
     leader: tl.tensor,
     drawn: Drawn,
     first_slot: tl.tensor,
+    starts_late: tl.tensor,
     RANGES: tl.constexpr,
 ) -> Distribution:
     """That of each row whose `k` is not 0. Its capped arms are noted in its first slots."""
     learned, gamma = k > 0, tl.full([], gamma, tl.float64)
-    eligible = row.span if excluded is None else row.span - excluded.size
+    eligible = _eligible(row, excluded)
     capped, last_log_w, last_arm = 0 * k, tl.full([WARP], INF, tl.float32), 0 * k
 
     final = (row.span - 1) // BLOCK
@@ -122,7 +129,7 @@ def distribution_of(
     floor = k * gamma / eligible
     unit = k * (1 - gamma) / weight
     # `top` may lie past the end of the range. The test then errs on the safe side, and a weight of 0 fails it.
-    surveyed = learned & ~((unit + floor < CERTAIN) & (eligible == row.span))
+    surveyed = learned & (starts_late | ~((unit + floor < CERTAIN) & (eligible == row.span)))
 
     turn = next_leader(leader, surveyed)
     while turn < WARP:

@@ -14,7 +14,7 @@ from torch import Tensor
 from thanos_gnn.kernels.triton_ops.blocks import Row
 from thanos_gnn.kernels.triton_ops.capping import distribution_of
 from thanos_gnn.kernels.triton_ops.collisions import collides, floyd, note_many
-from thanos_gnn.kernels.triton_ops.eligible import Exclusion, excluded_in, past_excluded
+from thanos_gnn.kernels.triton_ops.eligible import Excluded, Exclusion, excluded_in, past_excluded
 from thanos_gnn.kernels.triton_ops.launch import cdiv, kernel, launch, registers
 from thanos_gnn.kernels.triton_ops.numbering import Table, claim
 from thanos_gnn.kernels.triton_ops.rng import fold, hop_key
@@ -95,14 +95,14 @@ def _emit(
 
 @triton.jit
 def _range(indptr: tl.tensor, frontier: Frontier, position: tl.tensor, row: tl.tensor) -> tl.tuple:
-    """Where each row's range starts, its length, and whether the row goes on after it."""
+    """Where each row's range starts, its length, the row's arms before it, and whether the row goes on after it."""
     start, span = extent(indptr, row, row >= 0)
-    has_more = tl.full(span.shape, 0, tl.int1)
+    passed, has_more = tl.full(span.shape, 0, tl.int32), tl.full(span.shape, 0, tl.int1)
     if frontier.stops is not None:
-        stop = tl.load(frontier.stops + position, row >= 0, 0)
+        origin, stop = start, tl.load(frontier.stops + position, row >= 0, 0)
         start, has_more = tl.load(frontier.starts + position, row >= 0, 0), stop < start + span
-        span = (stop - start).to(tl.int32)
-    return start, span, has_more
+        span, passed = (stop - start).to(tl.int32), (start - origin).to(tl.int32)
+    return start, span, passed, has_more
 
 
 @triton.jit
@@ -137,7 +137,7 @@ def draw_rows(
     present = (member < rows_each) & (position < frontier.num_rows)
     node = tl.load(frontier.rows + position, present, -1)
     first_slot, slots = extent(frontier.rowptr, position, present)
-    start, span, has_more = _range(graph.indptr, frontier, position, node)
+    start, span, passed, has_more = _range(graph.indptr, frontier, position, node)
     excluded = None if exclusion is None else excluded_in(exclusion, _batch_of(askers, position, present), start, span)
     asked_at = position
     if askers is not None:
@@ -146,18 +146,24 @@ def draw_rows(
     degree, k = span if excluded is None else span - excluded.size, tl.minimum(fanout, slots)
     contested = (degree > k) & (k > 0)
 
-    learned = thread < 0
+    learned, early = thread < 0, passed % BLOCK
     if weights is not None:
         # Read once: an update on another stream may change a stamp at any time.
         stamp = tl.load(weights.stamps + node, node >= 0, 0, volatile=True)
         learned = (stamp == tl.load(weights.generation)) & contested
         if anywhere(learned):
-            row = Row(start, first_block(start, node), span, tl.where(has_more, span // BLOCK, -1))
+            blocks, reach = first_block(start - passed, node) + passed // BLOCK, early + span
+            row = Row(start - early, blocks, reach, tl.where(has_more, reach // BLOCK, -1), early)
+            in_row = (
+                None
+                if excluded is None
+                else Excluded(excluded.keys, excluded.first, excluded.size, excluded.origin - early)
+            )
             wanted, row_key = tl.where(learned, k, 0), fold(key, asked_at)
             distribution = distribution_of(
-                weights, gamma, row, excluded, wanted, leader, drawn, first_slot, frontier.stops is not None
+                weights, gamma, row, in_row, wanted, leader, drawn, first_slot, passed > 0, frontier.stops is not None
             )
-            note_strata(weights, row, excluded, distribution, wanted, leader, width, row_key, drawn, first_slot)
+            note_strata(weights, row, in_row, distribution, wanted, leader, width, row_key, drawn, first_slot)
     if tickets is not None:
         noted, wanted = contested, tl.where(contested, k, 0)
         note_shared(tickets, start, degree, excluded, wanted, leader, width, key, drawn, first_slot)
@@ -178,7 +184,7 @@ def draw_rows(
             pick = tl.where(contested & ~noted, tl.where(collided, second, first), pick)
         if excluded is not None:
             pick = tl.where(learned, pick, past_excluded(excluded, pick))
-        arm = tl.where(slot < tl.minimum(degree, k), start + pick, -1)
+        arm = tl.where(slot < tl.minimum(degree, k), start + pick - tl.where(learned, early, 0), -1)
         tl.debug_barrier()  # a warp of 64 holds each slot twice, and both must read it before either writes
         at, live, target = first_slot + slot, slot < slots, frontier.first_target + position
         _emit(drawn, graph.indices, claims, at, live, arm, target, prob, degree_over_k)
@@ -194,7 +200,7 @@ def take_all(
     live = slot < tl.load(frontier.rowptr + frontier.num_rows)
     if anywhere(live):
         position = row_of(frontier.rowptr, frontier.num_rows, slot)
-        start, span, _ = _range(graph.indptr, frontier, position, tl.load(frontier.rows + position))
+        start, span, _, _ = _range(graph.indptr, frontier, position, tl.load(frontier.rows + position))
         offset = slot - tl.load(frontier.rowptr + position)
         if exclusion is not None:
             offset = past_excluded(excluded_in(exclusion, _batch_of(askers, position, live), start, span), offset)

@@ -104,10 +104,10 @@ class Plan:
             self.offsets.copy_(torch.tensor([0, *accumulate(request.sizes)], device="cpu"), non_blocking=True)
             self.sizes = request.sizes
         seeds = sum(self.request.sizes)
-        lengths = seeds, seeds, 0 if excluded is None else excluded.shape[0]
-        self.replay(self.launches, (request.seeds, request.until, excluded), lengths)
+        lengths = seeds, seeds, seeds, 0 if excluded is None else excluded.shape[0]
+        self.replay(self.launches, (request.seeds, request.until, request.since, excluded), lengths)
 
-    def launches(self, seeds: Tensor, until: Tensor | None, excluded: Tensor | None) -> None:
+    def launches(self, seeds: Tensor, until: Tensor | None, since: Tensor | None, excluded: Tensor | None) -> None:
         graph, request, scratch, batches = self.graph, self.request, self.scratch, len(self.request.sizes)
         routes, per_node = request.routes, request.rows_per_node
         most = ALL if request.static or routes else graph.max_degree  # from which a row surely takes all of its arms
@@ -115,7 +115,7 @@ class Plan:
         bounds = most_edges(graph, request, scratch.width)
         group_keys = scratch.num_nodes if request.disjoint else 0
         times, exclusion = None if until is None else graph.times, exclusion_of(excluded, graph.indices)
-        rules = Rules(graph.indptr, times, until, self.offsets, per_node, group_keys, int(request.static))
+        rules = Rules(graph.indptr, times, until, since, self.offsets, per_node, group_keys, int(request.static))
         routing = None if routes is None else Routing(routes.node_starts, routes.table.shape[1], routes.table)
         shared = scratch, rules, exclusion, routing
         kind = {"RANGES": request.has_ranges, "ROUTED": routes is not None}
@@ -184,7 +184,8 @@ def expand(
 ) -> list[Expansion]:
     device = request.seeds.device
     widest, excluded = _widened(request), None if request.excluded is None else _padded(request.excluded)
-    modes = request.static, request.disjoint, request.until is None, None if excluded is None else excluded.shape[0]
+    limits = request.until is None, request.since is None
+    modes = request.static, request.disjoint, limits, None if excluded is None else excluded.shape[0]
     shape = widest.sizes, request.fanouts, modes
 
     def attempt(capacity: int) -> tuple[int, list[Expansion]]:

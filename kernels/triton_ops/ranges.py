@@ -8,9 +8,12 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from thanos_gnn.kernels import types
 from thanos_gnn.kernels.triton_ops.eligible import Exclusion, count_to, excluded_in, past_excluded
 from thanos_gnn.kernels.triton_ops.rows import extent, only_if, row_of
 from thanos_gnn.kernels.triton_ops.scratch import Buffers
+
+ALWAYS = tl.constexpr(types.ALWAYS)
 
 
 class Rules(NamedTuple):
@@ -20,6 +23,8 @@ class Rules(NamedTuple):
     times: tl.tensor
     until: tl.tensor
     """Both are None without a limit in time."""
+    since: tl.tensor
+    """None without a lower one."""
     offsets: tl.tensor
     """Where each batch's seeds begin."""
     rows_per_node: tl.int64
@@ -72,6 +77,10 @@ def _open(rules: Rules, exclusion: Exclusion, routing: Routing, k: tl.tensor, no
     start, degree = extent(rules.indptr, row, real)
     if rules.until is not None:
         degree = count_to(rules.times + start, degree, tl.load(rules.until + seed, real, 0), 0)
+    if rules.since is not None:
+        timed = tl.where(tl.load(rules.times + start, degree > 0, 0) > ALWAYS, degree, 0)
+        earlier = count_to(rules.times + start, timed, tl.load(rules.since + seed, real, 0) - 1, 0)
+        start, degree = start + earlier, degree - earlier
     stop = start + degree
     if exclusion is not None:
         excluded = excluded_in(exclusion, tl.program_id(1), start, degree)

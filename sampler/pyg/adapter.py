@@ -42,6 +42,7 @@ class PygSampler(BaseSampler):
 
     num_neighbors, process_group, subgraph_type = map(_of_sampler, ("num_neighbors", "process_group", "subgraph_type"))
     replace, disjoint, temporal_strategy = map(_of_sampler, ("replace", "disjoint", "temporal_strategy"))
+    time_window = _of_sampler("time_window")
     keep_orig_edges, is_hetero, is_temporal = map(_of_sampler, ("keep_orig_edges", "is_hetero", "is_temporal"))
     num_nodes, node_types, edge_types = map(_of_sampler, ("num_nodes", "node_types", "edge_types"))
 
@@ -62,6 +63,7 @@ class PygSampler(BaseSampler):
         *,
         exclude: str | None = "auto",
         reverse_edge_type: Any = None,
+        time_window: int | None = None,
         policy: str | None = None,
         process_group: dist.ProcessGroup | None = None,
         neighbor_sampler: Any = None,
@@ -70,7 +72,7 @@ class PygSampler(BaseSampler):
         checks.one_of("sample_direction", sample_direction, ("forward",))
         if unknown := [name for name in options if name not in OPTIONS]:
             raise TypeError(f"PygSampler has no argument {unknown[0]!r}")
-        modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
+        modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed, time_window)
         self.sampler = sampler_for(
             data, num_neighbors, modes, time_attr, weight_attr, policy, neighbor_sampler, process_group, options
         )

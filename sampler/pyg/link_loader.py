@@ -61,13 +61,14 @@ class ThanosLinkLoader(Loading, LinkNeighborLoader):
         input_id: Tensor | None = None,
         exclude: str | None = "auto",
         reverse_edge_type: Any = None,
+        time_window: int | None = None,
         policy: str | None = None,
         process_group: dist.ProcessGroup | None = None,
         lookahead: int | None = None,
         **options: Any,
     ) -> None:
         def build() -> Source:
-            modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
+            modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed, time_window)
             sampler = sampler_for(
                 data, num_neighbors, modes, time_attr, weight_attr, policy, neighbor_sampler, process_group, options
             )

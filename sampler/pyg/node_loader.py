@@ -25,6 +25,9 @@ class ThanosLoader(Loading, NeighborLoader):
     `eta=0.1` here, which suit features of any scale. `neighbor_sampler` is a sampler of this package to draw with, in
     place of a new one.
 
+    With `time_window`, an edge can be drawn only if its time is at most that long before its seed's, at every hop. Both
+    ends of the window count, and `edge_prob` is the probability among the edges within it.
+
     It draws `lookahead` batches of an epoch at once, so the later ones do not see the updates of the earlier.
     Each still learns with the probabilities that it was drawn with. None takes the sampler's `default_lookahead`.
     An integer or boolean attribute is read for all of them together if that takes at most 1 MiB, or 64 MiB on a GPU.
@@ -59,13 +62,14 @@ class ThanosLoader(Loading, NeighborLoader):
         directed: bool = True,
         *,
         input_id: Tensor | None = None,
+        time_window: int | None = None,
         policy: str | None = None,
         process_group: dist.ProcessGroup | None = None,
         lookahead: int | None = None,
         **options: Any,
     ) -> None:
         def build() -> Source:
-            modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed)
+            modes = Modes.of(replace, subgraph_type, disjoint, temporal_strategy, directed, time_window)
             sampler = sampler_for(
                 data, num_neighbors, modes, time_attr, weight_attr, policy, neighbor_sampler, process_group, options
             )

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch_geometric.sampler import NodeSamplerInput
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.types import Workspace
+from thanos_gnn.kernels.types import ALWAYS, Workspace
 from thanos_gnn.sampler.base import Sampler
-from thanos_gnn.sampler.edges import ALWAYS
 from thanos_gnn.sampler.graph import Graph
 from thanos_gnn.sampler.memory import parts_of
 from thanos_gnn.sampler.pyg.added_edges import add_edges

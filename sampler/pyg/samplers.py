@@ -24,17 +24,26 @@ _THANOS_DEFAULTS = {"reward": "normalized", "eta": 0.1}
 
 
 class Modes(NamedTuple):
-    """Arguments of PyG's that are attributes of a sampler."""
+    """A loader's arguments that are attributes of a sampler."""
 
     replace: bool = False
     subgraph_type: Any = "directional"
     disjoint: bool = False
     temporal_strategy: str = "uniform"
+    time_window: int | None = None
 
     @classmethod
-    def of(cls, replace: bool, subgraph_type: Any, disjoint: bool, temporal_strategy: str, directed: bool) -> "Modes":
+    def of(
+        cls,
+        replace: bool,
+        subgraph_type: Any,
+        disjoint: bool,
+        temporal_strategy: str,
+        directed: bool,
+        time_window: int | None,
+    ) -> "Modes":
         kind = getattr(subgraph_type, "value", subgraph_type) if directed else "induced"
-        return cls(replace, kind, disjoint, temporal_strategy)
+        return cls(replace, kind, disjoint, temporal_strategy, time_window)
 
 
 @outside_inference_mode()

@@ -18,10 +18,12 @@ _CLASSES_AN_OCTAVE = 4
 def trial_reads(sampler: Sampler, seed_batches: Iterable[Any], trials: int = TRIALS) -> Tensor:
     """How many of so many batches hold each node. `sampler` goes on as if they had not been drawn."""
     view, graph = copy.copy(sampler).frozen(seed=fold(sampler.seed, 0)), sampler.graph  # an original counts its views
+    if graph.node_times is None:  # the seeds' times are not known
+        view.time_window = None
     reads = torch.zeros(graph.num_nodes, dtype=torch.int32, device=graph.device)
     for seeds in islice(cycle(seed_batches), trials):
         limits: dict[str, Any] = {}
-        if graph.times is not None and graph.node_times is None:  # the seeds' times are not known
+        if graph.times is not None and graph.node_times is None:
             limits["until"] = torch.full((len(seeds),), torch.iinfo(torch.int64).max)
         reads[view.sample(seeds, **limits).nodes] += 1
     return reads

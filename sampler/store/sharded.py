@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.torch_ops.expand import not_later
+from thanos_gnn.kernels.torch_ops.expand import in_time
 from thanos_gnn.kernels.torch_ops.rows import offsets
 from thanos_gnn.kernels.types import Adjacency, Askers, Drawn, Expansion, Feedback, Hop, Request
 from thanos_gnn.sampler import support
@@ -108,18 +108,19 @@ class Sharded(Mapped):
         self, distribution: Distribution, adjacency: Adjacency, request: Request, stream: Stream
     ) -> list[Expansion]:
         draw = partial(self._draw, distribution, stream.counters.stream)
-        return expand_together(draw, self._not_later, adjacency, request, stream.counters)
+        return expand_together(draw, self._in_time, adjacency, request, stream.counters)
 
-    def _not_later(self, rows: Tensor, until: Tensor) -> Tensor:
-        """Where the arms of each of `rows` pass its time. Only the owners read times."""
+    def _in_time(self, rows: Tensor, *limits: Tensor) -> tuple[Tensor, Tensor]:
+        """Where the arms within each row's `limits` start and stop. Only the owners read times."""
 
         def answer(asked: Tensor) -> Tensor:
-            held, (rows, until) = self.held, asked.T
-            stops = not_later(held.offsets, held.times, self.whole.max_degree, rows - self.rows.start, until)
-            return stops + self.arms.start
+            held, (rows, *limits) = self.held, asked.T
+            ends = in_time(held.offsets, held.times, self.whole.max_degree, rows - self.rows.start, *limits)
+            return torch.stack(ends, dim=1) + self.arms.start
 
         # Padding goes to rank 0, whose rows and arms start at 0, and so stays padding.
-        return self._ask("frontiers", _owners(rows, self._row_bounds), torch.stack([rows, until], dim=1), answer)
+        ends = self._ask("frontiers", _owners(rows, self._row_bounds), torch.stack([rows, *limits], dim=1), answer)
+        return ends[:, 0], ends[:, 1]
 
     def _draw(self, distribution: Distribution, stream: Tensor, hop: Hop) -> tuple[Drawn, Tensor]:
         """One hop of all batches and ranks, in one exchange, and the caller's number for each edge."""

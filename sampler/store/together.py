@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from thanos_gnn.kernels import checks
-from thanos_gnn.kernels.torch_ops.expand import NotLater, check_sources, first_positions, hop_of, number
+from thanos_gnn.kernels.torch_ops.expand import InTime, check_sources, first_positions, hop_of, number
 from thanos_gnn.kernels.torch_ops.rows import arange, offsets
 from thanos_gnn.kernels.types import Adjacency, Askers, Counters, Drawn, Expansion, Hop, Request
 from thanos_gnn.sampler.memory import parts_of
@@ -26,7 +26,7 @@ class _Walk(NamedTuple):
 
 def expand_together(
     draw: Callable[[Hop], tuple[Drawn, Tensor]],
-    not_later: NotLater,
+    in_time: InTime,
     graph: Adjacency,
     request: Request,
     counters: Counters,
@@ -46,7 +46,7 @@ def expand_together(
         groups, first = frontier // stride, len(known) - len(frontier)
         batches = batch_of_group.take(groups).repeat_interleave(rows_each)
         askers = Askers(counters.stream + batches, arange(batches) - torch.searchsorted(batches, batches), batches)
-        hop = hop_of(graph, request, groups, frontier % stride, depth, first * rows_each, not_later, askers)
+        hop = hop_of(graph, request, groups, frontier % stride, depth, first * rows_each, in_time, askers)
         drawn, edge_ids = draw(hop)
         check_sources(drawn, graph.num_nodes)
         targets = drawn.targets // rows_each

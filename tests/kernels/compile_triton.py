@@ -83,7 +83,7 @@ def call_every_launcher(size, offset):
         request = Request(ids, sizes, fanouts, static, until is not None, until, excluded, routed)
         ops.expand(graph, policy, 0.4, request, Counters(scalar, scalar), {})
     shared = Adjacency(indptr, narrow_ids, 10, ids, times=ids, tickets=narrow_ids)
-    for request in (Request(ids, (size,), (2,)), Request(ids, (size,), (2,), False, True, ids, ids, routes)):
+    for request in (Request(ids, (size,), (2,)), Request(ids, (size,), (2,), False, True, ids, ids, routes, ids)):
         ops.expand(shared, None, 0.4, request, Counters(scalar, scalar), {})
     ops.thanos_reward(torch.zeros(size, 100), indptr, ids, None, normalized=True)
     rows = torch.zeros(size, 100)

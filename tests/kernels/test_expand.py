@@ -20,6 +20,8 @@ MODES = {"plain": {}, "static": {"static": True}, "disjoint": {"disjoint": True}
 MODES |= {"timed": {"disjoint": True, "timed": True}, "all three": {"static": True, "disjoint": True, "timed": True}}
 MODES |= {"excluded": {"excluded_share": 0.3}, "routed": {"routed": True}}
 MODES |= {"timed, excluded, routed": MODES["timed"] | {"excluded_share": 0.05, "routed": True}}
+MODES |= {"since": MODES["timed"] | {"lookback": 3}, "since, static": MODES["all three"] | {"lookback": 0}}
+MODES |= {"since, excluded, routed": MODES["timed, excluded, routed"] | {"lookback": 4}}
 every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 ROWS = len(DEGREES)
 
@@ -115,19 +117,21 @@ def test_a_bad_seed_in_any_batch_is_named_and_nothing_advances(expand, policy, b
 
 
 @pytest.mark.parametrize("left_out", [[], [0, 5, *range(16, 32), 33]], ids=["whole", "excluded"])
-def test_frequencies_over_the_eligible_arms_are_their_own_probabilities(check, expand, left_out):
-    """The heaviest arms are the excluded ones, which fill a block, and those just past the range, in its last block."""
-    trials, last = 20_000, 36
-    eligible = np.setdiff1d(range(last + 1), left_out)
+@pytest.mark.parametrize("first", [None, 2, 16, 19])
+def test_frequencies_over_the_eligible_arms_are_their_own_probabilities(check, expand, left_out, first):
+    """The heaviest arms are the excluded ones, which fill a block, and those that share a block with the range."""
+    trials, last = 20_000, 42
+    eligible = np.setdiff1d(range(first or 0, last + 1), left_out)
     log_weights = np.where(np.arange(60) % 2, 50, 1e30)
     log_weights[eligible] = np.random.default_rng(0).normal(0, 1.5, len(eligible))
-    log_weights[3] = 9
+    log_weights[eligible[2]] = 9
     times, until, excluded = (check.tensor(ids, torch.int64) for ids in (range(60), [last] * trials, left_out))
     options = {"times": times, "disjoint": True, "until": until, "excluded": excluded if left_out else None}
+    options["since"] = None if first is None else torch.full_like(until, first)
     (found,) = expand(check.policy([log_weights]), [0] * trials, (4,), **options)
     arms, expected = found.arms.cpu().numpy(), np.zeros(60)
     expected[eligible] = reference.exp3m_probabilities(log_weights[eligible], 4, 0.2)[0]
-    assert expected[3] == 1 and (found.degree_over_k == len(eligible) / 4).all()
+    assert expected[eligible[2]] == 1 and (found.degree_over_k == len(eligible) / 4).all()
     np.testing.assert_allclose(found.probs.cpu(), expected[arms], rtol=TOLERANCE)
     laws.assert_rates(np.bincount(arms, minlength=60), trials, expected)
 
@@ -158,15 +162,26 @@ def test_routes(check, fanout, entries):
 
 
 @pytest.mark.parametrize("fanout", [3, -1])
-def test_a_lone_draw_keeps_to_ranges_and_exclusions(check, ops, policy, fanout):
+@pytest.mark.parametrize("mode", ["timed, excluded, routed", "since, excluded, routed"])
+def test_a_lone_draw_keeps_to_ranges_and_exclusions(check, ops, policy, fanout, mode):
     """As `expand_with` calls it. The second batch excludes negative numbers too."""
 
     def by_hops(graph, weights, gamma, request, counters, workspace):
         draw = partial(ops.draw, graph.indptr, graph.indices, weights, gamma, stream=counters.stream)
         return expand_with(draw, graph, request, counters)
 
-    check, mode = Checker(SimpleNamespace(expand=by_hops), check.device), MODES["timed, excluded, routed"]
+    check, mode = Checker(SimpleNamespace(expand=by_hops), check.device), MODES[mode]
     assert check.expand_error(policy, [[[3], [13, 7, 12]]], [fanout], 0.2, **mode) <= TOLERANCE
+
+
+@pytest.mark.parametrize("gamma", [0, 0.2])
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_a_learned_range_may_start_and_stop_anywhere_in_its_blocks(check, share, gamma):
+    """Among them are ranges within one block, and ranges of more blocks than a warp reads at once."""
+    policy, seeds = check.policy(varied_rows([40, 77, 300, 2500] * 3, seed=2)), [*range(12)] * 3
+    for lookback in (0, 1, 5):
+        mode = MODES["timed"] | {"lookback": lookback, "excluded_share": share}
+        assert check.expand_error(policy, [[seeds]], [3], gamma, **mode) <= TOLERANCE
 
 
 @pytest.mark.parametrize("share", [0, 0.4, 1])

@@ -92,7 +92,7 @@ def test_replays_follow_the_times_and_any_number_of_excluded_arms(cuda):
         ops, counters, workspace = get_backend(name, CUDA), Counters(*torch.zeros(2, 1).long().cuda()), {}
         for until, excluded in (([8, 3], [0, 1, 2]), ([2, 8], [1, 9, 10, 17]), ([4, 4], [3, 4, 12])):
             seeds, *limits = (check.tensor(values, torch.int64) for values in ([0, 1], until, excluded))
-            request = Request(seeds, (2,), (4,), False, True, *limits)
+            request = Request(seeds, (2,), (4,), False, True, *limits, since=limits[0] - len(excluded))
             (found,) = ops.expand(graph, None, 0.2, request, counters, workspace)
             drawn.setdefault(name, []).append(found.arms.tolist())
     assert drawn["triton"] == drawn["torch"] and (len(cuda.graphs), cuda.replays) == (1, 2)

@@ -29,13 +29,16 @@ def law(kind, log_weights, k):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("until", "excluded"), [(3, []), (99, [1, 6, 7]), (4, [4, 10])])
-def test_frequencies_are_the_probabilities_over_the_eligible_edges(kind, until, excluded, backend, device):
+@pytest.mark.parametrize(
+    ("until", "window", "excluded"), [(3, None, []), (99, None, [1, 6, 7]), (4, None, [4, 10]), (5, 3, []), (9, 6, [4])]
+)
+def test_frequencies_are_the_probabilities_over_the_eligible_edges(kind, until, window, excluded, backend, device):
     graph, trials = timed_star(device), 4000
     eligible = (EPOCH + until >= TIMES).index_fill(0, torch.tensor(excluded).long(), False)
+    eligible &= EPOCH + until - (window or 99) <= TIMES
     expected = np.zeros(D)
     expected[eligible] = law(kind, seeded_weights(graph)[eligible], 3)
-    sampler = build(kind, graph, [3], backend=backend)
+    sampler = build(kind, graph, [3], backend=backend, time_window=window)
     batch = sampler.sample([0] * trials, until=[EPOCH + until] * trials, excluded=excluded).to("cpu")
     assert batch.num_sampled_edges == [3 * trials]
     np.testing.assert_allclose(batch.probs, expected[batch.edge_ids], rtol=1e-5)

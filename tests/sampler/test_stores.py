@@ -77,6 +77,8 @@ def draws(graph, kind, rank=0, **options):
             limits["excluded"] = [numbers(EDGES, 150, seed=batch + rank) for batch in range(len(seeds))]
         if graph.times is not None and graph.node_times is None:
             limits["until"] = [EPOCH + numbers(10, len(ids), seed=call) for ids in seeds]
+        if graph.times is not None and call:
+            limits["since"] = [EPOCH + numbers(5, len(ids), seed=9) for ids in seeds]
         batches = sampler.sample_many(seeds, **limits)
         sampler.update(batches[0], X.to(graph.device)[batches[0].nodes])
         found += [{name: getattr(batch.to("cpu"), name) for name in FIELDS} for batch in batches]
