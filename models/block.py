@@ -63,6 +63,8 @@ class Block:
     degrees: Tensor
     """Of each input node, in the whole graph."""
     ops: Backend
+    edge_attr: Tensor | None = None
+    """A row for each edge."""
     whole: "Block | None" = None
     """A block that this one is the beginning of, and whose derived values it borrows."""
     # `torch.compile` cannot trace the lock that `cached_property` takes in Python 3.11.
@@ -75,7 +77,7 @@ class Block:
         self._coefficients = {}
 
     @classmethod
-    def of_batch(cls, batch: Batch) -> "Block":
+    def of_batch(cls, batch: Batch, edge_attr: Tensor | None = None) -> "Block":
         """All its hops. The kernels trust a block, so the batch is checked here."""
         check_plain(batch.graph)
         rowptr, sources = batch.rowptr, batch.sources
@@ -90,7 +92,7 @@ class Block:
             ops = get_backend(batch.backend, batch.device)
         if batch.scale.shape != sources.shape or batch.degrees.shape != batch.nodes.shape:
             raise ValueError("batch.scale must have a value for each edge, and batch.degrees one for each node")
-        return cls(slice(0, None), rowptr, sources, batch.scale, batch.degrees, ops)
+        return cls(slice(0, None), rowptr, sources, batch.scale, batch.degrees, ops, edge_attr)
 
     def first_hops(self, batch: Batch, hops: int) -> "Block":
         """Of `batch`'s block, all that a layer needs with `hops - 1` layers above it.
@@ -102,7 +104,9 @@ class Block:
         whole: Block | None = self
         if hops > len(batch.num_sampled_edges):
             rowptr, whole = torch.nn.functional.pad(rowptr, (0, rows - self.num_targets), value=edges), None
-        return Block(slice(0, None), rowptr, self.sources[:edges], self.scale[:edges], self.degrees, self.ops, whole)
+        sources, scale = self.sources[:edges], self.scale[:edges]
+        edge_attr = None if self.edge_attr is None else self.edge_attr[:edges]
+        return Block(slice(0, None), rowptr, sources, scale, self.degrees, self.ops, edge_attr, whole)
 
     @classmethod
     def covering(
@@ -165,6 +169,11 @@ class Block:
     def total(self, x: Tensor) -> Tensor:
         """The estimate of each target's plain sum over its neighbours' rows of x [N, F]."""
         return self.combine(x.unsqueeze(1), self.scale.unsqueeze(1), None).squeeze(1)
+
+    def total_of_edges(self, values: Tensor) -> Tensor:
+        """`total`, for values [E, F] that have a row for each edge."""
+        own = torch.arange(values.shape[0], device=values.device).masked_fill(self.sources < 0, -1)
+        return replace(self, sources=own).total(values)
 
     def estimate(self, x: Tensor, edge_weight: Tensor, self_weight: Tensor | None = None) -> Tensor:
         """`combine` for x [N, F] and one weight an edge, which the estimator's `scale` multiplies."""

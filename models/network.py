@@ -34,6 +34,8 @@ class Network(nn.Module):
     capturable = False
     """Whether a CUDA graph may record its step on static batches."""
     hops_per_layer = 1
+    edge_channels = 0
+    """The width of the `edge_attr` that its layers read."""
     watcher: Watcher | None = None
     """It is given the blocks of each exact pass, as to show a progress bar."""
 
@@ -77,16 +79,24 @@ class Network(nn.Module):
         """Logits from the last layer's output."""
         return out
 
-    def forward(self, x: Tensor, batch: Any, return_messages: bool = False, history: History | None = None) -> Any:
+    def forward(
+        self,
+        x: Tensor,
+        batch: Any,
+        return_messages: bool = False,
+        history: History | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Any:
         """A row of logits for each seed, from a row of `x` for each node of a sampler's or a loader's `batch`.
 
         With `return_messages`, also the (h, edge_weight) that the sampler's `update` takes. With a `history`,
         each layer samples only the change since its stored messages, and the layers may outnumber the hops.
+        A model with `edge_channels` takes a row of `edge_attr` for each edge of the batch.
         """
         batch = as_batch(batch)
-        self._check_batch(x, batch, history)
+        self._check_batch(x, batch, history, edge_attr)
         batch, layers = batch.to(x.device), self.layers
-        whole = Block.of_batch(batch) if history is None else history._block_of(batch)
+        whole = Block.of_batch(batch, edge_attr) if history is None else history._block_of(batch)
         h, messages = self.embed(x, self.training), None
         for depth, layer in enumerate(layers):
             if depth and layer.takes_relu:
@@ -134,8 +144,8 @@ class Network(nn.Module):
         rows, layers, before = self._start(x, graph, precomputed)
         ids = None if nodes is None else as_ids(nodes, graph)
         with self._exactly(graph, backend, attention) as exact:
-            if return_hidden and self._last_hidden is not None:
-                cut, activation = self._last_hidden[0] - precomputed, self._last_hidden[1]
+            if return_hidden and self.last_hidden is not None:
+                cut, activation = self.last_hidden[0] - precomputed, self.last_hidden[1]
                 hidden = exact.through(layers[:cut], rows, before, activation)
                 tables = [hidden, exact.through(layers[cut:], hidden, after=self.readout, nodes=ids)]
             else:
@@ -145,7 +155,7 @@ class Network(nn.Module):
         return tuple(tables) if return_hidden else tables[0]
 
     @property
-    def _last_hidden(self) -> tuple[int, Rowwise] | None:
+    def last_hidden(self) -> tuple[int, Rowwise] | None:
         """How many of the `layers` lead to the last hidden one, and what turns their output into that."""
         return (len(self.layers) - self.hops_per_layer, Tensor.relu_) if self.num_layers > 1 else None
 
@@ -204,13 +214,21 @@ class Network(nn.Module):
 
     def _held_rows(self, x: Any, graph: Graph, width: int) -> Tensor:
         check_plain(graph, self.part.name)
+        if self.edge_channels:
+            raise ValueError("an exact pass reads no edge_attr; score a model that has edge_channels on batches")
         x = graph.store.held_rows(x.x if isinstance(x, Features) else x)
         _check_shape(x, len(x), width, "graph")
         return x
 
-    def _check_batch(self, x: Tensor, batch: Batch, history: History | None) -> None:
+    def _check_batch(self, x: Tensor, batch: Batch, history: History | None, edge_attr: Tensor | None) -> None:
         check_plain(batch.graph, self.part.name)
         _check_shape(x, batch.nodes.shape[0], self._batch_channels, "batch")
+        if self.edge_channels and history is not None:
+            raise ValueError("a history stores no edge_attr, so it cannot go with edge_channels")
+        if self.edge_channels or edge_attr is not None:
+            shape = None if edge_attr is None else list(edge_attr.shape)
+            if shape != (wanted := [batch.sources.shape[0], self.edge_channels]):
+                raise ValueError(f"edge_attr must have shape {wanted}, the batch's edges by edge_channels; got {shape}")
         if self.exact_first_layer and batch.excludes:  # the sums hold the very edges that it leaves out
             support.check(support.EXACT_FIRST_LAYER, support.EXCLUDED)
         hops = len(batch.num_sampled_edges)

@@ -14,6 +14,7 @@ from thanos_gnn.sampler.support import Need, Part
 
 MANY_FEATURES = 256
 """Among so many, as in a bag of words, no single one matters."""
+_EDGE_WIDTH = 32
 _USUAL_LOG_DEGREE = 2.0
 _USUAL_LENGTH = 5.0
 """Of a row of features, as in a bag of 25 words."""
@@ -24,12 +25,15 @@ class ResidualLayer(Layer):
 
     takes_relu = False
 
-    def __init__(self, channels: int, dropout: float, smoothing: float, layer_norm: bool) -> None:
+    def __init__(self, channels: int, dropout: float, smoothing: float, layer_norm: bool, edge_channels: int) -> None:
         super().__init__()
         self.dropout, self.smoothing = dropout, smoothing
         self.first, self.second = nn.Linear(2 * channels, channels), nn.Linear(channels, channels)
         self.of_degree = nn.Parameter(torch.empty(channels).uniform_(-0.3, 0.3))
         self.norm = nn.LayerNorm(channels) if layer_norm else nn.Identity()
+        if edge_channels:
+            self.of_edge = nn.Linear(edge_channels, _EDGE_WIDTH)
+            self.gate, self.shift = nn.Linear(_EDGE_WIDTH, channels), nn.Linear(_EDGE_WIDTH, channels, bias=False)
 
     def finish(self, gathered: Tensor, sent: Tensor, kept: Tensor | None, degrees: Tensor) -> Tensor:
         mean, counts = MEAN.at_targets(gathered, degrees), degrees.unsqueeze(1).to(sent.dtype)
@@ -41,7 +45,18 @@ class ResidualLayer(Layer):
         return self.norm(out)
 
     def forward(self, x: Tensor, block: Block) -> tuple[Tensor, Messages]:
-        return self.in_steps(x, block), lambda: (x.detach(), MEAN.edge_weights(block))
+        out = self.in_steps(x, block) if block.edge_attr is None else self._along_edges(x, block, block.edge_attr)
+        return out, lambda: (x.detach(), MEAN.edge_weights(block))
+
+    def _along_edges(self, x: Tensor, block: Block, edge_attr: Tensor) -> Tensor:
+        """Each edge scales and shifts its message. The shift is linear, so it is taken of the sum."""
+        edges, sent, rows = (
+            self.of_edge(edge_attr).relu(),
+            x.index_select(0, block.sources.clamp(min=0)),
+            block.target_rows,
+        )
+        gathered = block.total_of_edges(sent.addcmul(sent, self.gate(edges))) + self.shift(block.total_of_edges(edges))
+        return self.finish(gathered, x[rows], None, block.degrees[rows])
 
 
 class ResidualNet(Network):
@@ -49,6 +64,8 @@ class ResidualNet(Network):
 
     m is the mean of h over the neighbours, and s is `smoothing`, or 0 for a node that has none. Where labels are few
     and neighbours tend to share them, take s near 1, with weight decay and without `layer_norm`, which would undo that.
+
+    With `edge_channels`, a small MLP of each edge's `edge_attr` scales and shifts the h that passes along it.
     """
 
     part = Part("ResidualNet", Need.ONE_TYPE, denies=Need.LINEAR_LAYERS)
@@ -64,11 +81,13 @@ class ResidualNet(Network):
         input_dropout: float = 0.0,
         smoothing: float = 0.0,
         layer_norm: bool = True,
+        edge_channels: int = 0,
     ) -> None:
+        self.edge_channels = checks.whole_number("edge_channels", edge_channels, 0)
         share = checks.rate("smoothing", smoothing)
 
         def layer(*_: int) -> ResidualLayer:
-            return ResidualLayer(hidden_channels, self.dropout, share, layer_norm)
+            return ResidualLayer(hidden_channels, self.dropout, share, layer_norm, edge_channels)
 
         super().__init__(layer, in_channels, hidden_channels, num_layers, out_channels, dropout, input_dropout)
         self.stem = nn.Linear(in_channels, hidden_channels)
@@ -98,5 +117,5 @@ class ResidualNet(Network):
         return self.head(dropout(out, self.dropout, self.training))
 
     @property
-    def _last_hidden(self) -> tuple[int, Rowwise]:
+    def last_hidden(self) -> tuple[int, Rowwise]:
         return self.num_layers, unchanged

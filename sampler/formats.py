@@ -47,6 +47,11 @@ def _schema_with_sizes(schema: dict[str, Any]) -> dict[str, Any]:
     return kept | {"version": 3, "rules": 1, "split_columns": [], "sizes": None}
 
 
+def _schema_with_events(schema: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 had one kind of node, and edges with no features. A time could only split the links."""
+    return schema | {"version": 4, "sides": None, "events": False, "edges": None, "time": None}
+
+
 def _graph_with_types(manifest: dict[str, Any]) -> dict[str, Any]:
     """Format 1 held plain graphs, with no times and in the order of their rows."""
     return manifest | {"types": None}
@@ -64,7 +69,7 @@ def _history_with_gatherings(state: dict[str, Any]) -> dict[str, Any]:
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "sampler state": [],
     "checkpoint": [_checkpoint_with_checksums, _checkpoint_with_ranges, _checkpoint_with_one_metric],
-    "schema": [_schema_with_task, _schema_with_sizes],
+    "schema": [_schema_with_task, _schema_with_sizes, _schema_with_events],
     "result": [],
     "history": [_history_with_gatherings],
     "mapped graph": [_graph_with_types],

@@ -1,7 +1,7 @@
-"""What learning links takes, for the loaders and the harness alike: negatives, and the edges that a batch must hide."""
+"""What learning links takes: negatives, and the edges that a batch must hide."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -15,8 +15,6 @@ from thanos_gnn.sampler.pairs import edges_between, pair_keys
 from thanos_gnn.sampler.reverses import copies_of, reverses_of
 from thanos_gnn.sampler.rows import spans
 from thanos_gnn.sampler.types import EdgeType, NodeType, ends
-
-_TRIES = 32
 
 
 class Candidates:
@@ -45,16 +43,6 @@ class Candidates:
             picks = torch.searchsorted(self.totals, numbers * self.totals[count - 1], right=True)
             picks.masked_fill_(picks >= count, 0)
         return picks if self.order is None else self.order[picks]
-
-    def pick_unlinked(
-        self, anchors: Tensor, are_linked: Callable[[Tensor, Tensor], Tensor], generator: torch.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """One for each of the `anchors`, and whether it is unlinked: that fails for a node that is linked to most."""
-        picks, left = torch.empty_like(anchors), torch.arange(len(anchors))
-        for _ in range(_TRIES):
-            picks[left] = self.pick(torch.rand(len(left), dtype=torch.float64, generator=generator))
-            left = left[are_linked(anchors[left], picks[left])]
-        return picks, torch.ones_like(anchors, dtype=torch.bool).index_fill_(0, left, False)
 
 
 class Sampling(Protocol):

@@ -100,6 +100,8 @@ TASKS = {
     "regression": Part("--task regression", denies=Need.CLASSES),
     "links": Part("--task links", denies=Need.CLASSES | EXCLUDED.denies),
 }
+EVENTS = Part("events", Need.WHOLE_GRAPH | Need.SAMPLED_BATCHES, TIMES.denies | Need.FIXED_SHAPES)
+"""What the harness makes of dated labels, and of links that have times, features or two sides."""
 OTHER_TASK = Part("a task of your own", denies=Need.CLASSES)
 
 
@@ -160,7 +162,7 @@ def matrix(models: Iterable[Part]) -> str:
     samplers = [kind.part.called(f"`{name}`") for name, kind in SAMPLERS.items()] + [WEIGHTS]
     modes = [HISTORY, EXACT_FIRST_LAYER, ATTENTION_DROPOUT, LEARNABLE_FEATURES]
     modes += [STATIC, INDUCED, DISJOINT, REPLACE, LAST, EXCLUDED]
-    columns = [RANKS, PARTITIONED, TYPES, TIMES, TASKS["links"]]
+    columns = [RANKS, PARTITIONED, TYPES, TIMES, TASKS["links"], EVENTS]
     lines = [["", *(part.name for part in columns), "nor with"], ["---"] * (len(columns) + 2)]
     for group in (samplers, models, modes):
         others = [*samplers, *models, *modes, TASKS["regression"]]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, cast, get_args
 
 import typer
 
+from thanos_gnn.harness.datasets.dataset import FILES
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training.settings import LAYOUT, Settings, flag, names_data
 
@@ -16,6 +17,7 @@ Command = Callable[..., None]
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
 Run = Annotated[Path, typer.Option(help="The folder of a training run.", show_default=False)]
 RunOrOut = Annotated[Path | None, typer.Option(help="The folder to write to.", show_default="the run's")]
+At = Annotated[str | None, typer.Option(help="Events: see only the edges before this time.", show_default="the end")]
 READING = ("dataset", "data_root", "scale", "directed", "task", "seed", "split", *LAYOUT)
 """The settings that say what is read, and how."""
 _LISTS = ("features", "categories", "ignore")
@@ -24,17 +26,18 @@ _SINGLE = (
     "run",
     "like",
     "pairs",
-    "nodes",
-    "edges",
+    *FILES,
     "id_column",
     "label_column",
     "edge_columns",
     "time_column",
 )
 """Options that name files or columns. Given twice, lists add up and these are refused; of any other, the last wins."""
+_OF_EVENTS = ("labels", "time_column", "two_sided", "one_sided", "source_nodes", "target_nodes", "temporal_strategy")
 PANELS = {
     "What to read and learn": ("dataset", "nodes", "edges", "task", "model", "sampler", "fanouts", "history", "epochs"),
-    "Your own tables": tuple(name for name in LAYOUT if name not in ("nodes", "edges")),
+    "Your own tables": tuple(name for name in LAYOUT if name not in (*FILES, *_OF_EVENTS)),
+    "Events": _OF_EVENTS,
     "The data set": ("directed", "split", "seed", "data_root", "scale"),
     "Training": ("metric", "patience", "class_weights", "batch_size", "lr", "lr_decay", "weight_decay"),
     "The model": (
@@ -80,7 +83,8 @@ def with_settings(
 
 def with_moved_settings(command: Command) -> Command:
     """The settings in which the use of a finished run may differ from the run."""
-    inherited = ("dataset", "data_root", "host_features", "partition", *LAYOUT)
+    settled = ("labels", "two_sided", "one_sided")
+    inherited = ("dataset", "data_root", "host_features", "partition", *(x for x in LAYOUT if x not in settled))
     shown: dict[str, Any] = dict.fromkeys(inherited, "the run's")
     return with_settings(only=(*inherited, "device", "backend"), **shown)(command)
 
@@ -127,9 +131,7 @@ def _one(name: str, values: Any) -> Any:
     if others and name in _LISTS:
         return ",".join(filter(None, values))
     if others:
-        cure = (
-            "; to read several files as one table, name a folder that holds them" if name in ("nodes", "edges") else ""
-        )
+        cure = "; to read several files as one table, name a folder that holds them" if name in FILES else ""
         raise UserError(f"{flag(name)} is given as {str(first)!r} and as {str(others[0])!r}, and takes one{cure}")
     return first
 

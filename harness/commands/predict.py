@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from thanos_gnn.harness.commands.options import Run, RunOrOut, with_moved_settings
+from thanos_gnn.harness.commands.options import At, Run, RunOrOut, with_moved_settings
 
 
 @with_moved_settings
@@ -20,13 +20,15 @@ def predict(
         Path | None, typer.Option(help="Links: score the pairs in this table.", show_default="none")
     ] = None,
     top: Annotated[
-        int | None, typer.Option(min=1, help="Links: list each node's likeliest new ones.", show_default="10")
+        int | None, typer.Option(min=1, help="Links: list each source's likeliest new ones.", show_default="10")
     ] = None,
+    at: At = None,
 ) -> None:
     """Write predictions.csv and predictions.parquet, for the run's graph or another with the same features."""
     from thanos_gnn.harness.training.predict import predict
     from thanos_gnn.harness.training.ranks import joined
 
     with joined():
-        path = predict(run, out and out / "predictions.csv", probabilities=probabilities, pairs=pairs, top=top, **given)
+        asked = {"probabilities": probabilities, "pairs": pairs, "top": top}
+        path = predict(run, out and out / "predictions.csv", at, **asked | given)
     print(f"saved {path}")

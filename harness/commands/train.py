@@ -30,7 +30,7 @@ def train(
         bool, typer.Option("--tensorboard", help="Write each epoch's record to OUT/tensorboard.", show_default="off")
     ] = False,
 ) -> None:
-    """Train one model, and score it by exact inference at its best validation epoch.
+    """Train one model, and score it at its best validation epoch.
 
     The data set and the model may bring defaults other than those shown. What you give always wins.
     """
@@ -43,7 +43,9 @@ def train(
         out = Path("runs") / re.sub(r"[^\w.-]", "_", f"{Path(s.dataset).resolve().stem}-{s.model}-{s.sampler}")
     if metrics := train(given, out, resume, tensorboard):
         if len(scores := metrics["scores"]["test"]) > 1:
-            say("test: " + "  ".join(f"{name} {value:.4f}" for name, value in scores.items()))
+            others = {name: found["test"] for name, found in metrics["baselines"].items()}
+            for who, each in ({"test": scores} | others).items():
+                say(f"{who}: " + "  ".join(f"{name} {value:.4f}" for name, value in each.items()))
         summary = "{dataset}: test {metric} {test_score:.4f}{0}, validation {val_score:.4f} at epoch {best_epoch}"
         print(f"{summary.format(_beside(metrics), **metrics)}; saved in {out}")
 

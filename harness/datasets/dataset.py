@@ -9,10 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from thanos_gnn.harness.datasets.events import Events
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler import Graph
 from thanos_gnn.sampler.checksums import crc32
 
+ENDS = ("source", "target")
+FILES = ("nodes", "edges", "source_nodes", "target_nodes", "labels")
+"""The fields of a `Layout` that name a table."""
 PARTS = ("train", "val", "test")
 Split = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The ids of the training, validation and test nodes. A reader gives None for a part that its files leave open."""
@@ -33,20 +37,26 @@ class Layout:
     ignore: str = ""
     date_format: str = ""
     literal_labels: bool = False
+    source_nodes: str = ""
+    target_nodes: str = ""
+    labels: str = ""
+    two_sided: bool = False
+    one_sided: bool = False
 
     def file(self, folder: str | Path, stem: str) -> Path | None:
-        """The file named for "nodes" or "edges", from the working folder or from `folder`."""
+        """The file named for one of `FILES`, from the working folder or from `folder`."""
         if not (name := getattr(self, stem)):
             return None
         here, inside = Path(name).expanduser(), Path(folder, name)
         if here.exists() and inside.exists() and not here.samefile(inside):
-            raise UserError(f"--{stem} {name} may be {here.absolute()} or {inside.absolute()}; give the whole path")
+            places = f"{here.absolute()} or {inside.absolute()}"
+            raise UserError(f"--{stem.replace('_', '-')} {name} may be {places}; give the whole path")
         return inside if inside.exists() else here
 
-    def refuse(self, reason: str, but: tuple[str, ...] = ()) -> None:
+    def refuse(self, reason: str, only: tuple[str, ...] = ()) -> None:
         """Options that would have no effect."""
         for option in fields(self):
-            if getattr(self, option.name) and option.name not in but:
+            if getattr(self, option.name) and (option.name in only or not only):
                 raise UserError(f"--{option.name.replace('_', '-')} does not apply, as {reason}; leave it out")
 
 
@@ -81,6 +91,13 @@ class Nodes:
     split_columns: tuple[str, ...] = ()
 
 
+class Dated(NamedTuple):
+    """The node and the time of each label. A node may have several."""
+
+    nodes: np.ndarray
+    times: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """A graph as its files give it: `edges` holds [2, E] sources and targets, repeats and loops included."""
@@ -91,25 +108,36 @@ class Source:
     """The files list each edge once, in a direction that means nothing, so it is always mirrored."""
     times: np.ndarray | None = None
     """Of each edge."""
+    clock: dict[str, Any] | None = None
+    """The `column` of those, and the `format` of its dates or None for numbers."""
+    edge_features: Nodes | None = None
+    """With a row for each edge."""
+    edge_columns: list[str] = field(default_factory=list)
+    """The columns that those came from."""
+    num_sources: int | None = None
+    """With two sides, so many nodes come first and are the sources."""
+    answered: list[str] | None = None
+    """With two sides, those of `ENDS` that predictions are for."""
+    dated: Dated | None = None
+    """With these, the labels and the split of `nodes` have a row for each of them."""
     columns: list[Column] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """A graph with no repeated edge or self loop, ready for one task. All of it is on the CPU."""
+    """A graph with no self loop, ready for one task. Only `events` repeat an edge. All of it is on the CPU."""
 
     name: str
     graph: Graph
-    """The edges that carry messages. Links that are held out are not among them."""
+    """The edges that carry messages. Links that are held out are not among them, unless they are `events`."""
     x: Tensor
     """float32 [N, F], or float16 from a folder that was converted to it."""
     y: Tensor
     """int64 [N] with -1 for unlabelled nodes, or float32 [N, C] of 0 and 1 for multi-label. For
-    regression, float64 [N] in the user's units, with NaN for unlabelled nodes."""
+    regression, float64 [N] in the user's units, with NaN for unlabelled nodes. With `events`, the rows are `Dated`."""
     train: Tensor
-    """Sorted int64 ids of labelled nodes, or places in `links`, as are `val` and `test`. Empty only when loaded with
-    a schema."""
+    """Sorted int64 places in `y` or in `links`, as are `val` and `test`. Empty only when loaded with a schema."""
     val: Tensor
     test: Tensor
     classes: list[str]
@@ -124,16 +152,41 @@ class Dataset:
     columns: list[Column] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What the user should know about how the files were read."""
+    events: Events | None = None
+    """Where each example may see only the edges before it."""
+    num_sources: int | None = None
+    """With two sides, so many nodes come first and are the sources."""
 
     @cached_property
     def checksums(self) -> dict[str, str]:
         """Of each part that training depends on."""
-        return {
+        found = {
             "edges": self.graph.fingerprint if self.links is None else checksum(self.links),
             "labels": checksum(self.y, repr(self.classes)),
             "split": checksum(self.train, self.val, self.test, f"{len(self.train)} {len(self.val)}"),
             "features": checksum(self.x, repr([self.schema.get(key) for key in ("mean", "std")])),
         }
+        if (events := self.events) is not None:
+            found["edges"] = checksum(self.graph.fingerprint, events.times, events.x)
+            found["labels"] = checksum(found["labels"], events.asked_of, events.asked_at)
+        return found
+
+    def nodes_of(self, *ends: str) -> range:
+        """Those that may be at one of these `ENDS` of an edge."""
+        count, cut = self.graph.num_nodes, self.num_sources
+        return range(count) if cut is None else range(0 if ENDS[0] in ends else cut, count if ENDS[1] in ends else cut)
+
+    @cached_property
+    def seen_at(self) -> Tensor:
+        """With `events`, the time as of which each example sees them. In a random order, none sees one held out."""
+        assert self.events is not None
+        times = self.events.asked_at
+        return times if self.schema["time"] or not len(self.val) else times.clamp(max=times[self.val].min())
+
+    def cold(self, examples: Tensor) -> Tensor:
+        """With `events`, marks those of these links that have an end with no earlier edge."""
+        assert self.events is not None and self.links is not None
+        return (self.events.first_times[self.links[:, examples]] >= self.seen_at[examples]).any(0)
 
     @property
     def num_classes(self) -> int:

@@ -1,4 +1,4 @@
-"""The table of named data sets, and the steps that every graph takes on its way to a `Dataset`."""
+"""The table of named data sets, and the way from any name or path to a `Dataset`."""
 
 import errno
 import math
@@ -10,22 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from thanos_gnn.harness.datasets import public
 from thanos_gnn.harness.datasets.cache import cached
-from thanos_gnn.harness.datasets.dataset import PARTS, Dataset, Layout, Nodes, Source, Split
+from thanos_gnn.harness.datasets.dataset import FILES, Dataset, Layout, Nodes, Source, Split
 from thanos_gnn.harness.datasets.drift import drift_notes
 from thanos_gnn.harness.datasets.edges import simple_graph
-from thanos_gnn.harness.datasets.labels import giveaways
-from thanos_gnn.harness.datasets.links import distinct_links, split_links
 from thanos_gnn.harness.datasets.mapped import is_mapped, open_mapped
 from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.npz import read_npz
+from thanos_gnn.harness.datasets.prepare import Preparation
 from thanos_gnn.harness.datasets.products_shaped import products_shaped
-from thanos_gnn.harness.datasets.schema import RULES, check_version, describe, features_for, labels_for
-from thanos_gnn.harness.datasets.splits import completed, labelled, random_split, split_by_class
-from thanos_gnn.harness.datasets.structure import structural_features
+from thanos_gnn.harness.datasets.schema import RULES, check_version
+from thanos_gnn.harness.datasets.splits import random_split, split_by_class
 from thanos_gnn.harness.errors import UserError, look_up
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.files import StrPath
@@ -101,6 +98,10 @@ def load_dataset(
     mapped = not entry and is_mapped(name)
     _check_options(name, synthetic, 1 if mapped and schema else scale, seed, task, split, layout)
     trained, rng = None if refit else schema, np.random.default_rng(seed)
+    if trained:
+        layout = replace(layout, labels="")
+    elif task != "links" and not layout.labels and layout.time_column.lower() not in ("", "none"):
+        raise UserError("--time-column needs something to predict at a time; give --labels or --task links")
 
     if mapped:
         if schema is None:
@@ -121,90 +122,13 @@ def load_dataset(
         source = Source(graph.edge_index().numpy() if task == "links" else np.empty((2, 0)), nodes)
     else:
         graph, source = None, _from_path(name, layout, task, schema, space)
-    dataset = _prepared(
-        name, source, graph, task, directed, space, rng, split, trained, schema["rules"] if schema else RULES
-    )
+    otherwise, rules = entry.split if entry else random_split, schema["rules"] if schema else RULES
+    way = Preparation(name, task, directed, trained, space, rng, split, otherwise, rules)
+    dataset = way.prepared(source, graph, schema["events"] if schema else None)
+    dataset = replace(dataset, synthetic=True) if synthetic else dataset
     for note in () if quiet else dataset.notes:
         say(note)
     return dataset
-
-
-def dataset_like(schema: dict[str, Any], source: Source, name: str, directed: bool) -> Dataset:
-    """For the trained model that has this `schema`."""
-    return _prepared(name, source, None, schema["task"], directed, Workspace(), np.random.default_rng(0), 0, schema)
-
-
-def blank_dataset(schema: dict[str, Any]) -> Dataset:
-    """Two linked nodes with no label, which is enough to build the model of this `schema`."""
-    y = np.full(2, np.nan if schema["task"] == "regression" else -1)
-    nodes = Nodes(np.zeros((2, schema["num_features"])), y, classes=[], kinds=schema["kinds"])
-    return dataset_like(schema, Source(np.array([[0], [1]]), nodes), "no graph", directed=False)
-
-
-def _prepared(
-    name: str,
-    source: Source,
-    graph: Graph | None,
-    task: str,
-    directed: bool,
-    space: Workspace,
-    rng: np.random.Generator,
-    split: int,
-    trained: dict[str, Any] | None,
-    rules: int = RULES,
-) -> Dataset:
-    """Split, and with features in the model's units. Only a named data set already has its `graph`."""
-    entry = DATASETS.get(name)
-    nodes, notes, links = source.nodes, source.notes, None
-    if task == "links":
-        links, y = distinct_links(source.edges, directed), np.full(len(nodes.x), -1)
-        if trained is None:
-            parts = split_links(links, source.edges, source.times, rng)
-        else:  # only scoring holds links out
-            parts = np.arange(links.shape[1]), np.arange(0), np.arange(0)
-        fitted = np.arange(len(y))
-    else:
-        y = nodes.y if trained is None or task == "regression" else labels_for(trained, nodes)
-        parts = _split_nodes(name, nodes, y, 0 if trained else split, entry.split if entry else random_split, rng)
-        fitted = parts[0]
-        if trained is None:
-            _check_trainable(name, nodes, parts)
-    schema = trained or describe(nodes, fitted, task, rules)
-
-    x = features_for(schema, nodes, name, space)
-    if trained:
-        notes += drift_notes(trained, nodes.x, name)
-    elif not entry:
-        advice = "if it would not be known when predicting, leave it out"
-        notes += [f"{name}: the feature {leak!r} nearly equals the label; {advice}" for leak in giveaways(nodes)[:10]]
-    if links is not None:  # the graph comes last, so that it is not in memory beside the features as they were read
-        graph = simple_graph(links[:, parts[0]], len(y), not directed, space)
-    elif graph is None:
-        graph, _ = _simplify(source, directed, space)
-    if not x.shape[1]:
-        x = structural_features(graph, nodes.ids)
-        notes.append(f"{name}: the nodes have no features, so {x.shape[1]} are made from the graph")
-    labels = torch.from_numpy(y)
-    if task != "regression":
-        labels = labels.long() if y.ndim == 1 else labels.float().clamp_(min=0)
-    train, val, test = map(torch.from_numpy, parts)
-    return Dataset(
-        name=name,
-        graph=graph,
-        x=torch.from_numpy(x),
-        y=labels,
-        train=train,
-        val=val,
-        test=test,
-        classes=schema["classes"],
-        ids=nodes.ids,
-        synthetic=entry is not None and entry.synthetic,
-        schema=schema,
-        links=None if links is None else torch.from_numpy(links),
-        directed=directed,
-        columns=source.columns,
-        notes=notes,
-    )
 
 
 def _check_options(name: str, synthetic: bool, scale: float, seed: int, task: str, split: int, layout: Layout) -> None:
@@ -219,8 +143,8 @@ def _check_options(name: str, synthetic: bool, scale: float, seed: int, task: st
         raise UserError(f"{name} has classes, and no number to predict; leave out --task regression")
     if task == "links" and split:
         raise UserError("--split picks a split of the nodes; leave it out for --task links")
-    if task != "links" and layout.time_column:
-        raise UserError("--time-column splits links by time; give --task links, or leave it out")
+    if task == "links" and layout.labels:
+        raise UserError("--task links learns the edges themselves; leave out --labels, or the task")
 
 
 def _check_name(name: str, layout: Layout) -> None:
@@ -230,18 +154,6 @@ def _check_name(name: str, layout: Layout) -> None:
             f"write ./{name} for the folder, or rename it"
         )
     layout.refuse(f"{name} is a named data set")
-
-
-def _split_nodes(
-    name: str, nodes: Nodes, y: np.ndarray, number: int, otherwise: Callable[..., Split], rng: np.random.Generator
-) -> Split:
-    given = (nodes.split, *nodes.more_splits)
-    if not 0 <= number < len(given):
-        cure = f"give one from 0 to {len(given) - 1}" if nodes.more_splits else "leave it out"
-        raise UserError(f"{name} has no --split {number}; {cure}")
-    split = completed(chosen, y, rng) if (chosen := given[number]) else otherwise(y, rng)
-    train, val, test = (np.sort(ids[labelled(y)[ids]]).astype(np.int64, copy=False) for ids in split)
-    return train, val, test
 
 
 def _named(name: str, entry: Entry, root: Path, scale: float, directed: bool, space: Workspace) -> tuple[Graph, Nodes]:
@@ -283,7 +195,9 @@ def _from_path(name: str, layout: Layout, task: str, schema: dict[str, Any] | No
             layout.refuse(f"{path} has arrays and no columns")
         return read_npz(path, need_labels=schema is None and task != "links", task=task, space=space)
     if path.is_file():
-        if layout.edges or not (task == "links" or layout.nodes):
+        if layout.edges or not (
+            task == "links" or (schema and schema["events"]) or any(getattr(layout, f) for f in FILES)
+        ):
             raise UserError(
                 f"{path} is not an .npz; give the folder that holds the tables of nodes and edges, name them with "
                 "--nodes and --edges, or give --task links if this is a list of edges"
@@ -297,18 +211,3 @@ def _from_path(name: str, layout: Layout, task: str, schema: dict[str, Any] | No
 def _simplify(source: Source, directed: bool, space: Workspace) -> tuple[Graph, Nodes]:
     mirror = source.undirected or not directed
     return simple_graph(source.edges, len(source.nodes.x), mirror, space), source.nodes
-
-
-def _check_trainable(name: str, nodes: Nodes, split: Split) -> None:
-    count = int(labelled(nodes.y).sum())
-    if count < 3:
-        raise UserError(f"{name} has {count} labelled nodes; label at least 3, to train, validate and test")
-    cure = f"give --ignore {','.join(nodes.split_columns)!r}" if nodes.split_columns else "leave the split out"
-    for part, ids in zip(PARTS, split, strict=True):
-        if not len(ids):
-            raise UserError(
-                f"{name} has no labelled node in its {part} split; put some there, "
-                f"or {cure} to get a random 60/20/20 one"
-            )
-    if not np.ptp(nodes.y[labelled(nodes.y)], axis=0).any():
-        raise UserError(f"all labelled nodes of {name} have the same label; label nodes with another")

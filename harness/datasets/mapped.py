@@ -10,6 +10,7 @@ import torch
 
 from thanos_gnn.harness.datasets.dataset import PARTS, Column, Dataset, checksum
 from thanos_gnn.harness.datasets.edges import simple_graph
+from thanos_gnn.harness.datasets.events import ARRAYS, Events
 from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.datasets.schema import check_version
 from thanos_gnn.harness.datasets.structure import structural_features
@@ -23,6 +24,7 @@ _TENSORS = ("x", "y", *PARTS)
 _ALL_LINKS = "all_links"
 _FACTS = ("classes", "synthetic", "schema", "directed", "notes")
 _READ_ALIKE = ("task", "num_features", "features", "kinds", "mean", "std", "classes", "multilabel")
+_READ_ALIKE += ("sides", "events", "edges", "time")
 
 
 class Ids(Sequence[str]):
@@ -66,12 +68,14 @@ def write_mapped(dataset: Dataset, path: Path, half: bool) -> None:
     arrays = {name: getattr(dataset, name).numpy() for name in _TENSORS}
     if dataset.links is not None:
         arrays["links"] = dataset.links.numpy()
+    if dataset.events is not None:
+        arrays |= {f"event_{name}": values.numpy() for name, values in dataset.events.arrays.items()}
     if dataset.ids is not None:
         lengths = np.fromiter((len(node.encode()) for node in dataset.ids), np.int64, len(dataset.ids))
         arrays["ids"] = np.frombuffer("".join(dataset.ids).encode(), np.uint8)
         arrays["id_offsets"] = np.concatenate([[0], lengths.cumsum()])
     _write(dataset, arrays, path, half)
-    if dataset.links is not None and len(dataset.test):
+    if dataset.links is not None and dataset.events is None and len(dataset.test):
         whole = _with_all_links(dataset, Workspace(path.parent))
         changed = [name for name in _TENSORS if getattr(whole, name) is not getattr(dataset, name)]
         _write(whole, {name: getattr(whole, name).numpy() for name in changed}, path / _ALL_LINKS, half)
@@ -97,6 +101,7 @@ def _write(dataset: Dataset, arrays: dict[str, np.ndarray], path: Path, half: bo
             raise UserError(f"a feature is as large as {largest:g}, and 16 bits end at 65504; leave out --half")
         types["x"] = np.dtype(np.float16)
     facts = {name: getattr(dataset, name) for name in _FACTS} | {"columns": dataset.columns, "checksums": checksums}
+    facts["num_sources"] = dataset.num_sources
     size = sum(values.size * types[name].itemsize for name, values in arrays.items())
     size += graph.indices.nbytes + graph.offsets.nbytes + graph.padded_degrees.nbytes
     Workspace(path.parent).require(size, dataset.label)
@@ -116,7 +121,8 @@ def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | 
     if trained is None and not all(len(folder[part]) for part in PARTS):
         raise UserError(f"{name} was converted for predicting, and has no split; convert it again without --like")
     with blaming_options():
-        current = _all_links(folder) if trained and task == "links" and len(folder["test"]) else folder
+        holds_out = task == "links" and len(folder["test"]) and not schema["events"]
+        current = _all_links(folder) if trained and holds_out else folder
         graph = Graph.open(current.path)
     stored: dict[str, Any] = {key: facts[key] for key in _FACTS} | {"schema": trained or schema}
     stored |= {key: current[key] if key in current else folder[key] for key in _TENSORS}
@@ -126,6 +132,8 @@ def open_mapped(name: str, task: str, directed: bool, trained: dict[str, Any] | 
         ids=Ids(folder["ids"].numpy(), folder["id_offsets"].numpy()) if "ids" in folder else None,
         links=folder["links"] if task == "links" else None,
         columns=[Column(*column) for column in facts["columns"]],
+        events=Events(graph, *(folder[f"event_{name}"] for name in ARRAYS)) if schema["events"] else None,
+        num_sources=facts.get("num_sources"),
         **stored,
     )
     vars(dataset)["checksums"] = current.manifest["dataset"]["checksums"]

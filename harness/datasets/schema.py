@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thanos_gnn.harness.datasets.dataset import Nodes
+from thanos_gnn.harness.datasets.dataset import Nodes, Source
 from thanos_gnn.harness.datasets.drift import typical_sizes
 from thanos_gnn.harness.datasets.memory import Workspace
 from thanos_gnn.harness.errors import UserError, blaming_options
@@ -22,8 +22,27 @@ column of only 0 and 1.
 """
 
 
-def describe(nodes: Nodes, train: np.ndarray, task: str = "classes", rules: int = RULES) -> dict[str, Any]:
-    """The schema of a graph to train on. Named features, and a number to predict, are standardised on `train`."""
+def describe(source: Source, labels: np.ndarray, nodes: np.ndarray, task: str, rules: int) -> dict[str, Any]:
+    """The schema of a graph to train on, less its `edges` and `time`.
+
+    Named features are standardised on the training `nodes`, and a number to predict on the training `labels`.
+    """
+    y = source.nodes.y
+    return describe_features(source.nodes, nodes, rules) | {
+        "version": VERSION,
+        "task": task,
+        "classes": _classes(source.nodes) if task == "classes" else [],
+        "multilabel": task == "classes" and y.ndim == 2,
+        "target": [moment for (moment,) in _moments(y[:, None], labels)] if task == "regression" else None,
+        "sides": source.answered,
+        "events": False,
+        "edges": None,
+        "time": None,
+    }
+
+
+def describe_features(nodes: Nodes, train: np.ndarray, rules: int = RULES) -> dict[str, Any]:
+    """The part of a schema that reads one table's features. That of the edges is its entry `edges`."""
     mean = std = kinds = None
     if nodes.features:
         mean, std = _moments(nodes.x, train)
@@ -33,9 +52,7 @@ def describe(nodes: Nodes, train: np.ndarray, task: str = "classes", rules: int 
         gappy = np.any([np.isnan(nodes.x[rows]).any(0) for rows in _blocks(*nodes.x.shape)], axis=0).tolist()
         kinds = [kind | {"gaps": gaps} for kind, gaps in zip(given, gappy, strict=True)]
     return {
-        "version": VERSION,
         "rules": rules,
-        "task": task,
         "num_features": nodes.x.shape[1],
         "features": nodes.features or None,
         "kinds": kinds,
@@ -43,9 +60,6 @@ def describe(nodes: Nodes, train: np.ndarray, task: str = "classes", rules: int 
         "split_columns": list(nodes.split_columns),
         "mean": mean,
         "std": std,
-        "classes": _classes(nodes) if task == "classes" else [],
-        "multilabel": task == "classes" and nodes.y.ndim == 2,
-        "target": [moment for (moment,) in _moments(nodes.y[:, None], train)] if task == "regression" else None,
         "sizes": typical_sizes(nodes.x),
     }
 

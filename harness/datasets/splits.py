@@ -41,6 +41,35 @@ def split_by_class(y: np.ndarray, rng: np.random.Generator) -> Split:
     return train, val, test
 
 
+def split_by_date(times: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Split:
+    """The latest fifth of the labels to test, and the fifth before to validate.
+
+    With two times, the later one's labels share those parts at random. With one, all three are random.
+    """
+    times = np.where(labelled(y), times, np.nan)
+    if len(dates := np.unique(known := times[labelled(y)])) > 2:
+        return split_by_cuts(times, cuts_in(known, 0.2, 0.2))
+    if len(dates) < 2:
+        return random_split(y, rng)
+    val, test = np.array_split(rng.permutation(np.flatnonzero(times == dates[1])), 2)
+    return np.flatnonzero(times == dates[0]), val, test
+
+
+def cuts_in(when: np.ndarray, val_share: float, test_share: float) -> np.ndarray:
+    """The first times of validation and of testing, among three or more. Equal times stay together."""
+    times, counts = np.unique(when, return_counts=True)
+    later = counts[::-1].cumsum()[::-1] / len(when)
+    test = 2 + np.abs(later[2:] - test_share).argmin()
+    val = 1 + np.abs(later[1:test] - later[test] - val_share).argmin()
+    return times[[val, test]]
+
+
+def split_by_cuts(times: np.ndarray, cuts: np.ndarray) -> Split:
+    parts = np.searchsorted(cuts, times, "right")
+    train, val, test = (np.flatnonzero(parts == part) for part in range(3))
+    return train, val, test
+
+
 def _fifths(ids: np.ndarray) -> Split:
     fifth = max(len(ids) // 5, 1) if len(ids) >= 3 else 0
     return _hold_out(ids, fifth, fifth)

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import numpy as np
 
-from thanos_gnn.harness.datasets.dataset import Column, Dataset
+from thanos_gnn.harness.datasets.dataset import ENDS, Column, Dataset
 from thanos_gnn.harness.reporting.tables import table_text
 
 _MOST_LINES = 60
@@ -13,18 +13,39 @@ _MOST_LINES = 60
 
 def summary(dataset: Dataset) -> str:
     graph, links = dataset.graph, dataset.links
-    edges = f"{graph.num_edges:,} edges" if dataset.directed else f"{graph.num_edges // 2:,} undirected edges"
-    if links is not None:
-        edges = f"{links.shape[1]:,} {'' if dataset.directed else 'undirected '}edges"
-    sizes = len(dataset.train), len(dataset.val), len(dataset.test)
-    split = "split: {:,} train, {:,} validation, {:,} test".format(*sizes)
-    if links is not None:
-        split += " links; only the training links carry messages"
-    elif others := graph.num_nodes - sum(sizes):
-        split += f"; {others:,} nodes have no label or are in no part"
-    head = f"{_shown(dataset.label)}: {graph.num_nodes:,} nodes, {edges}, {dataset.x.shape[1]:,} features"
+    nodes, way = f"{graph.num_nodes:,} nodes", "" if dataset.directed else "undirected "
+    if dataset.num_sources is not None:
+        nodes += " ({:,} sources, {:,} targets)".format(*(len(dataset.nodes_of(end)) for end in ENDS))
+    if dataset.events is not None:
+        edges = f"{len(dataset.events.times):,} events"
+    else:
+        edges = f"{graph.num_edges // (1 if dataset.directed else 2) if links is None else links.shape[1]:,} {way}edges"
+    head = f"{_shown(dataset.label)}: {nodes}, {edges}, {dataset.x.shape[1]:,} features"
+    split = _split(dataset)
     notes = "\n".join(f"note: {note}" for note in dataset.notes)
     return "\n\n".join(filter(None, [head, _columns(dataset.columns), _labels(dataset), f"{split}\n{notes}".strip()]))
+
+
+def _split(dataset: Dataset) -> str:
+    sizes, events = (len(dataset.train), len(dataset.val), len(dataset.test)), dataset.events
+    split = "split: {:,} train, {:,} validation, {:,} test".format(*sizes)
+    if dataset.links is None:
+        if events is not None:
+            return f"{split} labels; each sees only the edges before its time"
+        others = len(dataset.y) - sum(sizes)
+        return f"{split}; {others:,} nodes have no label or are in no part" if others else split
+    if events is None or not dataset.schema["time"]:
+        split += " links; only the training links carry messages"
+    else:
+        split += " links, by time; each sees only the edges before it"
+    if events is not None and (cold := [int(dataset.cold(part).sum()) for part in (dataset.val, dataset.test)]) != [
+        0,
+        0,
+    ]:
+        split += "\n{:,} validation and {:,} test links have an end with no earlier edge, and are scored apart".format(
+            *cold
+        )
+    return split
 
 
 def _columns(columns: list[Column]) -> str:

@@ -136,7 +136,7 @@ def scores(trainer: Trainer, history: TrainingLog | None = None) -> Row:
     task, history = trainer.task, history or TrainingLog()
 
     def sampled(examples: Tensor, seed: int) -> float:
-        return task.score(trainer.sampled_logits(task.seeds(examples), seed), examples)
+        return task.score(trainer.sampled_logits_of(examples, seed), examples)
 
     best = {"sampled_val": -math.inf}
     for epoch in (record["epoch"] for record in checkpoints(trainer, history)):

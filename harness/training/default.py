@@ -30,6 +30,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "own": _FEW | {"layers": 2, "fanouts": (3,), "weight_decay": 0.005},
     "faint": _FEW | {"layers": 3, "fanouts": (3,), "smoothing": 0.5, "input_dropout": 0.9, "weight_decay": 0.0005},
     "links": {"hidden": 128, "layers": 2, "dropout": 0.1, "smoothing": 0.7, "lr": 0.003},
+    "events": {"hidden": 64, "fanouts": (16,), "dropout": 0.1, "smoothing": 0.9, "lr": 0.005, "batch_size": 512},
+    "dated": {"hidden": 32, "fanouts": (16, 4), "dropout": 0.3, "lr": 0.003},
 }
 DECIDED = (
     *("layers", "hidden", "fanouts", "history", "smoothing", "layer_norm", "dropout", "input_dropout"),
@@ -42,6 +44,9 @@ _TRIAL_EPOCHS = 60
 _MOST_TRIAL_WORK = 10**5
 """Nodes and a tenth of the edges. An epoch with few labels costs what its exact pass does."""
 _MOST_EPOCHS, _LEAST_EPOCHS = 280, 10
+_MOST_EVENT_EPOCHS = 140
+_TRIAL_EXAMPLES, _TRIAL_STEPS = 25_000, 250
+"""Among events, a trial learns from so many of the latest examples, for about so many steps."""
 _LAST_RATE = 0.1
 """As a share of the first."""
 _LARGE, _NODES_A_LABEL = 200_000, 50
@@ -55,27 +60,34 @@ def with_default_model(given: dict[str, Any]) -> dict[str, Any]:
 
 def chosen(dataset: Dataset, given: dict[str, Any], group: dist.ProcessGroup | None) -> tuple[Settings, list[str]]:
     """The `given` settings over those of the preset for `dataset`, and lines that say what was chosen and why."""
-    names, reason = _candidates(dataset)
-    obstacle = None if "history" in given else of_first_rank(_obstacle(dataset, PRESETS[names[0]], given), group)
-    way = {"history": True} if given.get("history", not obstacle) else _WITHOUT_HISTORY
-    candidates, best = {name: _settings(dataset, PRESETS[name] | way, given) for name in names}, names[0]
+    (presets, reason), obstacle = _candidates(dataset), None
+    best, way = next(iter(presets)), dict[str, Any](history=False, layers=0, input_dropout=0.0)
+    if dataset.events is None:
+        obstacle = None if "history" in given else of_first_rank(_obstacle(dataset, presets[best], given), group)
+        way = {"history": True} if given.get("history", not obstacle) else _WITHOUT_HISTORY
+    candidates = {name: _settings(dataset, preset | way, given) for name, preset in presets.items()}
     if len(set(candidates.values())) > 1:
         tried = {name: _trial(dataset, settings, group) for name, settings in candidates.items()}
         best = of_first_rank(max(tried, key=lambda name: tried[name][0]), group)
         reason += "; in trials on validation nodes, " + ", ".join(f"{name} {tried[name][1]:.4f}" for name in tried)
     settings = candidates[best]
-    lines = [f"ResidualNet, preset {best} ({reason}):", f"  {as_options(settings, DECIDED)}"]
+    decided = DECIDED if dataset.events is None else (*DECIDED, "batch_size", "temporal_strategy")
+    lines = [f"ResidualNet, preset {best} ({reason}):", f"  {as_options(settings, decided)}"]
     return settings, [*lines, f"sampling plainly, as {obstacle}"] if obstacle else lines
 
 
-def _candidates(dataset: Dataset) -> tuple[list[str], str]:
+def _candidates(dataset: Dataset) -> tuple[dict[str, dict[str, Any]], str]:
     graph, labels, width = dataset.graph, len(dataset.train), dataset.x.shape[1]
+    if dataset.events is not None:
+        name, reason = ("dated", "for dated labels") if dataset.links is None else ("events", "for links among events")
+        ways = ("last", "uniform") if dataset.schema["time"] else ("uniform",)
+        return {f"{name}-{way}": PRESETS[name] | {"temporal_strategy": way} for way in ways}, reason
     if dataset.links is not None:
-        return ["links"], "for links"
-    usual, *others = ("wide", "smooth", "own", "faint") if width >= MANY_FEATURES else ("deep", "smooth", "own")
+        return {"links": PRESETS["links"]}, "for links"
+    names = ("wide", "smooth", "own", "faint") if width >= MANY_FEATURES else ("deep", "smooth", "own")
     if labels < _FEW_LABELS and graph.num_nodes + graph.num_edges // 10 <= _MOST_TRIAL_WORK:
-        return [usual, *others], f"{labels:,} training labels"
-    return [usual], f"{labels:,} training labels and {width:,} features"
+        return {name: PRESETS[name] for name in names}, f"{labels:,} training labels"
+    return {names[0]: PRESETS[names[0]]}, f"{labels:,} training labels and {width:,} features"
 
 
 def _settings(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -> Settings:
@@ -85,14 +97,15 @@ def _settings(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -
         options["layers"] = max(options["layers"], len(given.get("fanouts", ())))
     else:
         options["fanouts"] += options["fanouts"][-1:] * (given.get("layers", 0) - len(options["fanouts"]))
-    epochs = _epochs(dataset, given.get("batch_size", Settings.batch_size))
+    epochs = _epochs(dataset, (options | given).get("batch_size", Settings.batch_size))
     options |= {"epochs": epochs, "patience": epochs // 3, "lr_decay": round(_LAST_RATE ** (1 / epochs), 3)}
     return resolve(**options | given)
 
 
 def _epochs(dataset: Dataset, batch_size: int) -> int:
     steps = -(-len(dataset.train) // batch_size)
-    return max(round(_MOST_EPOCHS / steps**0.5), _LEAST_EPOCHS)
+    most, least = (_MOST_EPOCHS, _LEAST_EPOCHS) if dataset.events is None else (_MOST_EVENT_EPOCHS, 1)
+    return max(round(most / steps**0.5), least)
 
 
 def _obstacle(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -> str | None:
@@ -112,6 +125,10 @@ def _obstacle(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -
 def _trial(dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None) -> tuple[float, float]:
     """Its merit, and its validation score. It ignores `--epochs`, which a resumed run may change."""
     epochs = min(_epochs(dataset, settings.batch_size), _TRIAL_EPOCHS)
+    if dataset.events is not None:
+        latest = dataset.events.asked_at[dataset.train].argsort(stable=True)[-_TRIAL_EXAMPLES:]
+        dataset = replace(dataset, train=dataset.train[latest].sort().values)
+        epochs = min(-(-_TRIAL_STEPS * settings.batch_size // len(latest)), _TRIAL_EPOCHS)
     trainer = build_trainer(dataset, replace(settings, epochs=epochs, patience=epochs // 3), group)
     best = fit(trainer, test=False).best
     return merit(trainer.task, best), best["val_score"]

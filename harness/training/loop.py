@@ -1,4 +1,4 @@
-"""The epoch loop: train, score by exact inference, and keep the best validation epoch."""
+"""The epoch loop: train, score, and keep the best validation epoch."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -69,7 +69,7 @@ def run_epochs(
         if not total.isfinite():
             raise UserError(f"the loss became {float(total)} in epoch {epoch}; lower --lr or scale the features")
         if epoch % score_every == 0 or epoch == last:
-            val, *tested = held_out_logits(trainer) if test else [trainer.validation_logits()]
+            val, *tested = trainer.logits_of(task.val, task.test) if test else [trainer.validation_logits()]
             for logits in (val, *tested):
                 check_finite(logits, epoch)
             record["val_score"] = task.score(val, task.val)
@@ -86,12 +86,6 @@ def run_epochs(
 def check_finite(logits: Tensor, epoch: int) -> None:
     if logits.numel() and not torch.stack(logits.aminmax()).isfinite().all():
         raise UserError(f"the model's outputs became NaN in epoch {epoch}; lower --lr or scale the features")
-
-
-def held_out_logits(trainer: Trainer) -> tuple[Tensor, ...]:
-    """Those of the validation and of the test examples, by exact inference."""
-    seeds = [trainer.task.seeds(examples) for examples in (trainer.task.val, trainer.task.test)]
-    return trainer.exact_logits(torch.cat(seeds)).split([*map(len, seeds)])
 
 
 def merit(task: Task, record: dict[str, Any]) -> float:

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.datasets.dataset import ENDS
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.reporting.files import StrPath
@@ -70,17 +71,18 @@ def _is_own(saved: Checkpoint, dataset: Dataset) -> bool:
     return all(saved.checksums[part] == dataset.checksums[part] for part in parts if part in saved.checksums)
 
 
-def predict(run: StrPath, out: StrPath | None = None, **options: Any) -> Path:
+def predict(run: StrPath, out: StrPath | None = None, at: Any = None, **options: Any) -> Path:
     """Write the CSV file `out`, by default in `run`, and a Parquet file beside it.
 
-    `options` are the task's `probabilities`, `pairs` or `top`, and what `load_run` takes.
+    `options` are the task's `probabilities`, `pairs` or `top`, and what `load_run` takes. Among events, only
+    the edges before the time `at` are seen.
     """
     from thanos_gnn.harness.reporting.outputs import write_answer
 
     asked = {name: options.pop(name, None) for name in _ASKS}
     path = Path(out or Path(run, "predictions.csv"))
     exact = path.with_suffix(".parquet")
-    with _opened(run, options, [] if out else [path, exact]) as (trainer, subject):
+    with _opened(run, options, at, [] if out else [path, exact]) as (trainer, subject):
         asked, logits = task_options(trainer, asked), trainer.logits()
         with failing_together():
             if is_first_rank():
@@ -98,15 +100,18 @@ def task_options(trainer: Trainer, options: dict[str, Any]) -> dict[str, Any]:
 
 def embeddings(trainer: Trainer, hidden: Tensor, logits: Tensor) -> Columns:
     vectors = finite(trainer.task.embeddings(hidden, logits)).numpy()
-    return {"id": trainer.task.ids} | {f"dim_{place}": values for place, values in enumerate(vectors.T)}
+    names: Columns = {"id": trainer.task.ids}
+    if trainer.dataset.num_sources is not None:
+        names["side"] = [end for end in ENDS for _ in trainer.dataset.nodes_of(end)]
+    return names | {f"dim_{place}": values for place, values in enumerate(vectors.T)}
 
 
-def embed(run: StrPath, out: StrPath | None = None, **moved: Any) -> Path:
+def embed(run: StrPath, out: StrPath | None = None, at: Any = None, **moved: Any) -> Path:
     """Write each node's last hidden layer to the Parquet file `out`, by default in `run`."""
     from thanos_gnn.harness.reporting.outputs import write_answer
 
     path = Path(out or Path(run, "embeddings.parquet"))
-    with _opened(run, moved, [] if out else [path]) as (trainer, subject):
+    with _opened(run, moved, at, [] if out else [path]) as (trainer, subject):
         layers = trainer.hidden_and_logits()
         with failing_together():
             if is_first_rank():
@@ -115,7 +120,7 @@ def embed(run: StrPath, out: StrPath | None = None, **moved: Any) -> Path:
 
 
 @contextmanager
-def _opened(run: StrPath, moved: dict[str, Any], answers: list[Path]) -> Iterator[tuple[Trainer, str]]:
+def _opened(run: StrPath, moved: dict[str, Any], at: Any, answers: list[Path]) -> Iterator[tuple[Trainer, str]]:
     """The trainer, and whose graph it has. Only a partitioned graph needs the other ranks.
 
     `answers` are the files to be written in `run`. The last says which graph they are about.
@@ -128,6 +133,8 @@ def _opened(run: StrPath, moved: dict[str, Any], answers: list[Path]) -> Iterato
     together = moved.get("partition", saved.settings.partition)
     with process_group(moved.get("device", "auto")) if together else nullcontext() as group:
         trainer = _load(saved, moved, group)
+        if at is not None:
+            trainer.predict_at(str(at))
         for note in trainer.dataset.notes:
             say(note)
         is_own = _is_own(saved, trainer.dataset)

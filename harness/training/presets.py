@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from thanos_gnn.harness.datasets import DATASETS, Dataset, load_dataset
+from thanos_gnn.harness.datasets.dataset import FILES
 from thanos_gnn.harness.training.registry import defaults_of
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import task_class
@@ -44,9 +45,7 @@ def resolve(**given: Any) -> Settings:
     """The `given` settings, over the model's defaults, over the data set's."""
     if "dataset" not in given and (table := given.get("edges") or given.get("nodes")):
         given["dataset"] = str(Path(table).expanduser().absolute().parent)
-        given |= {
-            stem: str(Path(given[stem]).expanduser().absolute()) for stem in ("nodes", "edges") if given.get(stem)
-        }
+        given |= {stem: str(Path(given[stem]).expanduser().absolute()) for stem in FILES if given.get(stem)}
     asked = Settings(**without_layers(given))
     task_class(asked.task)  # a wrong name is refused before any data loads
     name = _LIKE.get(asked.dataset, asked.dataset)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from thanos_gnn.harness.datasets import Dataset
-from thanos_gnn.harness.errors import look_up
+from thanos_gnn.harness.errors import UserError, look_up
+from thanos_gnn.harness.training.events import EventTrainer
 from thanos_gnn.harness.training.grarf import GRARFTrainer
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.trainer import Trainer
@@ -25,4 +26,8 @@ def defaults_of(model: str, dataset: str) -> dict[str, Any]:
 
 def build_trainer(dataset: Dataset, settings: Settings, group: Any = None) -> Trainer:
     """The trainer of `settings.model`. With a process `group`, its ranks train one model."""
+    if dataset.events is not None:
+        return EventTrainer(dataset, settings, group)
+    if settings.temporal_strategy == "last":
+        raise UserError("--temporal-strategy last needs edges with times, and --labels or --task links; leave it out")
     return trainer_class(settings.model)(dataset, settings, group)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from thanos_gnn.harness.datasets import DATASETS, Dataset
+from thanos_gnn.harness.datasets.dataset import FILES
 from thanos_gnn.harness.datasets.summary import summary
 from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import say
@@ -17,7 +18,7 @@ from thanos_gnn.harness.training.baselines import baselines
 from thanos_gnn.harness.training.board import FOLDER, board, require_tensorboard
 from thanos_gnn.harness.training.checkpoint import NAME, Checkpoint
 from thanos_gnn.harness.training.default import MODEL, chosen, with_default_model
-from thanos_gnn.harness.training.loop import TrainingLog, check_finite, held_out_logits, run_epochs
+from thanos_gnn.harness.training.loop import TrainingLog, check_finite, run_epochs
 from thanos_gnn.harness.training.policy_file import load_policy, policy_path, remove_policy, save_policy
 from thanos_gnn.harness.training.presets import dataset_of, has_own_step_size, resolve, without_layers
 from thanos_gnn.harness.training.ranks import failing_together, is_first_rank, joined, process_group, require_same
@@ -30,8 +31,7 @@ MOVABLE = {
     "epochs",
     "patience",
     "dataset",
-    "nodes",
-    "edges",
+    *FILES,
     "data_root",
     "device",
     "backend",
@@ -157,7 +157,7 @@ def _metrics(trainer: Trainer, history: TrainingLog) -> dict[str, Any]:
     """Leaves the best epoch's weights in the model."""
     task = trainer.task
     trainer.load_for_inference(history.best_model, history.best_sampler)
-    val, test = held_out_logits(trainer)
+    val, test = trainer.logits_of(task.val, task.test)
     check_finite(test, history.best["epoch"])
     scores = {"val": task.scores(val, task.val), "test": task.scores(test, task.test)}
     return {
@@ -180,7 +180,7 @@ def anchored(settings: Settings) -> Settings:
     """With absolute paths, so that a checkpoint finds its data from any working folder."""
     is_path = settings.dataset not in DATASETS and Path(settings.dataset).exists()
     dataset = str(Path(settings.dataset).absolute()) if is_path else settings.dataset
-    files = {stem: settings.layout.file(Path(dataset), stem) for stem in ("nodes", "edges")}
+    files = {stem: settings.layout.file(Path(dataset), stem) for stem in FILES}
     tables: dict[str, Any] = {stem: str(path.absolute()) for stem, path in files.items() if path}
     return replace(settings, dataset=dataset, data_root=str(Path(settings.data_root).absolute()), **tables)
 

@@ -15,4 +15,5 @@ def build_sampler(graph: Graph, settings: Settings, **keywords: Any) -> Sampler:
         "num_parts": min(parts, graph.num_nodes),
         "restart_every": settings.restart_every or None,
     }
+    keywords["temporal_strategy"] = settings.temporal_strategy
     return support.SAMPLERS[settings.sampler].build(graph, arguments, **keywords)

@@ -4,19 +4,20 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.devices import choose_device, keep_freed_memory
-from thanos_gnn.harness.errors import blaming_options
+from thanos_gnn.harness.errors import UserError, blaming_options
 from thanos_gnn.harness.reporting.console import passing
 from thanos_gnn.harness.training.networks import build_network
 from thanos_gnn.harness.training.placement import place_features, place_graph, place_model, widened, with_cache
 from thanos_gnn.harness.training.samplers import build_sampler
 from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.harness.training.tasks import task_class
+from thanos_gnn.harness.training.tasks import Task, task_class
 from thanos_gnn.kernels.backend import get_backend
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models import History, ResidualNet
@@ -24,8 +25,10 @@ from thanos_gnn.models.block import Block
 from thanos_gnn.models.network import LinearNetwork
 from thanos_gnn.models.residual import MANY_FEATURES
 from thanos_gnn.models.sparse import SparseRows, compact
-from thanos_gnn.sampler import Features, Sampler, support
+from thanos_gnn.models.weighting import MEAN
+from thanos_gnn.sampler import Features, FullSampler, Sampler, support
 
+VALUES_AT_ONCE = 2**25
 _MOST_COMPACTED = 2**28
 """Feature values. The sparse copy is in memory, even where they are mapped from disk."""
 _ROUNDS = 3
@@ -45,7 +48,7 @@ class Predictor:
         self.graph = place_graph(dataset, settings, self.device, group)
         self.x = self.graph.store.held_rows(dataset.x)
         """The features of the nodes that this rank holds, which exact inference reads."""
-        self.task = task_class(settings.task)(dataset, settings, self.device)
+        self.task = self.build_task()
         if self.task.hides_edges:
             self._require(support.EXCLUDED.called(f"--task {settings.task}"))
         self.task.choose_metric(settings.metric)
@@ -70,6 +73,9 @@ class Predictor:
     def plain_features(self) -> Features:
         """`x` as the data set has it, with no cache."""
         return Features(self.x, self.device, 0, graph=self.graph, backend=self.settings.backend, pin=False)
+
+    def build_task(self) -> Task:
+        return task_class(self.settings.task)(self.dataset, self.settings, self.device)
 
     def build_model(self) -> nn.Module:
         """One with the `forward` and `inference` of `models.GCN`, unless their callers are overridden too."""
@@ -115,6 +121,30 @@ class Predictor:
         """Every node's last hidden layer and logits, by exact inference."""
         hidden, logits = self._infer(return_hidden=True)
         return self._collected(hidden), self._collected(logits)
+
+    def logits_of(self, *parts: Tensor) -> tuple[Tensor, ...]:
+        """For each of these sets of examples, the outputs that the task scores."""
+        seeds = [*map(self.task.seeds, parts)]
+        return self.exact_logits(torch.cat(seeds)).split([*map(len, seeds)])
+
+    def sampled_logits_of(self, examples: Tensor, seed: int) -> Tensor:
+        return self.sampled_logits(self.task.seeds(examples), seed)
+
+    def predict_at(self, time: str) -> None:
+        """From now on, `logits` are those as of this time."""
+        raise UserError("--at needs a run whose edges have times, with --labels or --task links; leave it out")
+
+    def with_means(self, examples: Tensor) -> np.ndarray:
+        """For the baselines: each node's features, and after them their mean over all its neighbours."""
+        graph, nodes, width = self.graph, self.task.seeds(examples), self.x.shape[1]
+        sampler, features = FullSampler(graph, 1, backend=self.settings.backend, seed=0), self.plain_features
+        read = (graph.degrees[nodes] + 1).cumsum(0) if graph.num_nodes * width > VALUES_AT_ONCE else nodes * 0
+        table = []
+        for seeds in nodes.split((read * width // VALUES_AT_ONCE).unique(return_counts=True)[1].tolist()):
+            batch = sampler.sample(seeds)
+            x = widened(features.read(batch.nodes))
+            table.append(torch.cat([x[: len(seeds)], MEAN.sum(x, Block.of_batch(batch))], dim=1).cpu())
+        return torch.cat(table).numpy()
 
     def exact_logits(self, nodes: Tensor) -> Tensor:
         """Those of `nodes`, from only what they depend on. All ranks ask for the same."""

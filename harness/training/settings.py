@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from thanos_gnn.harness.datasets import Layout
+from thanos_gnn.harness.datasets.dataset import FILES
 from thanos_gnn.harness.errors import UserError, look_up
 from thanos_gnn.models.catalog import MODELS
 from thanos_gnn.sampler import support
@@ -75,7 +76,7 @@ class Settings:
     id_column: str = _option("", "The nodes' ids.", unset="id")
     label_column: str = _option("", "What to predict.", unset="label")
     edge_columns: str = _option("", "The two ends of an edge: SOURCE,TARGET.", unset="source,target and the like")
-    time_column: str = _option("", "Links: hold out the latest edges by this column, and not random ones.")
+    time_column: str = _option("", "The edges' times, or none.", unset="time, timestamp, date and the like")
     features: str = _option("", "The only columns to use as features, with commas between.", unset="all others")
     categories: str = _option("", "Columns to read as categories, even if they look like numbers or names.")
     ignore: str = _option("", "Columns to leave out.")
@@ -88,6 +89,13 @@ class Settings:
     parts_per_batch: int = _option(20, "The cluster sampler mixes the seeds of so many random parts.", least=1, bits=63)
     compatibility: bool = _option(False, "Agreement: favour the classes that edges tend to join, alike or not.")
     partition: bool = _option(False, "Under torchrun, each rank holds only a range of a converted graph's nodes.")
+
+    labels: str = _option("", "A table of labels as of a date: an id, a time and a label in each row.")
+    two_sided: bool = _option(False, "An edge's ends are of different kinds, such as users and items.")
+    one_sided: bool = _option(False, "An id is the same node at either end of an edge.")
+    source_nodes: str = _option("", "With two sides, the table of the sources.")
+    target_nodes: str = _option("", "With two sides, the table of the targets.")
+    temporal_strategy: str = _option("uniform", "Which earlier edges to draw: uniform, or the last.")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fanouts", tuple(self.fanouts))
@@ -111,6 +119,7 @@ class Settings:
             raise UserError(f"--layers {self.layers} needs {self.depth - self.precomputes} --fanouts, or --history")
         if self.lr_decay > 1:
             raise UserError(f"--lr-decay must be at most 1; got {self.lr_decay}")
+        look_up("--temporal-strategy", self.temporal_strategy, dict.fromkeys(("uniform", "last")))
         look_up("--class-weights", self.class_weights, dict.fromkeys(("none", "balanced")))
         if self.class_weights != "none" and self.task != "classes":
             raise UserError(f"--class-weights does not apply to --task {self.task}; leave it out")
@@ -154,7 +163,7 @@ class Settings:
     def moved(self, given: dict[str, Any]) -> "Settings":
         """With `given` changes. In another `dataset` folder, tables are looked for under the names that they had."""
         tables: dict[str, Any] = {}
-        for stem in ("nodes", "edges"):
+        for stem in FILES:
             if "dataset" in given and stem not in given:
                 same_name = Path(given["dataset"], Path(getattr(self, stem)).name)
                 tables[stem] = str(same_name.absolute()) if getattr(self, stem) and same_name.exists() else ""
@@ -171,7 +180,7 @@ class Settings:
 
 def names_data(given: dict[str, Any]) -> bool:
     """Whether these options say what to read."""
-    return not given.keys().isdisjoint(("dataset", "nodes", "edges"))
+    return not given.keys().isdisjoint(("dataset", *FILES))
 
 
 def flag(name: str) -> str:

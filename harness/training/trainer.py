@@ -53,7 +53,7 @@ class Trainer(Predictor):
         self.parallel = self.model if group is None else DistributedDataParallel(self.model, process_group=group)
         self.captured = self._capture()
         self.optimizer = torch.optim.Adam(
-            self.model.parameters(),
+            self.network.parameters(),
             lr=settings.lr if self.captured is None else torch.tensor(settings.lr, device=self.device),
             weight_decay=settings.weight_decay,
             fused=True,
@@ -67,6 +67,11 @@ class Trainer(Predictor):
         """The latest step's."""
         self.phase_ended: Callable[[str], None] = lambda phase: None
         """Called as each of `PHASES` ends, unless the step is captured. Batches drawn at once share one "sample"."""
+
+    @property
+    def network(self) -> Any:
+        """The part of the model that Adam trains."""
+        return self.model
 
     @property
     def _has_own_step(self) -> bool:
@@ -121,7 +126,7 @@ class Trainer(Predictor):
             self.feature_nodes += self.graph.num_nodes
 
     def validation_logits(self) -> Tensor:
-        return self.exact_logits(self.task.seeds(self.task.val)) if self._remembered is None else self._remembered
+        return self.logits_of(self.task.val)[0] if self._remembered is None else self._remembered
 
     def load_for_inference(
         self, model: dict[str, Tensor], sampler: dict[str, Any] | None, own_graph: bool = True
@@ -158,7 +163,8 @@ class Trainer(Predictor):
             return
         for first in range(0, len(batches), ahead):
             examples = batches[first : first + ahead]
-            limits = {"excluded": [*map(self.task.excluded, examples)]} if self.task.hides_edges else {}
+            each = [*map(self._limits, examples)]
+            limits = {name: [one[name] for one in each] for name in each[0]}
             drawn = self.sampler.sample_many([*map(self.task.seeds, examples)], **limits)
             self.phase_ended("sample")
             rows = self.features.read_many([batch.nodes for batch in drawn])
@@ -169,20 +175,29 @@ class Trainer(Predictor):
         return self.learn(seeds) if self.captured is None else self.captured(seeds)
 
     def learn(self, seeds: Tensor, static: bool = False) -> Tensor:
-        limits = {"excluded": self.task.excluded(seeds)} if self.task.hides_edges else {}
-        batch = self.sampler.sample(self.task.seeds(seeds), static, **limits)
+        batch = self.sampler.sample(self.task.seeds(seeds), static, **self._limits(seeds))
         self.phase_ended("sample")
         rows = self.features.read(batch.nodes.clamp(min=0) if static else batch.nodes)
         return self._learn_from(seeds, batch, rows)
+
+    def _limits(self, examples: Tensor) -> dict[str, Tensor]:
+        """What keeps their answers out of the examples' batch, as arguments of `sample`."""
+        return {"excluded": self.task.excluded(examples)} if self.task.hides_edges else {}
+
+    def _forward(self, examples: Tensor, x: Tensor, batch: Batch, **options: Any) -> Any:
+        return self.parallel(x, batch, history=self.history, **options)
+
+    def _optimize(self) -> None:
+        self.optimizer.step()
 
     def _learn_from(self, examples: Tensor, batch: Batch, rows: Tensor) -> Tensor:
         self.batch, x = batch, widened(rows)
         self.feature_nodes += (batch.nodes >= 0).sum() if batch.static else batch.nodes.shape[0]
         self.phase_ended("gather")
         if self.sampler.learns:
-            logits, messages = self.parallel(x, batch, return_messages=True, history=self.history)
+            logits, messages = self._forward(examples, x, batch, return_messages=True)
         else:
-            logits = self.parallel(x, batch, history=self.history)
+            logits = self._forward(examples, x, batch)
         losses = self.task.losses(logits, examples)
         if batch.static:
             real = examples >= 0
@@ -196,7 +211,7 @@ class Trainer(Predictor):
         self.optimizer.zero_grad()
         loss.backward()
         self.phase_ended("backward")
-        self.optimizer.step()
+        self._optimize()
         self.phase_ended("optimizer")
         return loss.detach()
 

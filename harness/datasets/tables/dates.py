@@ -75,6 +75,12 @@ def _only_reading(
     return readings[whole[0]], whole[0]
 
 
+def day_of(text: str, form: str) -> float:
+    """Of one date, in ISO's format or else in this one. NaN if it has neither."""
+    cell = _cells(pa.array([text.strip()]))
+    return next((day for day in (_days(cell, each)[0] for each in (ISO, form)) if not np.isnan(day)), np.nan)
+
+
 def fits(texts: pa.Array, form: str) -> bool:
     return bool(form) and not np.isnan(_days(_cells(texts).dropna(), form)).any()
 

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import acero
 
+from thanos_gnn.harness.datasets.dataset import ENDS
 from thanos_gnn.harness.datasets.memory import Workspace
-from thanos_gnn.harness.datasets.tables.dates import read_days
 from thanos_gnn.harness.datasets.tables.files import read_table
 from thanos_gnn.harness.datasets.tables.frames import Frame
 from thanos_gnn.harness.datasets.tables.ids import bare, places_in, rounded, whole, without_point
 from thanos_gnn.harness.datasets.tables.matrix import is_matrix, read_matrix
-from thanos_gnn.harness.datasets.tables.numbers import GAP, UNKNOWN, Numbers
+from thanos_gnn.harness.datasets.tables.numbers import GAP, UNKNOWN
 from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.datasets.tables.table import (
     Table,
@@ -24,20 +24,25 @@ from thanos_gnn.harness.datasets.tables.table import (
     first_row,
     listing,
     matching,
+    plain_name,
     plain_names,
 )
 from thanos_gnn.harness.datasets.tables.text import counts_from
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler.memory import runs_of
 
-ENDS = ("source", "target")
 _OTHER_ENDS = (
     "from,to src,dst src,dest source,destination id_1,id_2 id1,id2 node_1,node_2 node1,node2 u,v "
     "source_id,target_id from_id,to_id src_id,dst_id fromnodeid,tonodeid :start_id,:end_id"
 )
 USUAL_ENDS = [ENDS, *(tuple(pair.split(",")) for pair in _OTHER_ENDS.split())]
 _NUMBER = r"[-\d.]+(?:[eE]\+\d+)?"
-_TWO_KINDS = ("user_id", "item_id")
+_WHO_AND_WHAT = [
+    (who + ending, what + ending)
+    for ending in ("_id", "id", " id", "")
+    for who in ("user", "customer", "buyer")
+    for what in ("item", "movie", "product", "book", "song", "track", "artist", "article")
+]
 _NO_NODE = rf"{GAP}|{UNKNOWN}|(?i:none|undefined)|nil|NIL|NAN|-|-?[Ii]nf|#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)"
 """Gaps, and what a failed calculation leaves."""
 _MINUS_ONE = r"-1(?:\.0+(?:[eE]\+00)?)?"
@@ -82,7 +87,7 @@ def read_edges(
         raise UserError(f"--edge-columns takes two names, SOURCE,TARGET; got {columns!r}")
     headers = [asked] if asked else []
     if not (asked and insist):
-        headers += USUAL_ENDS if first_rules else [*USUAL_ENDS, _TWO_KINDS]
+        headers += USUAL_ENDS if first_rules else [*USUAL_ENDS, *_WHO_AND_WHAT]
     ids = pa.array(ids, pa.string()) if isinstance(ids, list) else ids
     if isinstance(path, Path) and is_matrix(path) and not first_rules:
         table, ids = read_matrix(path, ids, owner, spill)
@@ -107,8 +112,13 @@ def read_edges(
         ends, keys = _named_nodes(table, names, ends)
         return table, _look_up(table, ends, keys, ""), keys
     if ids_from_edges and not first_rules:
-        ends = _as_named_nodes(table, names, ends, keys)
+        ends = _without_gaps(table, names, ends, keys)
     return table, _look_up(table, ends, keys, owner), ids
+
+
+def column_of(table: Table, role: str) -> str:
+    """The name of one of the `ENDS`, in a table that has been read."""
+    return next(column.name for column in table.uses.values() if column.role == role)
 
 
 def _exact_places(table: Table, names: tuple[str, ...], keys: pa.Array) -> np.ndarray | None:
@@ -151,15 +161,20 @@ def _look_up(table: Table, ends: Ends, keys: pa.Array, owner: str) -> np.ndarray
     table.spill.release()
     found = np.split(places_in(ends.ids(), keys), [len(ends.texts[0])])
     for end, texts, codes, places in zip(ENDS, ends.texts, ends.codes, found, strict=True):
-        if (places < 0).any():
-            node = texts[codes[row := first_row(places < 0, codes)]].as_py()
-            problem = f"{node!r:.60} is not an id in {owner}; add it there"
-            problem = problem if node and owner else "is empty; fill it in"
-            raise table.error(row, f"the {end} {problem}, or delete the edge")
-        for rows in runs_of(codes):
-            codes[rows] = places[codes[rows]]
-            table.spill.space.release()
+        renumber(table, end, texts, codes, places, owner)
     return ends.codes
+
+
+def renumber(table: Table, end: str, texts: pa.Array, codes: np.ndarray, places: np.ndarray, owner: str) -> None:
+    """Overwrite one end's `codes` with the `places` of their `texts` among the ids of `owner`, where -1 is an error."""
+    if (places < 0).any():
+        node = texts[codes[row := first_row(places < 0, codes)]].as_py()
+        problem = f"{node!r:.60} is not an id in {owner}; add it there"
+        problem = problem if node and owner else "is empty; fill it in"
+        raise table.error(row, f"the {end} {problem}, or delete the edge")
+    for rows in runs_of(codes):
+        codes[rows] = places[codes[rows]]
+        table.spill.space.release()
 
 
 def _named_nodes(table: Table, names: tuple[str, ...], ends: Ends) -> tuple[Ends, pa.Array]:
@@ -168,33 +183,12 @@ def _named_nodes(table: Table, names: tuple[str, ...], ends: Ends) -> tuple[Ends
         keys = without_point(ends.ids())
         return ends, _in_order(keys.filter(~matching(keys, r"|\\N|<NA>|NULL")).unique())
     ends = _one_spelling(table, _without_gaps(table, names, ends, ends.ids()))
-    if set(names) == set(_TWO_KINDS) and pc.any(pc.is_in(*ends.texts)).as_py():
-        table.note("users and items share ids, so their nodes are called 'user 7', 'item 7' and so on")
-        ends = Ends(list(map(_of_kind, names, ends.texts)), ends.codes)
     return ends, _in_order(ends.ids().unique())
-
-
-def _of_kind(name: str, texts: pa.Array) -> pa.Array:
-    """Such as "user 7", for a 7 in the column user_id."""
-    return pc.utf8_replace_slice(texts, 0, 0, f"{name.removesuffix('_id')} ")
-
-
-def _as_named_nodes(table: Table, names: tuple[str, ...], ends: Ends, keys: pa.Array) -> Ends:
-    """Spelled as the `keys` that `_named_nodes` made of other edges."""
-
-    def as_key(name: str, texts: pa.Array) -> pa.Array:
-        spellings = (pc.index_in(_of_kind(name, spelled), keys) for spelled in (texts, whole(texts)))
-        return pc.coalesce(keys.take(pc.coalesce(*spellings)), texts)
-
-    ends = _without_gaps(table, names, ends, keys)
-    if set(names) == set(_TWO_KINDS) and matching(keys, "(?s:user .*|item .*)").all():
-        return Ends(list(map(as_key, names, ends.texts)), ends.codes)
-    return ends
 
 
 def _without_gaps(table: Table, names: tuple[str, ...], ends: Ends, ids: pa.Array) -> Ends:
     """A word for a missing value would else be one node, which all such rows join. So would a lone negative -1."""
-    signed = (matching(ids, r"(?:user |item )?-\d.*") & ~matching(ids, _MINUS_ONE)).any()
+    signed = (matching(ids, r"-\d.*") & ~matching(ids, _MINUS_ONE)).any()
     no_node = _NO_NODE if signed else f"{_NO_NODE}|{_MINUS_ONE}"
     words = sorted({word for texts in ends.texts for word in texts.filter(matching(texts, no_node)).to_pylist()})
     if not words:
@@ -226,7 +220,8 @@ def _one_spelling(table: Table, ends: Ends) -> Ends:
         both = ids.take([first[twins[0]], twins[0]])
         cure = "write it one way, or give a table of nodes that has both"
         raise table.error(first_of(both[1:]), f"the ids {listing(both.to_pylist())} may be one number; {cure}")
-    if 0 < len(strays := ids.filter(~matching(plain, r"\d+"))) <= _MOST_STRAYS * len(ids):
+    strays = ids.filter(~matching(plain, r"\d+"))
+    if 0 < len(strays) <= _MOST_STRAYS * len(ids) and all(matching(texts, r"\d+").any() for texts in ends.texts):
         table.note(f"the ids are whole numbers but for {listing(strays.to_pylist(), 3)}", first_of(strays))
     return ends
 
@@ -291,7 +286,9 @@ def _first_two(table: Table, keys: pa.Array | None, asked: tuple[str, ...]) -> t
         if len(names) == 2 and (keys is not None or _all_numbers(table, slice(1, None), f"{_NUMBER}|{_NO_NODE}")):
             table.note(f"{listing(top)} is read as the header")
             table.drop_first_row()
-            return names
+            if len({*map(plain_name, top), ""}) == 3:
+                table.columns = dict(zip(map(plain_name, top), table.columns.values(), strict=True))
+            return tuple(table.columns)
     lacking = f", but not {listing(asked)}" if asked else ""
     cure = "name the two ends with --edge-columns SOURCE,TARGET"
     if not table.has_header:
@@ -315,20 +312,3 @@ def _all_numbers(table: Table, rows: slice, pattern: str) -> bool:
         matching(column[rows][:1000].combine_chunks().fill_null(""), rf"\s*(?:{pattern})\s*").all()
         for column in [*table.columns.values()][:2]
     )
-
-
-def read_times(table: Table, name: str, date_format: str) -> np.ndarray:
-    """A date or a number for each edge."""
-    table.require(name, "--time-column")
-    cure, numbers = "correct it, or give its --date-format", Numbers(table)
-    typed = pa.types.is_integer(kind := table.columns[name].type) or pa.types.is_floating(kind)
-    dated = None if typed else read_days(table, name, date_format, cure)
-    times = dated[0] if dated else numbers.read(name, "time", cure, sure=True)
-    assert times is not None
-    numbers.check()
-    if np.isnan(times).any():
-        raise table.error(
-            int(np.isnan(times).argmax()), f"the time {name!r} is missing; fill it in, or delete the edge"
-        )
-    table.use(name, "time", "date" if dated else "number")
-    return times

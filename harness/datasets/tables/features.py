@@ -1,4 +1,4 @@
-"""What kind of feature each column of a nodes table is, and its values as one column of numbers."""
+"""What kind of feature each column of a table is, and its values as one column of numbers."""
 
 import re
 from typing import Any
@@ -69,24 +69,61 @@ def _read_categories(table: Table, name: str, known: Kind | None, wanted: bool) 
     names = texts.filter(pc.not_equal(texts, "")).unique().sort()
     numbers = pc.index_in(texts, names).fill_null(-1).to_numpy()[codes]
     if not wanted and mostly_alone(np.bincount(numbers[~matching(texts, GAP)[codes]])):
-        table.leave_out([name], "its text is another for nearly every node, like a name; --categories keeps it")
+        table.leave_out([name], "its text is another in nearly every row, like a name; --categories keeps it")
         return None
     if not wanted and len(names) == 1 and (numbers == 0).all():
-        table.leave_out([name], "its text is the same for every node")
+        table.leave_out([name], "its text is the same in every row")
         return None
     if trained is not None:  # a category that training never saw is no gap, and is none of the others
         places = places_in(texts, pa.array(trained, texts.type))[codes]
         if (unseen := (places < 0) & (numbers >= 0)).any():
             some = listing(names.take(np.unique(numbers[unseen])).to_pylist(), 3)
-            table.note(f"{int(unseen.sum()):,} nodes have a category of {name!r} that training never saw: {some}")
+            table.note(f"{int(unseen.sum()):,} rows have a category of {name!r} that training never saw: {some}")
         return np.where(numbers < 0, np.nan, places), {"type": "category", "categories": trained}
-    if len(names) > MOST_CATEGORIES:
+    _check_categories(table, name, len(names))
+    return np.where(numbers < 0, np.nan, numbers), {"type": "category", "categories": names.to_pylist()}
+
+
+def spread_words(table: Table, name: str, trained: list[str] | None) -> list[str] | None:
+    """Replace a column whose cells are words joined by | with a flag for each word, such as "genres=Drama".
+
+    Returns their names, or None for any other column. `trained` has the names of a model's features.
+    """
+    prefix, kind = f"{name}=", table.columns[name].type
+    words = [flag.removeprefix(prefix) for flag in trained or () if flag.startswith(prefix)]
+    is_list = getattr(kind, "value_type", None) in (pa.string(), pa.large_string())
+    if not words and (trained is not None or table.begins_with_numbers(name)):
+        return None
+    if not (words or is_list or table.any_begins(name, r"[^|]*\|")):
+        return None
+    texts, codes = table.distinct(name)
+    groups = pc.split_pattern(beyond_ascii(texts, canonical), "|")
+    each, owners = pc.utf8_trim_whitespace(groups.flatten()), pc.list_parent_indices(groups).to_numpy()
+    found = pc.drop_null(pc.if_else(pc.equal(each, ""), None, each)).unique().sort()
+    if not words:
+        places = pc.index_in(each, found).fill_null(len(found)).to_numpy()
+        if not len(found) or mostly_alone(np.bincount(places, np.bincount(codes)[owners])[: len(found)]):
+            return None
+        _check_categories(table, name, len(found))
+        words = found.to_pylist()
+    if unseen := sorted(set(found.to_pylist()) - set(words)):
+        table.note(f"{name!r} has categories that training never saw: {listing(unseen, 3)}")
+    places = pc.index_in(each, pa.array(words, each.type)).fill_null(-1).to_numpy()
+    flags = {}
+    for place, word in enumerate(words):
+        has = np.bincount(owners[places == place], minlength=len(texts)) > 0
+        flags[prefix + word] = pa.chunked_array([has[codes]])
+    table.spread(name, flags)
+    return list(flags)
+
+
+def _check_categories(table: Table, name: str, count: int) -> None:
+    if count > MOST_CATEGORIES:
         raise table.error(
             -1,
-            f"the column {name!r} has {len(names):,} categories, past the limit of {MOST_CATEGORIES:,}; "
+            f"the column {name!r} has {count:,} categories, past the limit of {MOST_CATEGORIES:,}; "
             "group them, or leave it out with --ignore",
         )
-    return np.where(numbers < 0, np.nan, numbers), {"type": "category", "categories": names.to_pylist()}
 
 
 def spread_vector(table: Table, name: str) -> list[str]:
@@ -111,6 +148,5 @@ def spread_vector(table: Table, name: str) -> list[str]:
     names = [f"{name}[{place}]" for place in range(lengths[0])]
     runs = (pa.table([pc.list_element(run, place) for place in range(len(names))], names) for run in column.chunks)
     places = dict(zip(names, table.spill.joined(runs).columns, strict=True))
-    del table.columns[name]
-    table.columns |= places
+    table.spread(name, places)
     return list(places)

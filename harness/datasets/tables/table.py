@@ -37,6 +37,8 @@ class Table:
     uses: dict[str, Column] = field(default_factory=dict)
     lacking: dict[str, Path] = field(default_factory=dict)
     """For each column that only some parts have, a part with rows that lacks it."""
+    spread_columns: list[str] = field(default_factory=list)
+    """Those of the file that several `columns` have replaced."""
     first_rules: bool = False
     """It is read for a run whose schema has the first `rules`, and must give what it gave then."""
 
@@ -57,6 +59,11 @@ class Table:
             self.use(name, "left out")
         if names:
             self.note(f"left out {listing(names)}: {reason}")
+
+    def spread(self, name: str, columns: dict[str, pa.ChunkedArray]) -> None:
+        del self.columns[name]
+        self.columns |= columns
+        self.spread_columns.append(name)
 
     def unused(self) -> list[str]:
         return [name for name in self.columns if name not in self.uses]
@@ -110,6 +117,9 @@ class Table:
             return self.columns[name][:100].cast(pa.float64(), safe=False).null_count == 0
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return False
+
+    def varies(self, name: str) -> bool:
+        return not self.columns[name][1:].equals(self.columns[name][: max(len(self) - 1, 0)])
 
     def any_begins(self, name: str, pattern: str) -> bool:
         """Whether the column is text, and a cell begins so. It is far quicker than `distinct`."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks.rankings import ranking
-from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+from thanos_gnn.harness.training.tasks.task import Baselines, Columns, Measures, Task
 from thanos_gnn.harness.training.tasks.trees import boosted
 from thanos_gnn.sampler.memory import runs_of
 
@@ -40,22 +40,25 @@ class Classes(Task):
     def measures(self, logits: Tensor, examples: Tensor) -> Measures:
         return measures(logits, self.y[examples], self.positive)
 
-    def baselines(self, train: Tensor, asked: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> dict[str, Tensor]:
+    def baselines(self, train: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> Baselines:
         y = self.y[self.train].cpu()
         constant = y.bincount(minlength=self.out_channels).log1p() if y.dim() == 1 else y.mean(0).logit(1e-6)
-        trees = boosted(table_of(train), self.y[train].cpu().numpy(), table_of(asked), self.out_channels)
-        return {"constant": constant.expand(len(asked), -1), "trees": torch.from_numpy(trees)}
+        trees = boosted(table_of(train), self.y[train].cpu().numpy(), self.out_channels)
+        return {
+            "constant": lambda asked: constant.expand(len(asked), -1),
+            "trees": lambda asked: torch.from_numpy(trees(table_of(asked))),
+        }
 
     def predictions(self, logits: Tensor, probabilities: bool = False) -> Columns:
         """Several labels are joined by |, and their confidence is that of the least certain yes or no."""
-        classes = self.dataset.classes
+        classes, (ids, logits) = self.dataset.classes, self.answered(logits)
         if self.dataset.multilabel:
             rows, confidences = (logits > 0).tolist(), logits.abs().amin(1).sigmoid()
             names = ["|".join(name for name, on in zip(classes, row, strict=True) if on) for row in rows]
         else:
             confidences = _by_runs(lambda rows: rows.softmax(1).amax(1), logits)
             names = [classes[number] for number in logits.argmax(1).tolist()]
-        columns: dict[str, Any] = {"id": self.ids, "prediction": names, "confidence": confidences.numpy()}
+        columns: dict[str, Any] = {"id": ids, "prediction": names, "confidence": confidences.numpy()}
         if probabilities:  # in float64, so that the surest nodes do not all tie at 1
             each = logits.double().sigmoid() if self.dataset.multilabel else logits.double().softmax(1)
             columns |= {f"probability_{name}": column.numpy() for name, column in zip(classes, each.T, strict=True)}

@@ -1,7 +1,7 @@
 """Predicting links. An example is a link, with one end as its anchor, and a negative: a node with no link to that."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from thanos_gnn.harness.datasets import Dataset
+from thanos_gnn.harness.datasets.dataset import ENDS
 from thanos_gnn.harness.datasets.memory import require_memory
 from thanos_gnn.harness.errors import UserError, blaming_options
-from thanos_gnn.harness.reporting.console import say
 from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks.rankings import Ranking, ranking
-from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+from thanos_gnn.harness.training.tasks.task import Baselines, Columns, Measures, Task
+from thanos_gnn.harness.training.tasks.top import top_columns
 from thanos_gnn.kernels import checks
 from thanos_gnn.kernels.rng import fold
-from thanos_gnn.sampler.links import Answers, Candidates, Exclusion
+from thanos_gnn.sampler.links import Answers, Exclusion
 from thanos_gnn.sampler.pairs import among
 
 MRR_CANDIDATES = 100
 """The negatives that MRR ranks each link against."""
 DEFAULT_TOP = 10
 _SCORES_AT_ONCE = 2**24
+_LINKS_AT_ONCE, _TRIES = 2**20, 32
 
 
 class Links(Task):
@@ -36,6 +38,8 @@ class Links(Task):
         super().__init__(dataset, settings, device)
         assert dataset.links is not None
         self.links, self.count, self.edge_columns = dataset.links, dataset.graph.num_nodes, settings.edge_columns
+        self.sources, self.targets = map(dataset.nodes_of, ENDS)
+        self.has_directions = dataset.directed or dataset.num_sources is not None
         self.out_channels = settings.hidden + settings.hidden % 2
         self.known = self._keys(*self.links).sort().values
         """All links."""
@@ -43,14 +47,20 @@ class Links(Task):
         """Each example's anchor, other end and negative."""
         self.usable = torch.zeros(self.links.shape[1], dtype=torch.bool, device=device)
         """False where no negative was found, as for a node that is linked to all others."""
-        for part, examples in enumerate((dataset.val, dataset.test)):
+        scored = [self._scored_sample(examples, settings.seed) for examples in (dataset.val, dataset.test)]
+        self.val, self.test = (examples.to(device) for examples in scored)
+        for part, examples in enumerate(scored):
             self._draw(examples, fold(settings.seed, -1 - part), self.known)
             if len(examples) and not self.usable[examples].any():
                 raise UserError(f"nearly all nodes of {dataset.label} are linked, so there is nothing to predict")
 
+    def _scored_sample(self, examples: Tensor, seed: int) -> Tensor:
+        """Those of a held-out part that are scored."""
+        return examples
+
     def _keys(self, sources: Tensor, targets: Tensor) -> Tensor:
         """A pair in one number. Without directions the lower node is first."""
-        if not self.dataset.directed:
+        if not self.has_directions:
             sources, targets = sources.minimum(targets), sources.maximum(targets)
         return sources * self.count + targets
 
@@ -63,13 +73,21 @@ class Links(Task):
         self._draw(self.dataset.train, key, self._keys(*self.links[:, self.dataset.train]).sort().values)
 
     def _draw(self, examples: Tensor, key: int, known: Tensor) -> None:
-        generator, ends = torch.Generator().manual_seed(fold(key, 0)), self.links[:, examples]
-        if not self.dataset.directed:
-            ends = torch.where(torch.rand(len(examples), generator=generator) < 0.5, ends, ends.flip(0))
-        candidates, device = Candidates(self.dataset.graph), self.triples.device
-        negatives, usable = candidates.pick_unlinked(ends[0], partial(self._are_linked, known), generator)
-        self.triples[:, examples] = torch.cat([ends, negatives[None]]).to(device)
-        self.usable[examples] = usable.to(device)
+        generator, device = torch.Generator().manual_seed(fold(key, 0)), self.triples.device
+        for run in examples.split(_LINKS_AT_ONCE):
+            ends = self.links[:, run]
+            if not self.has_directions:
+                ends = torch.where(torch.rand(len(run), generator=generator) < 0.5, ends, ends.flip(0))
+            pick, negatives, left = self._candidates(run, ends[1]), torch.empty_like(run), torch.arange(len(run))
+            for _ in range(_TRIES):
+                negatives[left] = pick(left, torch.rand(len(left), dtype=torch.float64, generator=generator))
+                left = left[self._are_linked(known, ends[0, left], negatives[left])]
+            self.triples[:, run] = torch.cat([ends, negatives[None]]).to(device)
+            self.usable[run], self.usable[run[left]] = True, False
+
+    def _candidates(self, examples: Tensor, ends: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        """What gives a negative for some places in `examples`, from a uniform number for each."""
+        return lambda rows, numbers: (numbers * self.count).long()
 
     def seeds(self, examples: Tensor) -> Tensor:
         return self.triples[:, examples].flatten()
@@ -86,7 +104,9 @@ class Links(Task):
 
     def partner(self, outputs: Tensor) -> Tensor:
         """A plain product could only link like with like. A quarter of the values count against, so that buyers can
-        link to sellers; with directions, half of a node's values are for each end."""
+        link to sellers; with directions, half of a node's values are for each end. Two sides need neither."""
+        if self.dataset.num_sources is not None:
+            return outputs
         if self.dataset.directed:
             return outputs.roll(self.out_channels // 2, -1)
         alike = self.out_channels - self.out_channels // 4
@@ -123,14 +143,18 @@ class Links(Task):
             total += float((1 + ((margins.sign() + 1) / 2 * fair).sum(1)).reciprocal().sum())
         return total / len(anchors)
 
-    def baselines(self, train: Tensor, asked: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> dict[str, Tensor]:
+    def baselines(self, train: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> Baselines:
         """Whatever the anchor, the node with more training links is the likelier."""
-        sizes = self.dataset.graph.degrees[self.triples[:, asked].cpu()].float()
-        sizes[0] = 1
-        return {"popularity": sizes.view(-1, 1).expand(-1, self.out_channels)}
+
+        def popularity(examples: Tensor) -> Tensor:
+            sizes = self.dataset.graph.degrees[self.triples[:, examples].cpu()].float()
+            sizes[0] = 1
+            return sizes.view(-1, 1).expand(-1, self.out_channels)
+
+        return {"popularity": popularity}
 
     def predictions(self, logits: Tensor, pairs: Path | None = None, top: int | None = None) -> Columns:
-        """The chance of each of the `pairs` in a file, or of each node's `top` new links, against even odds."""
+        """The chance of each of the `pairs` in a file, or of each source's `top` new links, against even odds."""
         if pairs is not None and top is not None:
             raise UserError("give --pairs or --top, not both")
         if pairs is None:
@@ -150,38 +174,30 @@ class Links(Task):
         return columns if ranks is None else columns | {"rank": ranks.numpy()}
 
     def _read_pairs(self, path: Path) -> Tensor:
-        from thanos_gnn.harness.datasets.tables.edges import read_edges
+        from thanos_gnn.harness.datasets.tables.pairs import read_pairs
 
-        roles = {column.role for column in self.dataset.columns}
-        table, ends, _ = read_edges(
-            path,
-            self.edge_columns,
-            [*map(str, self.ids)],
-            "the graph",
-            insist=False,
-            first_rules=self.dataset.schema["rules"] == 1,
-            ids_from_edges=self.dataset.ids is not None and "id" not in roles,
-        )
-        for note in table.notes:
-            say(note)
-        return torch.tensor(ends, dtype=torch.long)
+        return torch.tensor(read_pairs(path, self.edge_columns, self.dataset), dtype=torch.long)
+
+    def _made(self) -> Tensor:
+        """The links that are no news."""
+        return self.links
+
+    def _offered(self) -> Tensor:
+        """The nodes that a list may hold, in ascending order."""
+        return torch.arange(self.targets.start, self.targets.stop)
 
     def _likeliest(self, outputs: Tensor, top: int) -> tuple[Tensor, ...]:
-        """Sources, targets, logits and ranks. A few rows at a time meet all nodes, on the model's device."""
-        top, device = min(top, self.count - 1), self.triples.device
-        require_memory(100 * top * self.count, f"--top {top}", "ask for fewer")
-        outputs, step, found = outputs.to(device), max(_SCORES_AT_ONCE // self.count, 1), []
-        sources, targets = self.links if self.dataset.directed else torch.cat([self.links, self.links.flip(0)], 1)
-        linked = (sources * self.count + targets).sort().values  # positions in the matrix of all scores
-        for first in range(0, self.count, step):
-            scores = self.partner(outputs[first : first + step]) @ outputs.T
-            start, stop = torch.searchsorted(linked, torch.tensor([first, first + step]) * self.count)
-            scores.view(-1)[linked[start:stop] - first * self.count] = -torch.inf
-            scores.diagonal(first).fill_(-torch.inf)
-            found.append([best.cpu() for best in scores.topk(top)])
-        scores, targets = map(torch.cat, zip(*found, strict=True))
-        sources, places = scores.isfinite().nonzero().T
-        return sources, targets[sources, places], scores[sources, places], places + 1
+        """Sources, targets, logits and ranks. The product is taken on the model's device."""
+        offered, made, count = self._offered(), self._made(), len(self.sources)
+        require_memory(100 * min(top, len(offered)) * count, f"--top {top}", "ask for fewer")
+        selves = torch.arange(count).expand(2, -1)
+        sources, targets = torch.cat([made, selves] if self.has_directions else [made, made.flip(0), selves], 1)
+        places = torch.full((self.count,), -1).index_copy_(0, offered, torch.arange(len(offered)))[targets]
+        left_out = (sources * len(offered) + places)[places >= 0].sort().values
+        rows, columns = (each.to(self.triples.device) for each in (self.partner(outputs[:count]), outputs[offered]))
+        scores, places = top_columns(rows, columns, left_out, top)
+        sources, ranks = scores.isfinite().nonzero().T
+        return sources, offered[places[sources, ranks]], scores[sources, ranks], ranks + 1
 
     def embeddings(self, hidden: Tensor, logits: Tensor) -> Tensor:
         """The network's output is the last layer before a link's score."""

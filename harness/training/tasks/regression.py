@@ -8,7 +8,7 @@ from torch import Tensor
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.harness.training.tasks.task import Columns, Measures, Task
+from thanos_gnn.harness.training.tasks.task import Baselines, Columns, Measures, Task
 from thanos_gnn.harness.training.tasks.trees import boosted
 
 
@@ -33,12 +33,16 @@ class Regression(Task):
         }
         return found | {"r2": lambda: metrics.r2_score(*pair)} if len(examples) > 1 else found
 
-    def baselines(self, train: Tensor, asked: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> dict[str, Tensor]:
-        trees = boosted(table_of(train), self.y[train].cpu().numpy(), table_of(asked), 0)
-        return {"constant": self.y[self.train].mean().expand(len(asked), 1), "trees": torch.from_numpy(trees)}
+    def baselines(self, train: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> Baselines:
+        trees = boosted(table_of(train), self.y[train].cpu().numpy(), 0)
+        return {
+            "constant": lambda asked: self.y[self.train].mean().expand(len(asked), 1),
+            "trees": lambda asked: torch.from_numpy(trees(table_of(asked))),
+        }
 
     def predictions(self, logits: Tensor) -> Columns:
-        return {"id": self.ids, "prediction": self._in_units(logits).tolist()}
+        ids, logits = self.answered(logits)
+        return {"id": ids, "prediction": self._in_units(logits).tolist()}
 
     def _in_units(self, logits: Tensor) -> np.ndarray:
         return logits[:, 0].detach().cpu().double().numpy() * self.std + self.mean

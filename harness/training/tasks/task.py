@@ -17,10 +17,12 @@ ERRORS = ("rmse", "mae")
 
 Measures = dict[str, Callable[[], float]]
 Columns = dict[str, Any]
+Baselines = dict[str, Callable[[Tensor], Tensor]]
+"""By their names, simple predictors, which give the outputs for some examples."""
 
 
 class Task(ABC):
-    """Owns the seeds, the loss, the metrics and the predictions. *Examples* are numbered, and by default are nodes.
+    """Owns the seeds, the loss, the metrics and the predictions. *Examples* are numbered, and by default are labels.
 
     `logits` are always the model's outputs for the `seeds` of the examples beside them.
     """
@@ -35,10 +37,13 @@ class Task(ABC):
     """The name of `score`."""
     out_channels: int
     """The width of the model's output."""
+    now: float | None = None
+    """Among events, the time as of which `predictions` are made, if not after the last."""
 
     def __init__(self, dataset: Dataset, settings: Settings, device: torch.device) -> None:
         self.dataset, self.y = dataset, dataset.y.to(device)
         self.train, self.val, self.test = (ids.to(device) for ids in (dataset.train, dataset.val, dataset.test))
+        self.asked = dataset.events and (dataset.events.asked_of.to(device), dataset.events.asked_at.to(device))
 
     def start_epoch(self, key: int) -> None:  # noqa: B027
         """Draw what is random about the training examples, from `key` alone."""
@@ -48,7 +53,16 @@ class Task(ABC):
 
         An example of -1 is padding, as are its seeds.
         """
-        return examples
+        return self.asked[0][examples] if self.asked else examples
+
+    def times(self, examples: Tensor) -> Tensor:
+        """Among events, each of the `seeds` sees only the edges before its time."""
+        assert self.asked
+        return self.asked[1][examples]
+
+    def scored(self, examples: Tensor) -> tuple[Tensor, Tensor]:
+        """Among events, the nodes and times whose outputs `measures` takes."""
+        return self.seeds(examples), self.times(examples)
 
     def excluded(self, examples: Tensor) -> Tensor:
         """The edges that would give these examples away."""
@@ -90,11 +104,8 @@ class Task(ABC):
                 raise UserError(f"--metric {asked} does not apply to {self.dataset.label}; choose {', '.join(names)}")
             self.metric = self.metric if asked == self.metric.replace("-", "_") else asked
 
-    def baselines(self, train: Tensor, asked: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> dict[str, Tensor]:
-        """For the examples `asked`, the outputs of simple predictors that learn from `train`, by their names.
-
-        `table_of` gives some nodes' features beside their neighbours' means.
-        """
+    def baselines(self, train: Tensor, table_of: Callable[[Tensor], np.ndarray]) -> Baselines:
+        """They learn from the examples `train`. `table_of` gives some examples' features and neighbours' means."""
         return {}
 
     @abstractmethod
@@ -108,4 +119,11 @@ class Task(ABC):
     @property
     def ids(self) -> Sequence[Any]:
         """The user's own, or else the nodes' numbers."""
-        return range(len(self.y)) if self.dataset.ids is None else self.dataset.ids
+        return range(self.dataset.graph.num_nodes) if self.dataset.ids is None else self.dataset.ids
+
+    def answered(self, logits: Tensor) -> tuple[Sequence[Any], Tensor]:
+        """The ids and the outputs of the nodes that predictions are for: with two sides, those that had labels."""
+        if not (sides := self.dataset.schema["sides"]):
+            return self.ids, logits
+        nodes = self.dataset.nodes_of(*sides)
+        return self.ids[nodes.start : nodes.stop], logits[nodes.start : nodes.stop]

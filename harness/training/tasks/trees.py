@@ -1,15 +1,18 @@
 """scikit-learn's boosted trees, within a budget that lets every run afford them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+Predictor = Callable[[np.ndarray], np.ndarray]
 
 _MOST_COLUMNS, _MOST_TREES = 256, 600
 _LEAST_ROUNDS, _MOST_ROUNDS = 15, 100
 
 
-def boosted(x: np.ndarray, y: np.ndarray, asked: np.ndarray, num_classes: int) -> np.ndarray:
-    """For the rows `asked`, the outputs that a network would give: logits, or with no classes a column of numbers.
+def boosted(x: np.ndarray, y: np.ndarray, num_classes: int) -> Predictor:
+    """It gives the outputs that a network would: logits, or with no classes a column of numbers.
 
     `y` has a class or a number for each row of `x`, or a 0 or 1 for each row and class.
     """
@@ -17,7 +20,7 @@ def boosted(x: np.ndarray, y: np.ndarray, asked: np.ndarray, num_classes: int) -
 
     is_single = num_classes > 0 and y.ndim == 1
     columns = _most_telling(x, y[:, None] == np.arange(num_classes) if is_single else y.reshape(len(y), -1))
-    x, asked = x[:, columns], asked[:, columns]
+    x = x[:, columns]
     rounds = int(np.clip(_MOST_TREES // max(num_classes, 1), _LEAST_ROUNDS, _MOST_ROUNDS))
     options: dict[str, Any] = {
         "max_iter": rounds,
@@ -29,19 +32,24 @@ def boosted(x: np.ndarray, y: np.ndarray, asked: np.ndarray, num_classes: int) -
         "random_state": 0,
     }
     if not num_classes:
-        return HistGradientBoostingRegressor(**options).fit(x, y).predict(asked)[:, None]
+        fitted = HistGradientBoostingRegressor(**options).fit(x, y)
+        return lambda asked: fitted.predict(asked[:, columns])[:, None]
 
-    def log_chances(labels: np.ndarray, count: int) -> np.ndarray:
-        chances, seen = np.zeros((len(asked), count)), np.unique(labels)
-        if len(seen) == 1:
-            chances[:, seen] = 1
-        else:
-            chances[:, seen] = HistGradientBoostingClassifier(**options).fit(x, labels).predict_proba(asked)
-        return np.log(chances + 1e-30)
+    def log_chances(labels: np.ndarray, count: int) -> Predictor:
+        seen = np.unique(labels)
+        trees = HistGradientBoostingClassifier(**options).fit(x, labels) if len(seen) > 1 else None
+
+        def predict(asked: np.ndarray) -> np.ndarray:
+            chances = np.zeros((len(asked), count))
+            chances[:, seen] = 1 if trees is None else trees.predict_proba(asked[:, columns])
+            return np.log(chances + 1e-30)
+
+        return predict
 
     if is_single:
         return log_chances(y, num_classes)
-    return np.hstack([np.diff(log_chances(labels.astype(int), 2)) for labels in y.T])
+    each = [log_chances(labels.astype(int), 2) for labels in y.T]
+    return lambda asked: np.hstack([np.diff(predict(asked)) for predict in each])
 
 
 def _most_telling(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
