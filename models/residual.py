@@ -14,7 +14,6 @@ from thanos_gnn.sampler.support import Need, Part
 
 MANY_FEATURES = 256
 """Among so many, as in a bag of words, no single one matters."""
-_EDGE_WIDTH = 32
 _USUAL_LOG_DEGREE = 2.0
 _USUAL_LENGTH = 5.0
 """Of a row of features, as in a bag of 25 words."""
@@ -32,8 +31,7 @@ class ResidualLayer(Layer):
         self.of_degree = nn.Parameter(torch.empty(channels).uniform_(-0.3, 0.3))
         self.norm = nn.LayerNorm(channels) if layer_norm else nn.Identity()
         if edge_channels:
-            self.of_edge = nn.Linear(edge_channels, _EDGE_WIDTH)
-            self.gate, self.shift = nn.Linear(_EDGE_WIDTH, channels), nn.Linear(_EDGE_WIDTH, channels, bias=False)
+            self.of_source, self.of_edge = nn.Linear(channels, channels), nn.Linear(edge_channels, channels, bias=False)
 
     def finish(self, gathered: Tensor, sent: Tensor, kept: Tensor | None, degrees: Tensor) -> Tensor:
         mean, counts = MEAN.at_targets(gathered, degrees), degrees.unsqueeze(1).to(sent.dtype)
@@ -49,13 +47,9 @@ class ResidualLayer(Layer):
         return out, lambda: (x.detach(), MEAN.edge_weights(block))
 
     def _along_edges(self, x: Tensor, block: Block, edge_attr: Tensor) -> Tensor:
-        """Each edge scales and shifts its message. The shift is linear, so it is taken of the sum."""
-        edges, sent, rows = (
-            self.of_edge(edge_attr).relu(),
-            x.index_select(0, block.sources.clamp(min=0)),
-            block.target_rows,
-        )
-        gathered = block.total_of_edges(sent.addcmul(sent, self.gate(edges))) + self.shift(block.total_of_edges(edges))
+        sources, rows = block.sources.clamp(min=0), block.target_rows
+        changes = self.of_source(x).index_select(0, sources).addmm(edge_attr, self.of_edge.weight.T).relu_()
+        gathered = block.total(x) + block.total_of_edges(changes)
         return self.finish(gathered, x[rows], None, block.degrees[rows])
 
 
@@ -65,7 +59,7 @@ class ResidualNet(Network):
     m is the mean of h over the neighbours, and s is `smoothing`, or 0 for a node that has none. Where labels are few
     and neighbours tend to share them, take s near 1, with weight decay and without `layer_norm`, which would undo that.
 
-    With `edge_channels`, a small MLP of each edge's `edge_attr` scales and shifts the h that passes along it.
+    With `edge_channels`, an edge with the `edge_attr` e carries h + ReLU(W h + V e) in place of h.
     """
 
     part = Part("ResidualNet", Need.ONE_TYPE, denies=Need.LINEAR_LAYERS)

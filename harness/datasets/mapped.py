@@ -23,8 +23,20 @@ from thanos_gnn.sampler.store.folder import MANIFEST, Folder, write_folder
 _TENSORS = ("x", "y", *PARTS)
 _ALL_LINKS = "all_links"
 _FACTS = ("classes", "synthetic", "schema", "directed", "notes")
-_READ_ALIKE = ("task", "num_features", "features", "kinds", "mean", "std", "classes", "multilabel")
-_READ_ALIKE += ("sides", "events", "edges", "time")
+_READ_ALIKE = (
+    "task",
+    "num_features",
+    "features",
+    "kinds",
+    "mean",
+    "std",
+    "classes",
+    "multilabel",
+    "sides",
+    "events",
+    "edges",
+    "time",
+)
 
 
 class Ids(Sequence[str]):

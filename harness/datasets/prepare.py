@@ -23,7 +23,7 @@ from thanos_gnn.sampler import Graph
 
 _BYTES_PER_EVENT = 130
 """Events are sorted in memory."""
-_TICKS = 10**7
+_TICKS = 1000
 """Ages are measured in this share of the time that the training edges span."""
 _LEAK = "if it would not be known when predicting, leave it out"
 

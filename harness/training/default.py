@@ -30,8 +30,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "own": _FEW | {"layers": 2, "fanouts": (3,), "weight_decay": 0.005},
     "faint": _FEW | {"layers": 3, "fanouts": (3,), "smoothing": 0.5, "input_dropout": 0.9, "weight_decay": 0.0005},
     "links": {"hidden": 128, "layers": 2, "dropout": 0.1, "smoothing": 0.7, "lr": 0.003},
-    "events": {"hidden": 64, "fanouts": (16,), "dropout": 0.1, "smoothing": 0.9, "lr": 0.005, "batch_size": 512},
-    "dated": {"hidden": 32, "fanouts": (16, 4), "dropout": 0.3, "lr": 0.003},
+    "events": {"hidden": 64, "fanouts": (10,), "dropout": 0.1, "smoothing": 0.9, "lr": 0.005, "batch_size": 512},
+    "dated": {"hidden": 32, "fanouts": (16, 4), "dropout": 0.3, "lr": 0.01, "layer_norm": False},
 }
 DECIDED = (
     *("layers", "hidden", "fanouts", "history", "smoothing", "layer_norm", "dropout", "input_dropout"),

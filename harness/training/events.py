@@ -15,6 +15,7 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.datasets.events import Events
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import passing
+from thanos_gnn.harness.training.foresight import Foresight
 from thanos_gnn.harness.training.networks import build_network
 from thanos_gnn.harness.training.placement import widened
 from thanos_gnn.harness.training.settings import Settings
@@ -26,8 +27,8 @@ from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models.block import Block
 from thanos_gnn.sampler import Batch, Sampler, UniformSampler, support
 
-_VECTORS_RATE = 0.1
-_USUAL_LOG_AGE, _LOG_AGE_SPREAD = 10, 4
+_VECTORS_RATE = 0.2
+_USUAL_LOG_COUNT, _USUAL_LOG_AGE = 2, 3
 _NODES_AT_ONCE = 2**16
 _TREES_FANOUT = 128
 
@@ -53,12 +54,21 @@ class EventTrainer(Trainer):
         return self.dataset.events.beside(self.graph)
 
     def build_model(self) -> nn.Module:
-        (width, hidden, hops, outputs), dataset = self.sizes, self.dataset
-        edge_channels = self.events.x.shape[1] + 1 + bool(dataset.schema["time"])
+        """A node's features gain its count of earlier edges, and an edge's its direction and its age."""
+        (width, hidden, hops, outputs), dataset, held = self.sizes, self.dataset, self.events.x.shape[1]
+        edge_channels = held + 1 + bool(dataset.schema["time"])
         if dataset.links is None:
-            return build_network(self.settings, width, hidden, hops, outputs, edge_channels)
-        network = build_network(self.settings, width + outputs, hidden, hops, outputs, edge_channels)
+            return build_network(self.settings, width + 1, hidden, hops, outputs + 2 * held, edge_channels)
+        network = build_network(self.settings, width + 1 + outputs, hidden, hops, outputs, edge_channels)
         return WithVectors(network, self._names, self._trained, dataset.num_sources, sparse=self.group is None)
+
+    @cached_property
+    def foresight(self) -> Foresight | None:
+        held_out = torch.cat([self.task.val, self.task.test])
+        if self.dataset.links is not None or not (self.events.x.shape[1] and len(held_out)):
+            return None
+        known = int(torch.searchsorted(self.events.times, self.events.asked_at[held_out].min()))
+        return Foresight(self.events, known) if known else None
 
     @cached_property
     def _names(self) -> np.ndarray:
@@ -79,14 +89,35 @@ class EventTrainer(Trainer):
     def _capture(self) -> None:
         return None
 
+    def _examples(self, key: int) -> list[Tensor]:
+        if self.foresight is not None:
+            self.foresight.start_epoch(fold(key, 0))
+        return super()._examples(key)
+
+    def _seeds(self, examples: Tensor) -> Tensor:
+        seeds = self.task.seeds(examples)
+        return seeds if self.foresight is None else torch.cat([seeds, self.foresight.nodes[examples]])
+
+    def _times(self, examples: Tensor) -> Tensor:
+        times = self.task.times(examples)
+        return times if self.foresight is None else torch.cat([times, self.foresight.times[examples]])
+
     def _limits(self, examples: Tensor) -> dict[str, Tensor]:
-        return {"until": self.events.until(self.task.times(examples))}
+        return {"until": self.events.until(self._times(examples))}
 
     def _forward(self, examples: Tensor, x: Tensor, batch: Batch, **options: Any) -> Any:
-        batch, edge_attr = self._as_of(batch, self.task.times(examples))
+        x, batch, edge_attr = self._as_of(x, batch, self._times(examples))
         if isinstance(self.task, EventLinks):
             options["recalled"] = self.task.recalled(examples)
         return self.parallel(x, batch, edge_attr=edge_attr if self.network.edge_channels else None, **options)
+
+    def _losses(self, logits: Tensor, examples: Tensor) -> Tensor:
+        count, width = len(examples), self.task.out_channels
+        if self.foresight is None:
+            return self.task.losses(logits[:, :width], examples)
+        return self.task.losses(logits[:count, :width], examples) + self.foresight.losses(
+            logits[count:, width:], examples
+        )
 
     def _optimize(self) -> None:
         super()._optimize()
@@ -95,8 +126,8 @@ class EventTrainer(Trainer):
                 self.vectors_optimizer.step()
             self.vectors_optimizer.zero_grad()
 
-    def _as_of(self, batch: Batch, times: Tensor) -> tuple[Batch, Tensor]:
-        """With the degrees of its seeds' `times`, and each edge's features, direction and age.
+    def _as_of(self, x: Tensor, batch: Batch, times: Tensor) -> tuple[Tensor, Batch, Tensor]:
+        """The model's inputs, with the degrees of the seeds' `times`, and each edge's features, direction and age.
 
         For links, ages count back from the seed's latest edge, so that someone who has long been idle is still served.
         """
@@ -112,8 +143,9 @@ class EventTrainer(Trainer):
             if self.dataset.links is not None:
                 times = events.time_of(batch.nodes[: len(times)], counts[: len(times)] - 1)
             ages = (times[groups[targets]] - events.times[numbers // 2]).clamp_(min=0) / clock["unit"]
-            columns.append(((ages.log1p_() - _USUAL_LOG_AGE) / _LOG_AGE_SPREAD).unsqueeze(1))
-        return batch.with_copies(degrees=counts, scale=scale), torch.cat([column.float() for column in columns], 1)
+            columns.append((ages.log1p_() / _USUAL_LOG_AGE - 1).unsqueeze(1))
+        x = torch.cat([x, (counts.log1p() / _USUAL_LOG_COUNT - 1).unsqueeze(1)], 1)
+        return x, batch.with_copies(degrees=counts, scale=scale), torch.cat([column.float() for column in columns], 1)
 
     @torch.no_grad()
     def _drawn(self, sampler: Sampler, nodes: Tensor, times: Tensor, read: Callable[..., Tensor]) -> Tensor:
@@ -130,7 +162,7 @@ class EventTrainer(Trainer):
         with passing("scoring", len(nodes), " nodes", self.rank == 0) as bar:
             for run in runs:
                 batch = sampler.sample(nodes[run], until=self.events.until(times[run]))
-                rows = read(widened(self.features.read(batch.nodes)), *self._as_of(batch, times[run]))
+                rows = read(*self._as_of(widened(self.features.read(batch.nodes)), batch, times[run]))
                 found = rows.new_empty(len(nodes), rows.shape[1]) if found is None else found
                 found[run] = rows
                 bar.update(len(run))
@@ -146,7 +178,8 @@ class EventTrainer(Trainer):
         )
 
     def _outputs(self, x: Tensor, batch: Batch, edge_attr: Tensor) -> Tensor:
-        return self.model(x, batch, edge_attr=edge_attr if self.network.edge_channels else None)
+        outputs = self.model(x, batch, edge_attr=edge_attr if self.network.edge_channels else None)
+        return outputs[:, : self.task.out_channels]
 
     def logits_of(self, *parts: Tensor) -> tuple[Tensor, ...]:
         return tuple(
@@ -177,7 +210,7 @@ class EventTrainer(Trainer):
     def hidden_and_logits(self) -> tuple[Tensor, Tensor]:
         if self.dataset.links is not None or self.network.last_hidden is None:
             return (logits := self.logits()), logits
-        (depth, activation), outputs = self.network.last_hidden, []
+        (depth, activation), outputs = self.network.last_hidden, list[Tensor]()
 
         def both(*inputs: Any) -> Tensor:
             logits = self._outputs(*inputs)

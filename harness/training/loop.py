@@ -25,7 +25,7 @@ class TrainingLog:
     """Each epoch's `epoch` (from 1), `loss` over all ranks, `seconds` of training and mean `feature_nodes` a step, and
     where it was scored its `val_score`, and `test_score` if that was asked for."""
     best: dict[str, Any] = field(default_factory=dict)
-    """The first of them with the best `val_score`."""
+    """The first of them with the best `val_score`, or the last that is within the task's `slack` of that."""
     best_model: dict[str, Tensor] = field(default_factory=dict)
     best_sampler: dict[str, Any] | None = None
     """That epoch's `Trainer.inference_state`."""
@@ -75,7 +75,8 @@ def run_epochs(
             record["val_score"] = task.score(val, task.val)
             if test:
                 record["test_score"] = task.reported_score(tested[0], task.test)
-            if not history.best or merit(task, record) > merit(task, history.best):
+            earlier = [merit(task, each) for each in history.epochs if "val_score" in each]
+            if not earlier or merit(task, record) > max(earlier) - task.slack:
                 history.best = record
                 history.best_model = {k: v.to("cpu", copy=True) for k, v in trainer.model.state_dict().items()}
                 history.best_sampler = trainer.inference_state()

@@ -47,7 +47,7 @@ class Trainer(Predictor):
 
     def __init__(self, dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None = None) -> None:
         super().__init__(dataset, settings, group)
-        if isinstance(self.model, ResidualNet):
+        if isinstance(self.model, ResidualNet) and dataset.events is None:  # whose tables are standardised already
             typical = self.task.seeds(self.task.train[:: len(self.task.train) // _TYPICAL_EXAMPLES + 1])
             self.model.fit_units(self.plain_features.read(typical))
         self.parallel = self.model if group is None else DistributedDataParallel(self.model, process_group=group)
@@ -165,7 +165,7 @@ class Trainer(Predictor):
             examples = batches[first : first + ahead]
             each = [*map(self._limits, examples)]
             limits = {name: [one[name] for one in each] for name in each[0]}
-            drawn = self.sampler.sample_many([*map(self.task.seeds, examples)], **limits)
+            drawn = self.sampler.sample_many([*map(self._seeds, examples)], **limits)
             self.phase_ended("sample")
             rows = self.features.read_many([batch.nodes for batch in drawn])
             yield from map(self._learn_from, examples, drawn, rows)
@@ -175,10 +175,13 @@ class Trainer(Predictor):
         return self.learn(seeds) if self.captured is None else self.captured(seeds)
 
     def learn(self, seeds: Tensor, static: bool = False) -> Tensor:
-        batch = self.sampler.sample(self.task.seeds(seeds), static, **self._limits(seeds))
+        batch = self.sampler.sample(self._seeds(seeds), static, **self._limits(seeds))
         self.phase_ended("sample")
         rows = self.features.read(batch.nodes.clamp(min=0) if static else batch.nodes)
         return self._learn_from(seeds, batch, rows)
+
+    def _seeds(self, examples: Tensor) -> Tensor:
+        return self.task.seeds(examples)
 
     def _limits(self, examples: Tensor) -> dict[str, Tensor]:
         """What keeps their answers out of the examples' batch, as arguments of `sample`."""
@@ -186,6 +189,9 @@ class Trainer(Predictor):
 
     def _forward(self, examples: Tensor, x: Tensor, batch: Batch, **options: Any) -> Any:
         return self.parallel(x, batch, history=self.history, **options)
+
+    def _losses(self, logits: Tensor, examples: Tensor) -> Tensor:
+        return self.task.losses(logits, examples)
 
     def _optimize(self) -> None:
         self.optimizer.step()
@@ -198,7 +204,7 @@ class Trainer(Predictor):
             logits, messages = self._forward(examples, x, batch, return_messages=True)
         else:
             logits = self._forward(examples, x, batch)
-        losses = self.task.losses(logits, examples)
+        losses = self._losses(logits, examples)
         if batch.static:
             real = examples >= 0
             loss = (losses * real).sum() / real.sum().clamp(min=1)

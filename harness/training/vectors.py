@@ -31,6 +31,9 @@ class WithVectors(nn.Module):
     `names` are those of the graph's nodes, of which the `trained` ones get vectors. Any other has zeros.
     """
 
+    known: Tensor
+    rows: Tensor
+
     def __init__(
         self, network: Any, names: np.ndarray, trained: np.ndarray, num_sources: int | None, sparse: bool
     ) -> None:

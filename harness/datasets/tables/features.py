@@ -91,7 +91,8 @@ def spread_words(table: Table, name: str, trained: list[str] | None) -> list[str
     """
     prefix, kind = f"{name}=", table.columns[name].type
     words = [flag.removeprefix(prefix) for flag in trained or () if flag.startswith(prefix)]
-    is_list = getattr(kind, "value_type", None) in (pa.string(), pa.large_string())
+    of_texts = getattr(kind, "value_type", None) in (pa.string(), pa.large_string())
+    is_list = of_texts and not pa.types.is_fixed_size_list(kind)  # which holds the last cells of a row of text
     if not words and (trained is not None or table.begins_with_numbers(name)):
         return None
     if not (words or is_list or table.any_begins(name, r"[^|]*\|")):

@@ -37,8 +37,10 @@ class EventLinks(Links):
         self.events, self.seen_at = dataset.events, dataset.seen_at.to(device)
         super().__init__(dataset, settings, device)
         self.asked_metric = settings.metric
-        if dataset.num_sources is not None:
-            self.metric = "mrr"  # ROC AUC hardly notices the top of a list
+        if dataset.num_sources is not None and not settings.metric:
+            # ROC AUC hardly notices the top of a list. The latest links are those of few sources, so their score
+            # levels off, with much noise, while the lists of all others still improve.
+            self.metric, self.slack = "mrr", 0.05
 
     @property
     def reported(self) -> str:

@@ -35,6 +35,8 @@ class Task(ABC):
     """Whether batches must leave out `excluded` edges."""
     metric: str
     """The name of `score`."""
+    slack = 0.0
+    """A later epoch is preferred unless its validation score is this much worse than the highest."""
     out_channels: int
     """The width of the model's output."""
     now: float | None = None
