@@ -51,6 +51,10 @@ def test_the_recommender_follows_a_change_of_taste(run):
     assert 0.75 < float(run("recommender.py").split()[-1]) < 0.87
 
 
+def test_related_tables_tell_who_ordered_something_fragile_lately(run):
+    assert float(run("related_tables.py").split()[-1]) > 0.95
+
+
 def test_link_prediction_on_cora_is_as_good_as_on_pygs_loader(run, data_root):
     """`make test-sparse` runs this where PyG's loader can draw."""
     ours = float(run("link_prediction.py", data_root).split()[-1])

@@ -50,6 +50,8 @@ def run(request: Request) -> None:
     label, title, floor = first.label, f"test {trainer.task.metric} in percent", _baselines(trainer)
     for note in first.notes:
         say(note)
+    # Among events each seed has a subgraph of its own, which whole neighbourhoods would make far too large.
+    unfit = () if first.events is None else ("vanilla", "cluster", "exact-first-layer", *OURS)
     del first, trainer
 
     def trial(job: Row) -> list[Row]:
@@ -59,7 +61,9 @@ def run(request: Request) -> None:
         seconds = setup + sum(record["seconds"] for record in history.epochs)
         return [row | {"epochs": settings.epochs, "seconds": seconds, "setup_seconds": setup}]
 
-    samplers = [tried for tried in _TRIED if applies(request, {"dataset": name, "sampler": tried})]
+    samplers = [
+        tried for tried in _TRIED if tried not in unfit and applies(request, {"dataset": name, "sampler": tried})
+    ]
     if "cluster" in samplers and not find_spec("pymetis"):
         say("ClusterGCN is left out, because it needs pymetis, which is not installed")
         samplers.remove("cluster")

@@ -138,7 +138,8 @@ class Trainer(Predictor):
         """All ranks' batches in the epoch that has this `key`."""
         self.task.start_epoch(key)
         train = self.task.train
-        places = {} if self.task.seeds_each == 1 else {"at": self.task.seeds(train)[: len(train)]}
+        are_nodes = self.task.seeds_each == 1 and self.dataset.events is None
+        places = {} if are_nodes else {"at": self.task.seeds(train)[: len(train)]}
         return self.sampler.split(train, self.settings.batch_size, torch.Generator().manual_seed(key), **places)
 
     def _trial_seeds(self) -> Iterator[Tensor]:

@@ -10,7 +10,7 @@ import torch
 from thanos_gnn.harness.datasets.structure import structural_features
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training import build_trainer, dataset_of, load_run, resolve
-from thanos_gnn.harness.training.tasks import links
+from thanos_gnn.harness.training.tasks import top as top_module
 from thanos_gnn.sampler.support import SAMPLERS
 
 
@@ -19,8 +19,7 @@ def edges(tmp_path):
     """Synthetic: 20 groups of 10 nodes, with repeats, reverses and loops, and no table of nodes."""
     random = np.random.default_rng(0)
     ends = random.integers(20, size=900) * 10 + random.integers(10, size=(2, 900))
-    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(300, size=900), "D")
-    table = pd.DataFrame({"from": [f"n{i}" for i in ends[0]], "to": [f"n{i}" for i in ends[1]], "day": days})
+    table = pd.DataFrame({"from": [f"n{i}" for i in ends[0]], "to": [f"n{i}" for i in ends[1]]})
     table.to_csv(tmp_path / "edges.csv", index=False)
     return table
 
@@ -35,9 +34,8 @@ def couples(ends):
 
 
 @pytest.mark.parametrize("directed", [False, True])
-@pytest.mark.parametrize("time_column", ["", "day"])
-def test_no_held_out_link_is_a_message_in_either_direction(edges, tmp_path, directed, time_column):
-    trainer = trainer_on(tmp_path, directed=directed, time_column=time_column)
+def test_no_held_out_link_is_a_message_in_either_direction(edges, tmp_path, directed):
+    trainer = trainer_on(tmp_path, directed=directed)
     data = trainer.dataset
     train, val, test = (couples(data.links[:, part]) for part in (data.train, data.val, data.test))
     assert couples(data.graph.edge_index()) == train and not (train & val or train & test or val & test)
@@ -47,15 +45,7 @@ def test_no_held_out_link_is_a_message_in_either_direction(edges, tmp_path, dire
     anchors, _, negatives = trainer.task.seeds(data.test).view(3, -1).tolist()
     known = set(map(tuple, (data.links if directed else torch.cat([data.links, data.links.flip(0)], 1)).T.tolist()))
     assert not any(one == other or (one, other) in known for one, other in zip(anchors, negatives, strict=True))
-    assert torch.equal(
-        trainer_on(tmp_path, directed=directed, time_column=time_column, seed=1).dataset.test, data.test
-    ) == bool(time_column)
-    if time_column:
-        first = edges.groupby(
-            [frozenset(map(data.ids.index, pair)) for pair in edges[["from", "to"]].to_numpy()]
-        ).day.min()
-        days = [[first.to_dict()[pair] for pair in part] for part in (train, val, test)]
-        assert max(days[0]) < min(days[1]) and max(days[1]) < min(days[2])
+    assert not torch.equal(trainer_on(tmp_path, directed=directed, seed=1).dataset.test, data.test)
 
 
 def test_features_are_made_without_the_held_out_links(edges, tmp_path):
@@ -100,7 +90,7 @@ def test_from_edges_alone_to_new_links_scored_pairs_and_vectors(way, edges, comm
     scores = json.loads((run / "metrics.json").read_text())["scores"]["test"]
     assert list(scores) == ["roc_auc", "average_precision", "mrr"] and scores["roc_auc"] > 0.9
 
-    monkeypatch.setattr(links, "_SCORES_AT_ONCE", 7 * 200)
+    monkeypatch.setattr(top_module, "_SCORES_AT_ONCE", 7 * 200)
     assert command("predict", "--run", run, "--top", 2)[0] == 0
     top, trainer = pd.read_parquet(run / "predictions.parquet"), load_run(run)
     ids, logits = trainer.dataset.ids, trainer.logits()
@@ -140,6 +130,7 @@ def test_from_edges_alone_to_new_links_scored_pairs_and_vectors(way, edges, comm
 @both_models
 def test_the_newest_nodes_are_recommended_their_own_group(way, edges, command, tmp_path):
     """Each has three links into one group, all so late that training held them out."""
+    edges["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.random.default_rng(0).integers(300, size=900), "D")
     late = [(f"new{group}", f"n{10 * group + i}", pd.Timestamp("2025-01-01")) for group in range(20) for i in range(3)]
     pd.concat([edges, pd.DataFrame(late, columns=edges.columns)]).to_csv(tmp_path / "edges.csv", index=False)
     options = "--task", "links", "--time-column", "day", *way

@@ -22,6 +22,7 @@ _FORMATS = [ISO, *map("".join, product([*_NUMERIC, *_WORDED], _TIMES))]
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*"
 _LIKE_A_DATE = rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d+|{_MONTH} \d\d?, \d+)(?:[ T,]+\d.*)?"
 _YEAR = r"(?:1[5-9]|2[01])\d\d"
+_GLANCE = 1000
 _WITH_FIRST_YEAR = re.compile(rf"(.*%y.*) from ({_YEAR})")
 
 
@@ -73,6 +74,18 @@ def _only_reading(
             f"give --date-format {one!r} or --date-format {other!r}",
         )
     return readings[whole[0]], whole[0]
+
+
+def holds_dates(table: Table, name: str, given: str) -> bool:
+    """By a glance at the first cells, which need not be right."""
+    kind = table.columns[name].type
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return True
+    if not table.any_begins(name, r".*\d", _GLANCE):
+        return False
+    texts, _ = table.distinct(name, slice(_GLANCE))
+    texts = texts.filter(~matching(texts, NO_VALUE))
+    return 2 * matching(texts, _LIKE_A_DATE).sum() > len(texts) or fits(texts, given)
 
 
 def day_of(text: str, form: str) -> float:

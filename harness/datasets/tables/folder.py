@@ -21,7 +21,7 @@ from thanos_gnn.harness.datasets.tables.sides import Side, joined, refuse_two_ki
 from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.datasets.tables.split import split_columns
 from thanos_gnn.harness.datasets.tables.table import Table, plain_name, plain_names
-from thanos_gnn.harness.datasets.tables.times import TIME_NAME, read_times, time_column
+from thanos_gnn.harness.datasets.tables.times import likely_times, read_times, time_column
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler.memory import runs_of
 
@@ -173,7 +173,8 @@ class _Reading:
             edges.leave_out([name for name in names if name not in edges.uses], reason)
 
         if self.labels_nodes and plain_name(self.layout.time_column) != "none":
-            leave_out([*filter(TIME_NAME.fullmatch, free)], "labels have a time only in --labels")
+            times = likely_times(edges, self.layout, [name for name in edges.columns if name not in free])
+            leave_out(times, "times count only with --labels, or --task links")
         leave_out([name for name in free if name in edges.unnamed], "it has no name; --features keeps it")
         leave_out(split_columns(edges, free, None), "an edge's part of the split is not read from the file")
         leave_out([name for name in free if len(edges) > 1 and not edges.varies(name)], "it is the same in every row")

@@ -121,9 +121,9 @@ class Table:
     def varies(self, name: str) -> bool:
         return not self.columns[name][1:].equals(self.columns[name][: max(len(self) - 1, 0)])
 
-    def any_begins(self, name: str, pattern: str) -> bool:
-        """Whether the column is text, and a cell begins so. It is far quicker than `distinct`."""
-        column = self.columns[name]
+    def any_begins(self, name: str, pattern: str, rows: int | None = None) -> bool:
+        """Whether the column is text, and one of its first `rows` begins so. It is far quicker than `distinct`."""
+        column = self.columns[name][:rows]
         if column.type == pa.string_view():  # which pyarrow cannot search
             column = column.cast(pa.large_string())
         is_text = column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from thanos_gnn.harness.datasets.dataset import Layout
-from thanos_gnn.harness.datasets.tables.dates import day_of, read_days
+from thanos_gnn.harness.datasets.tables.dates import day_of, holds_dates, read_days
 from thanos_gnn.harness.datasets.tables.numbers import Numbers
 from thanos_gnn.harness.datasets.tables.table import Table, listing, plain_name, plain_names
 from thanos_gnn.harness.errors import UserError
@@ -17,7 +17,7 @@ from thanos_gnn.harness.errors import UserError
 Clock = dict[str, Any]
 """A schema's `time`: its `column`, and the `format` of its dates or None for numbers."""
 
-TIME_NAME = re.compile(r"(?:.*[_ ])?(?:timestamp|datetime)|(?:event|unix)?[_ ]?time|date|ts")
+_TIME_NAME = re.compile(r"(?:.*[_ ])?(?:timestamp|datetime)|(?:event|unix)?[_ ]?time|date|ts")
 """travel_time and the like may be durations."""
 _CURE = "correct it, or give its --date-format"
 
@@ -41,13 +41,14 @@ def time_column(table: Table, layout: Layout, schema: dict[str, Any] | None) -> 
 def likely_times(table: Table, layout: Layout, but: list[str]) -> list[str]:
     """The unused columns that are called so, or else those that hold dates."""
     free = [name for name in table.unused() if name not in but]
-    return [*filter(TIME_NAME.fullmatch, free)] or [name for name in free if _dates(table, name, layout.date_format)]
+    return [*filter(_TIME_NAME.fullmatch, free)] or [
+        name for name in free if holds_dates(table, name, layout.date_format)
+    ]
 
 
 def _dates(table: Table, name: str, given: str, trained: str = "") -> tuple[np.ndarray, str] | None:
-    kind = table.columns[name].type
-    is_text = not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_nested(kind))
-    if trained or (is_text and (given or not table.begins_with_numbers(name))):
+    is_number = pa.types.is_integer(kind := table.columns[name].type) or pa.types.is_floating(kind)
+    if trained or not (is_number or (table.begins_with_numbers(name) and not given)):
         return read_days(table, name, given, _CURE, trained)
     return None
 

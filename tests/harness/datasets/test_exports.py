@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.io import mmwrite
 
 from tests.harness.datasets.helpers import assert_same, pairs, refusal, written
-from tests.harness.datasets.tables import COUNT, EDGES, MIXED, NODES, notes, read
+from tests.harness.datasets.tables import COUNT, EDGES, MIXED, NODES, read
 from thanos_gnn.harness.datasets import Layout, load_dataset
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.training import build_trainer, dataset_of, resolve
@@ -223,20 +223,17 @@ def jodie(edges, width):
 
 @pytest.mark.parametrize("width", [1, 2, 172])
 def test_jodies_last_name_stands_for_many_cells(folder, load, width):
-    edges = EDGES.assign(source=EDGES.index + 1)
-    expected = load(None, edges.assign(timestamp=edges.index), task="links", time_column="timestamp")
+    options = {"task": "links", "two_sided": True}
+    expected = load(None, EDGES.assign(timestamp=EDGES.index), **options)
     for named in ("", "user_id,item_id"):
-        assert_same(
-            load(None, jodie(edges, width), task="links", time_column="timestamp", edge_columns=named), expected
-        )
-    shared = load(None, jodie(EDGES, width), task="links")
-    assert shared.ids == [f"{kind} {number}" for kind in ("item", "user") for number in NODES.id]
-    assert shared.links.shape == (2, COUNT) and "'user 7', 'item 7'" in notes(shared)
+        assert_same(load(None, jodie(EDGES, width), edge_columns=named, **options), expected)
+    assert expected.ids == [*map(str, NODES.id)] * 2 and expected.links.shape == (2, COUNT)
 
 
-def test_pairs_are_read_as_the_edges_were(folder, tmp_path):
+@pytest.mark.parametrize("sides", ["one_sided", "two_sided"])
+def test_pairs_are_read_as_the_edges_were(folder, tmp_path, sides):
     path = folder(None, jodie(EDGES, 2) + "100,NA,0,0,1,1\n-1,100,0,0,1,1\n100.0,137,0,0,1,1\n")
-    settings = resolve(dataset=path, task="links", hidden=8, device="cpu")
+    settings = resolve(dataset=path, task="links", hidden=8, device="cpu", **{sides: True})
     trainer = build_trainer(dataset_of(settings), settings)
     logits = trainer.logits()
 
@@ -244,10 +241,10 @@ def test_pairs_are_read_as_the_edges_were(folder, tmp_path):
         found = trainer.task.predictions(logits, pairs=file)
         return list(zip(found["source"], found["target"], strict=True))
 
-    expected = [(f"user {user}", f"item {item}") for user, item in EDGES.to_numpy()]
+    expected = [(str(user), str(item)) for user, item in EDGES.to_numpy()]
     assert scored(Path(path, "edges.csv")) == [*expected, expected[0]]
     for header in ("source,target", "user_id,item_id"):
-        (asked := tmp_path / "pairs.csv").write_text(f"{header}\nuser 100,item 137\n")
+        (asked := tmp_path / "pairs.csv").write_text(f"{header}\n100,137\n")
         assert scored(asked) == expected[:1]
     asked.write_text("user_id,item_id\n100,7\n")
     with pytest.raises(UserError, match="line 2: the target '7' is not an id"):

@@ -90,8 +90,10 @@ def test_edge_lists_as_they_are_published(load, edges):
     assert_same(*(load(None, own, task="links", directed=True) for own in (edges, EDGES)))
 
 
-def test_what_edges_carry_is_left_out_with_a_note(load):
-    assert "left out 'weight', 'time'" in notes(load(edges=EDGES.assign(weight=1, time=2)))
+def test_what_edges_carry_in_vain_is_left_out_with_a_note(load):
+    edges = EDGES.assign(weight=1, time=EDGES.index, payment_id=EDGES.index * 3, split=["train", "test"] * 20)
+    assert_same(found := load(edges=edges), load())
+    assert all(f"left out {name!r}" in notes(found) for name in edges.columns[2:])
 
 
 def test_a_first_line_that_may_be_a_header_or_an_edge_is_refused(folder, load):
@@ -296,7 +298,7 @@ def test_a_later_export_is_read_as_the_first_was(load):
     dataset = load(later, schema=trained.schema)
     assert values(dataset)[:3] == pytest.approx([2500, 1108, 950], abs=0.1)
     assert dataset.x[:4, 2:].tolist() == [[1, 0], [0, 1], [0, 0], [0, 0]]
-    assert "10 nodes have a category of 'zip' that training never saw: '7.0'" in notes(dataset)
+    assert "10 rows have a category of 'zip' that training never saw: '7.0'" in notes(dataset)
     assert "'age' has 40 gaps" in notes(dataset)
     assert values(load(later.assign(c=["2.5", "1.108"] * 20), schema=trained.schema))[:2] == pytest.approx(
         [2.5, 1.108], abs=0.1
@@ -311,7 +313,13 @@ def test_what_only_resembles_a_fault_is_kept(load):
     rows = np.arange(COUNT)
     for leading in ({"Column 1": rows % 5, "Column 2": rows % 7}, {"x": rows * 100, "y": rows % 3}):
         assert load(pd.concat([pd.DataFrame(leading), NODES], axis=1)).x.shape[1] == 3
-    assert load(None, "1,2\n#ml,2\n# a remark,\n%x,3\n", task="links").ids == ["1", "2", "3", "%x", "#ml"]
+    assert load(None, "1,2\n#ml,2\n# a remark,\n%x,3\n", task="links", one_sided=True).ids == [
+        "1",
+        "2",
+        "3",
+        "%x",
+        "#ml",
+    ]
 
 
 @pytest.mark.parametrize(
