@@ -9,6 +9,7 @@ nav:
   - Start:
       - docs/install.md
       - docs/data.md
+      - docs/events.md
       - docs/pyg.md
       - docs/choosing.md
   - The command line:

@@ -15,6 +15,7 @@ import torch
 
 from tests.graphs import planted, planted_tables
 from tests.launch import torchrun
+from tests.logs import write_exports
 from tests.manual import ROOT, SUPPORT, payments_export, support_page, thanos_gnn
 from thanos_gnn.harness.datasets.cache import cached
 from thanos_gnn.harness.datasets.dataset import Nodes
@@ -93,6 +94,7 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_named_data_sets(Path("data"))
     payments_export()
+    write_exports()
     edges = pd.read_csv(planted_tables(Path("my-graph")) / "edges.csv")
     edges.to_csv("follows.csv", index=False)
     edges[:5].to_csv("asked.csv", index=False)

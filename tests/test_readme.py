@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from torch_geometric.data import Data
 
 from tests.graphs import planted, planted_tables
+from tests.logs import START, payments, ratings, write_exports
 from tests.manual import blocks, payments_export, thanos_gnn
 
 
@@ -45,3 +46,23 @@ def test_the_manual_leads_from_a_payments_export_to_scored_accounts(tmp_path, mo
     run("docs/data.md", "From a payments export")
     scored = pd.read_csv("runs/fraud/predictions.csv", index_col="id").loc[fraud.index]
     assert roc_auc_score(fraud, scored.probability_1) > 0.9
+
+
+def test_the_manual_leads_from_ratings_to_each_users_top_ten(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_exports()
+    run("docs/events.md", "From ratings")
+    top, seen = pd.read_csv("runs/movies/predictions.csv"), ratings()
+    assert top.groupby("source").size().to_dict() == dict.fromkeys(range(1, 61), 10)
+    assert top.merge(seen, left_on=["source", "target"], right_on=["userId", "movieId"]).empty
+    best = top[top["rank"] <= 3]
+    assert ((best.source - best.target) % 4 == 0).mean() > 0.9
+
+
+def test_the_manual_leads_from_payments_to_risk_scores_as_of_a_date(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_exports()
+    run("docs/events.md", "From payments")
+    scored, (log, _) = pd.read_csv("runs/risk/predictions.csv"), payments()
+    lately = log[(log.sent_at > START + pd.Timedelta(200, "D")) & (log.amount > 900)]
+    assert roc_auc_score(scored.id.isin(lately.payee), scored.probability_1) > 0.85

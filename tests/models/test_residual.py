@@ -5,7 +5,7 @@ import torch
 
 from tests.graphs import random_edges
 from thanos_gnn.models import ResidualNet
-from thanos_gnn.sampler import FullSampler, Graph
+from thanos_gnn.sampler import FullSampler, Graph, UniformSampler
 
 EDGES = random_edges()
 GRAPH = Graph.from_edge_index(EDGES, 60)
@@ -49,3 +49,23 @@ def test_flags_and_constant_columns_are_not_magnified():
     model, x = ResidualNet(3, 8, 2, 3), torch.tensor([[0, 0.1, 0]] * 99 + [[1, 0.1, 0]])
     model.fit_units(x)
     assert model.input_scale.tolist() == [1, 1, 1] and model.input_mean.tolist() == pytest.approx([0, 0.1, 0])
+
+
+def test_edges_carry_what_the_docs_say():
+    torch.manual_seed(0)
+    graph = Graph.from_edge_index(torch.randint(30, (2, 200)), 30)
+    batch = UniformSampler(graph, [3], seed=0).sample(torch.arange(10))
+    model, (sources, targets) = (
+        ResidualNet(4, 8, 1, 2, smoothing=1, layer_norm=False, edge_channels=5),
+        batch.edge_index,
+    )
+    x, edge_attr, layer = torch.randn(len(batch.nodes), 4), torch.randn(len(sources), 5), model.layers[0]
+    h = model.stem(x)[sources]
+    carried = h + (layer.of_source(h) + layer.of_edge(edge_attr)).relu()
+    means = torch.stack([carried[targets == seed].mean(0) for seed in range(10)])
+    torch.testing.assert_close(model(x, batch, edge_attr=edge_attr), model.head(means))
+    for wrong in (None, edge_attr[1:]):
+        with pytest.raises(ValueError, match="edge_attr must have shape"):
+            model(x, batch, edge_attr=wrong)
+    with pytest.raises(ValueError, match="an exact pass reads no edge_attr"):
+        model.inference(torch.randn(30, 4), graph)
