@@ -218,7 +218,7 @@ class Sampler(PygNames):
         if static:
             if excluded is not None or not self.supports_static:
                 raise ValueError(self._why_not_static or support.refusal(support.STATIC, support.EXCLUDED))
-        else:
+        elif until is None:
             refuse_integer_mask(seeds := checks.as_tensor("seeds", seeds), self.graph.num_nodes)
         limits = (each if each is None else [each] for each in (until, since, excluded))
         return self._sample(self._request([seeds], static, *limits))[0]

@@ -81,6 +81,10 @@ class Preparation:
         times = random_times(source.edges, self.rng) if source.times is None else source.times
         order = np.lexsort([pack(*source.edges), times])  # the order of the file's rows must not matter
         order = order[(source.edges[0] != source.edges[1])[order]]
+        if loops := len(times) - len(order):
+            source.notes.append(f"{self.name}: left out {loops:,} events that have the same node at both ends")
+        if not (len(order) or self.trained):
+            raise UserError(f"{self.name} has no event between two nodes, so there is nothing to learn from")
         edges, times, links, asked_of = source.edges[:, order], times[order], None, np.arange(0)
         if self.task == "links":
             links, firsts = first_links(edges, self.directed)
@@ -93,10 +97,10 @@ class Preparation:
             y, parts = self._labels(source.nodes, partial(split_by_date, asked_at))
         schema, x = self._features(source, parts[0], np.arange(count), True)
 
-        known = len(times) if self.trained else max(times.searchsorted(asked_at[parts[0]].max()), 1)
+        known = 0 if self.trained else max(times.searchsorted(asked_at[parts[0]].max()), 1)
         schema, of_edges = self._edge_features(source, schema, order[:known])
         if not self.trained:
-            unit = float(np.ptp(times[:known])) / _TICKS if len(times) else 0
+            unit = float(np.ptp(times[:known])) / _TICKS
             schema |= {"events": True, "time": source.clock and source.clock | {"unit": unit or 1.0}}
         is_source = np.arange(count)[:, None] < (count if source.num_sources is None else source.num_sources)
         graph = graph_of(edges, count)

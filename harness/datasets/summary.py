@@ -38,13 +38,9 @@ def _split(dataset: Dataset) -> str:
         split += " links; only the training links carry messages"
     else:
         split += " links, by time; each sees only the edges before it"
-    if events is not None and (cold := [int(dataset.cold(part).sum()) for part in (dataset.val, dataset.test)]) != [
-        0,
-        0,
-    ]:
-        split += "\n{:,} validation and {:,} test links have an end with no earlier edge, and are scored apart".format(
-            *cold
-        )
+    cold = [] if events is None else [int(dataset.cold(part).sum()) for part in (dataset.val, dataset.test)]
+    if any(cold):
+        split += f"\n{cold[0]:,} validation and {cold[1]:,} test links have an end with no earlier edge: scored apart"
     return split
 
 

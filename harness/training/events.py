@@ -196,7 +196,8 @@ class EventTrainer(Trainer):
 
         if not (clock := self.dataset.schema["time"]):
             raise UserError("--at needs a run whose edges have times; leave it out")
-        self.task.now = time_of(time, clock)
+        times = self.events.times
+        self.task.now = time_of(time, clock, *(times[[0, -1]].tolist() if len(times) else (-np.inf, np.inf)))
 
     def _of_all_nodes(self, read: Callable[..., Tensor]) -> Tensor:
         nodes = torch.arange(self.graph.num_nodes, device=self.device)
@@ -237,6 +238,14 @@ class EventTrainer(Trainer):
 
     def build_inputs(self) -> Tensor:
         return self.x
+
+    def load_for_inference(
+        self, model: dict[str, Tensor], sampler: dict[str, Any] | None, own_graph: bool = True
+    ) -> None:
+        super().load_for_inference(model, sampler, own_graph)
+        if isinstance(self.model, WithVectors) and len(self.model.rows) and (self.model.rows < 0).all():
+            note = "training saw none of these ids, so no node has a learned vector; check how they are written"
+            self.dataset.notes.append(f"{self.dataset.label}: {note}")
 
     def state_dict(self) -> dict[str, Any]:
         optimizer = self.vectors_optimizer

@@ -62,10 +62,10 @@ class Model:
         settings, schema = self._settings, self._saved.schema
         source, ids = read_frames(nodes, edges, settings.layout, schema)
         dataset = dataset_like(schema, source, "the DataFrames", settings.directed, settings.seed)
-        for note in dataset.notes:
-            say(note)
         with torch.random.fork_rng():  # building a network seeds torch
             trainer = best_on(dataset, self._saved, settings, weights=self.module.state_dict())
+        for note in dataset.notes:
+            say(note)
         if at is not None:
             trainer.predict_at(str(at))
         return trainer, ids

@@ -139,7 +139,7 @@ class Trainer(Predictor):
         self.task.start_epoch(key)
         train = self.task.train
         are_nodes = self.task.seeds_each == 1 and self.dataset.events is None
-        places = {} if are_nodes else {"at": self.task.seeds(train)[: len(train)]}
+        places = {} if are_nodes else {"at": self.task.anchors(train)}
         return self.sampler.split(train, self.settings.batch_size, torch.Generator().manual_seed(key), **places)
 
     def _trial_seeds(self) -> Iterator[Tensor]:

@@ -116,6 +116,7 @@ def test_predictions_for_a_date_ignore_all_that_follows(command, tmp_path, strat
         pd.testing.assert_series_equal(predicted(log)[whole.index], whole, check_exact=True)
     assert len(whole) == 80 and (predicted(LOG, "2024-05-01T12:00") != whole).mean() > 0.9
     assert "--at must be a date" in command("predict", "--run", tmp_path / "run", "--at", 1709251200)[2]
+    assert "before every edge" in command("predict", "--run", tmp_path / "run", "--at", "2004-01-01")[2]
 
 
 def test_labels_that_only_later_edges_reveal_score_at_chance(tmp_path):
@@ -180,7 +181,7 @@ def test_the_top_of_each_row_is_that_of_the_whole_product(monkeypatch, width, co
     assert torch.equal(places[values.isfinite()], expected.indices[values.isfinite()])
 
 
-def test_users_and_items_that_training_never_saw_are_served_from_their_neighbours(tmp_path):
+def test_users_and_items_that_training_never_saw_are_served_from_their_neighbours(tmp_path, capsys):
     run_of(tmp_path, KINDS["links"] | {"temporal_strategy": "last", "epochs": 25})
     new_users = [(-4 - taste, 1 + (taste + 4 * movie)) for taste in range(4) for movie in range(6)]
     new_movies = [(1 + taste + 4 * user, 1001 + taste) for taste in range(4) for user in range(6)]
@@ -198,10 +199,12 @@ def test_users_and_items_that_training_never_saw_are_served_from_their_neighbour
     scores = model.predict(None, log, pairs=pairs).pivot(index="source", columns="target", values="score")
     assert ((scores.idxmax(axis=1) - scores.index) % 4 == 0).mean() > 0.6
 
-    earlier = model.predict(None, log, top=5, at=1.75e9)
-    pd.testing.assert_frame_equal(
-        earlier[earlier.source > 0].reset_index(drop=True), model.predict(None, RATINGS, top=5)
-    )
+    pd.testing.assert_frame_equal(model.predict(None, log, top=99, at=1.75e9), model.predict(None, RATINGS, top=99))
+    with pytest.raises(UserError, match="far after every edge"):
+        model.predict(None, log, at=1.75e12)
+    assert "none of these ids" not in capsys.readouterr().err
+    assert len(model.predict(None, RATINGS.assign(userId=-RATINGS.userId - 1, movieId=RATINGS.movieId + 100))) == 600
+    assert "none of these ids" in capsys.readouterr().err
 
 
 def test_a_model_with_a_table_for_a_side_scores_dataframes_as_files(command, tmp_path):
@@ -212,6 +215,8 @@ def test_a_model_with_a_table_for_a_side_scores_dataframes_as_files(command, tmp
         found = answer((None, movies(84)), RATINGS)
         stored = pd.read_parquet(next((tmp_path / "run").glob(f"{name}*.parquet")))
         pd.testing.assert_frame_equal(found, stored.astype(found.dtypes))
+    with pytest.raises(TypeError, match="nodes must be a pair"):
+        model.predict(movies(), RATINGS)
     assert found.side.tolist() == ["source"] * 60 + ["target"] * 84 and found.id.dtype == np.int64
 
 

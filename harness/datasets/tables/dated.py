@@ -27,6 +27,8 @@ def with_labels(
         raise edges.error(-1, "--labels needs the time of each edge; name that column with --time-column")
     ends = [column_of(edges, role) for role in ENDS]
     table, id_name = open_by_id(path, layout, ends, True, edges.spill)
+    if not layout.id_column and len(names := [name for name in ("id", *ends) if name in table.columns]) > 1:
+        raise table.error(-1, f"a label is of one node, which may be any of {listing(names)}; name it with --id-column")
     nodes = _nodes_of(table, id_name, ends, ids, source.num_sources)
 
     ignored = plain_names(layout.ignore)

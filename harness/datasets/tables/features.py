@@ -80,7 +80,12 @@ def _read_categories(table: Table, name: str, known: Kind | None, wanted: bool) 
             some = listing(names.take(np.unique(numbers[unseen])).to_pylist(), 3)
             table.note(f"{int(unseen.sum()):,} rows have a category of {name!r} that training never saw: {some}")
         return np.where(numbers < 0, np.nan, places), {"type": "category", "categories": trained}
-    _check_categories(table, name, len(names))
+    if len(names) > MOST_CATEGORIES:
+        raise table.error(
+            -1,
+            f"the column {name!r} has {len(names):,} categories, past the limit of {MOST_CATEGORIES:,}; "
+            "group them, or leave it out with --ignore",
+        )
     return np.where(numbers < 0, np.nan, numbers), {"type": "category", "categories": names.to_pylist()}
 
 
@@ -103,9 +108,9 @@ def spread_words(table: Table, name: str, trained: list[str] | None) -> list[str
     found = pc.drop_null(pc.if_else(pc.equal(each, ""), None, each)).unique().sort()
     if not words:
         places = pc.index_in(each, found).fill_null(len(found)).to_numpy()
-        if not len(found) or mostly_alone(np.bincount(places, np.bincount(codes)[owners])[: len(found)]):
+        counts = np.bincount(places, np.bincount(codes)[owners])[: len(found)]
+        if not 0 < len(found) <= MOST_CATEGORIES or mostly_alone(counts):
             return None
-        _check_categories(table, name, len(found))
         words = found.to_pylist()
     if unseen := sorted(set(found.to_pylist()) - set(words)):
         table.note(f"{name!r} has categories that training never saw: {listing(unseen, 3)}")
@@ -118,20 +123,11 @@ def spread_words(table: Table, name: str, trained: list[str] | None) -> list[str
     return list(flags)
 
 
-def _check_categories(table: Table, name: str, count: int) -> None:
-    if count > MOST_CATEGORIES:
-        raise table.error(
-            -1,
-            f"the column {name!r} has {count:,} categories, past the limit of {MOST_CATEGORIES:,}; "
-            "group them, or leave it out with --ignore",
-        )
-
-
 def spread_vector(table: Table, name: str) -> list[str]:
     """Replace a column whose cells are lists of numbers by one column for each place. Returns the names left."""
     column = table.columns[name]
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        if not _VECTOR.fullmatch(table.cell(0, name)):
+        if not (len(table) and _VECTOR.fullmatch(table.cell(0, name))):
             return [name]
         if "..." in table.cell(0, name):
             raise table.error(0, f"the list in {name!r} was cut short with '...'; save the table as Parquet")

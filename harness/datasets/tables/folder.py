@@ -1,6 +1,7 @@
 """A graph from its tables: the edges, and perhaps nodes, or each side's, and labels."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from thanos_gnn.harness.datasets.tables.sides import Side, joined, refuse_two_ki
 from thanos_gnn.harness.datasets.tables.spill import Spill
 from thanos_gnn.harness.datasets.tables.split import split_columns
 from thanos_gnn.harness.datasets.tables.table import Table, plain_name, plain_names
-from thanos_gnn.harness.datasets.tables.times import likely_times, read_times, time_column
+from thanos_gnn.harness.datasets.tables.times import likely_times, moments, read_times, time_column
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.sampler.memory import runs_of
 
@@ -60,7 +61,10 @@ def read_frames(
 
     With them comes each end's ids as the frames have them, by their texts.
     """
-    given = dict(zip(_OF_SIDES, nodes, strict=True)) if isinstance(nodes, tuple) else {"nodes": nodes}
+    is_pair = isinstance(nodes, tuple | list) and len(nodes) == len(_OF_SIDES)
+    if _had_sides(schema) and not is_pair:
+        raise TypeError("nodes must be a pair for this model: the sources' DataFrame and the targets', or None for one")
+    given = dict(zip(_OF_SIDES, nodes, strict=True)) if is_pair else {"nodes": nodes}
     is_needed = bool(schema["num_features"]) and "nodes" in given
     files = {stem: Frame(stem, frame) for stem, frame in given.items() if frame is not None or is_needed}
     files["edges"] = Frame("edges", edges)
@@ -73,7 +77,9 @@ def read_frames(
         if frame.name == "edges" or len(values) != len(ids) or (cut is not None and frame.name == "nodes"):
             kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
             is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-            values = pa.array(ids, pa.string()).cast(kind if is_number else pa.string())
+            values = pa.array(ids, pa.string())
+            with suppress(pa.ArrowInvalid):  # the other end may have words
+                values = values.cast(kind if is_number else pa.string())
         own[role] = dict(zip(ids, values.to_pylist(), strict=True))
     return source, own
 
@@ -172,9 +178,13 @@ class _Reading:
         def leave_out(names: list[str], reason: str) -> None:
             edges.leave_out([name for name in names if name not in edges.uses], reason)
 
-        if self.labels_nodes and plain_name(self.layout.time_column) != "none":
+        if not len(edges):
+            leave_out(edges.unused(), "there are no rows")
+        elif self.labels_nodes and plain_name(self.layout.time_column) != "none":
             times = likely_times(edges, self.layout, [name for name in edges.columns if name not in free])
             leave_out(times, "times count only with --labels, or --task links")
+        if any(use.role == "time" for use in edges.uses.values()):
+            leave_out(moments(edges, self.layout, free), "a second time may lie in the future; --features keeps it")
         leave_out([name for name in free if name in edges.unnamed], "it has no name; --features keeps it")
         leave_out(split_columns(edges, free, None), "an edge's part of the split is not read from the file")
         leave_out([name for name in free if len(edges) > 1 and not edges.varies(name)], "it is the same in every row")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from thanos_gnn.harness.datasets.dataset import Layout
 from thanos_gnn.harness.datasets.tables.dates import day_of, holds_dates, read_days
 from thanos_gnn.harness.datasets.tables.numbers import Numbers
-from thanos_gnn.harness.datasets.tables.table import Table, listing, plain_name, plain_names
+from thanos_gnn.harness.datasets.tables.table import Table, listing, matching, plain_name, plain_names
 from thanos_gnn.harness.errors import UserError
 
 Clock = dict[str, Any]
@@ -19,6 +19,8 @@ Clock = dict[str, Any]
 
 _TIME_NAME = re.compile(r"(?:.*[_ ])?(?:timestamp|datetime)|(?:event|unix)?[_ ]?time|date|ts")
 """travel_time and the like may be durations."""
+_MAY_BE_TIME = re.compile(r"time|date|utc|epoch|created|ed[_ ]?(?:at|on)$|(?:^|[_ ])(?:at|ts)$|^column \d+$")
+_OTHER_UNITS = 100
 _CURE = "correct it, or give its --date-format"
 
 
@@ -39,11 +41,27 @@ def time_column(table: Table, layout: Layout, schema: dict[str, Any] | None) -> 
 
 
 def likely_times(table: Table, layout: Layout, but: list[str]) -> list[str]:
-    """The unused columns that are called so, or else those that hold dates."""
+    """Of the unused columns, those that are called so and are `moments`; or else those that are either."""
     free = [name for name in table.unused() if name not in but]
-    return [*filter(_TIME_NAME.fullmatch, free)] or [
-        name for name in free if holds_dates(table, name, layout.date_format)
-    ]
+    dated = moments(table, layout, free)
+    named = [name for name in free if _TIME_NAME.fullmatch(name)]
+    return [name for name in named if name in dated] or list(dict.fromkeys(named + dated))
+
+
+def moments(table: Table, layout: Layout, names: list[str]) -> list[str]:
+    """Those of `names` that hold dates, or hold Unix times under a name that may mean one."""
+    return [name for name in names if holds_dates(table, name, layout.date_format) or _holds_unix_times(table, name)]
+
+
+def _holds_unix_times(table: Table, name: str) -> bool:
+    """From 1973 to 2096, in seconds or any of their thousandths. It goes by the first cells."""
+    if not (_MAY_BE_TIME.search(name) and table.any_begins(name, r"\d", 100) | table.begins_with_numbers(name)):
+        return False
+    texts, _ = table.distinct(name, slice(100))
+    values = texts.filter(matching(texts, r"\d+(?:\.\d+)?(?:[eE]\+?\d+)?")).cast(pa.float64()).to_numpy()
+    return len(values) > 0 and any(
+        ((1e8 * unit <= values) & (values < 4e9 * unit)).all() for unit in 1e3 ** np.arange(4)
+    )
 
 
 def _dates(table: Table, name: str, given: str, trained: str = "") -> tuple[np.ndarray, str] | None:
@@ -66,12 +84,15 @@ def read_times(table: Table, name: str, date_format: str, like: Clock | None) ->
     return times, {"column": name, "format": dated[1] if dated else None}
 
 
-def time_of(text: str, clock: Clock) -> float:
-    """What `--at` says."""
+def time_of(text: str, clock: Clock, first: float, last: float) -> float:
+    """What `--at` says, of edges from the time `first` to `last`. In smaller units it would show all of them."""
     time = math.nan
     with suppress(ValueError):
         time = day_of(text, clock["format"]) if clock["format"] else float(text)
     if not math.isfinite(time):
         kind = "a date, such as 2024-03-01 or 2024-03-01T12:30" if clock["format"] else "a number"
         raise UserError(f"--at must be {kind}, like the times in the column {clock['column']!r}; got {text!r:.60}")
+    if time <= first or (not clock["format"] and time > _OTHER_UNITS * last > 0):
+        where = "before every edge" if time <= first else "far after every edge"
+        raise UserError(f"--at {text} lies {where}; use the units of the column {clock['column']!r}, or leave it out")
     return time

@@ -14,6 +14,7 @@ from thanos_gnn.harness.training.tasks.links import Links
 from thanos_gnn.harness.training.tasks.task import Baselines, Measures
 from thanos_gnn.harness.training.tasks.top import top_columns
 from thanos_gnn.sampler.pairs import among
+from thanos_gnn.sampler.rows import spans
 
 MOST_SCORED, MOST_RANKED, TOP = 20_000, 2_000, 10
 """Of a part's links and of its sources, beyond which a sample stands for them; and the length of a ranked list."""
@@ -67,7 +68,6 @@ class EventLinks(Links):
     @cached_property
     def _pool(self) -> Tensor:
         """The nodes that a training link may end at."""
-        assert self.dataset.links is not None
         marks, ends = torch.zeros(self.count, dtype=torch.bool), self.links[int(self.has_directions) :]
         marks[ends[:, self.dataset.train]] = True
         return marks.nonzero().flatten().to(self.triples.device)
@@ -98,20 +98,18 @@ class EventLinks(Links):
     @cached_property
     def _rankings(self) -> list[_Ranked | None]:
         """For validation and for testing. None where no source of the part has an edge before it."""
-        found: list[_Ranked | None] = []
-        for examples in (self.dataset.val, self.dataset.test):
-            start, time = (float(times[examples].min()) for times in (self.events.asked_at, self.dataset.seen_at))
-            sources = self.links[0, examples].unique()
-            sources = _sample(sources[self.events.first_times[sources] < time], MOST_RANKED, 0)
-            seen, wanted = (self._places(sources, marks) for marks in (self.events.asked_at < start, examples))
-            is_ranked = self.dataset.num_sources is not None and len(sources)
-            found.append(_Ranked(time, sources, seen, wanted) if is_ranked else None)
-        return found
+        return [self._ranking(examples) for examples in (self.dataset.val, self.dataset.test)]
 
-    def _places(self, sources: Tensor, links: Tensor) -> Tensor:
-        starts, ends = self.links[:, links]
-        rows = torch.full((self.count,), -1).index_copy_(0, sources, torch.arange(len(sources)))[starts]
-        return (rows * len(self.targets) + ends - self.targets.start)[rows >= 0]
+    def _ranking(self, examples: Tensor) -> _Ranked | None:
+        start, time = (float(times[examples].min()) for times in (self.events.asked_at, self.dataset.seen_at))
+        sources = self.links[0, examples].unique()
+        sources = _sample(sources[self.events.first_times[sources] < time], MOST_RANKED, 0)
+        if self.dataset.num_sources is None or not len(sources):
+            return None
+        first, stop = (torch.searchsorted(self.links[0], sources, right=right) for right in (False, True))
+        own = spans(first, stop - first)[0]
+        places = torch.repeat_interleave(stop - first) * len(self.targets) + self.links[1, own] - self.targets.start
+        return _Ranked(time, sources, places[self.events.asked_at[own] < start], places[among(own, examples)])
 
     def measures(self, logits: Tensor, examples: Tensor) -> Measures:
         """Of the links whose ends both have an earlier edge, if there are any. The others are `cold`."""
@@ -154,12 +152,10 @@ class EventLinks(Links):
     def _made(self) -> Tensor:
         return self.links if self.now is None else self.links[:, self.events.asked_at < self.now]
 
-    def _offered(self) -> Tensor:
-        """As of a time, a node that only later edges name does not exist yet."""
-        nodes = super()._offered()
-        if self.now is None or self.dataset.schema["num_features"]:
-            return nodes
-        return nodes[self.events.first_times[nodes] < self.now]
+    def _existing(self, nodes: range) -> Tensor:
+        """As of a time, those with an earlier edge, so that no later one can change a list."""
+        ids = super()._existing(nodes)
+        return ids if self.now is None else ids[self.events.first_times[ids] < self.now]
 
 
 def _sample(values: Tensor, most: int, seed: int) -> Tensor:

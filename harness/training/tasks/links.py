@@ -52,7 +52,9 @@ class Links(Task):
         for part, examples in enumerate(scored):
             self._draw(examples, fold(settings.seed, -1 - part), self.known)
             if len(examples) and not self.usable[examples].any():
-                raise UserError(f"nearly all nodes of {dataset.label} are linked, so there is nothing to predict")
+                raise UserError(
+                    f"{dataset.label} has too few pairs of nodes with no link, so there is nothing to predict"
+                )
 
     def _scored_sample(self, examples: Tensor, seed: int) -> Tensor:
         """Those of a held-out part that are scored."""
@@ -91,6 +93,9 @@ class Links(Task):
 
     def seeds(self, examples: Tensor) -> Tensor:
         return self.triples[:, examples].flatten()
+
+    def anchors(self, examples: Tensor) -> Tensor:
+        return self.triples[0, examples]
 
     def excluded(self, examples: Tensor) -> Tensor:
         """The links themselves, in both directions."""
@@ -182,22 +187,27 @@ class Links(Task):
         """The links that are no news."""
         return self.links
 
-    def _offered(self) -> Tensor:
-        """The nodes that a list may hold, in ascending order."""
-        return torch.arange(self.targets.start, self.targets.stop)
+    def _existing(self, nodes: range) -> Tensor:
+        """Those that a list may be for, or may hold."""
+        return torch.arange(nodes.start, nodes.stop)
 
     def _likeliest(self, outputs: Tensor, top: int) -> tuple[Tensor, ...]:
         """Sources, targets, logits and ranks. The product is taken on the model's device."""
-        offered, made, count = self._offered(), self._made(), len(self.sources)
-        require_memory(100 * min(top, len(offered)) * count, f"--top {top}", "ask for fewer")
-        selves = torch.arange(count).expand(2, -1)
-        sources, targets = torch.cat([made, selves] if self.has_directions else [made, made.flip(0), selves], 1)
-        places = torch.full((self.count,), -1).index_copy_(0, offered, torch.arange(len(offered)))[targets]
-        left_out = (sources * len(offered) + places)[places >= 0].sort().values
-        rows, columns = (each.to(self.triples.device) for each in (self.partner(outputs[:count]), outputs[offered]))
-        scores, places = top_columns(rows, columns, left_out, top)
-        sources, ranks = scores.isfinite().nonzero().T
-        return sources, offered[places[sources, ranks]], scores[sources, ranks], ranks + 1
+        sources, targets, made = self._existing(self.sources), self._existing(self.targets), self._made()
+        require_memory(100 * min(top, len(targets)) * len(sources), f"--top {top}", "ask for fewer")
+        selves = sources.expand(2, -1)
+        known = torch.cat([made, selves] if self.has_directions else [made, made.flip(0), selves], 1)
+        row, column = (
+            torch.full((self.count,), -1).index_copy_(0, nodes, torch.arange(len(nodes)))[ends]
+            for nodes, ends in zip((sources, targets), known, strict=True)
+        )
+        left_out = (row * len(targets) + column)[(row >= 0) & (column >= 0)].sort().values
+        device = self.triples.device
+        scores, places = top_columns(
+            self.partner(outputs[sources]).to(device), outputs[targets].to(device), left_out, top
+        )
+        rows, ranks = scores.isfinite().nonzero().T
+        return sources[rows], targets[places[rows, ranks]], scores[rows, ranks], ranks + 1
 
     def embeddings(self, hidden: Tensor, logits: Tensor) -> Tensor:
         """The network's output is the last layer before a link's score."""

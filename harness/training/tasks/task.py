@@ -57,6 +57,10 @@ class Task(ABC):
         """
         return self.asked[0][examples] if self.asked else examples
 
+    def anchors(self, examples: Tensor) -> Tensor:
+        """Each one's first seed."""
+        return self.seeds(examples)[: len(examples)]
+
     def times(self, examples: Tensor) -> Tensor:
         """Among events, each of the `seeds` sees only the edges before its time."""
         assert self.asked

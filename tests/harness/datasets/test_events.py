@@ -109,7 +109,9 @@ def test_for_labels_with_no_time_a_node_gets_the_means_of_its_edges(load, direct
     np.testing.assert_allclose(data.x[:, 1:], np.column_stack(means), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["time", "Timestamp", "date", "block_timestamp", "created_at"])
+@pytest.mark.parametrize(
+    "name", ["time", "Timestamp", "date", "block_timestamp", "created_at", "ratedAt", "created_utc"]
+)
 def test_a_column_of_times_splits_the_links_unasked(load, name):
     times = pd.to_datetime(RATINGS.timestamp, unit="s") if name in ("date", "created_at") else RATINGS.timestamp
     data = load(RATINGS.drop(columns="timestamp").assign(**{name: times}), **RATED)
@@ -125,13 +127,29 @@ def test_a_column_of_times_splits_the_links_unasked(load, name):
     [
         (RATINGS, {"time_column": "none"}, ["rating", "timestamp"]),
         (RATINGS, {"ignore": "timestamp"}, ["rating"]),
-        (RATINGS.rename(columns={"timestamp": "travel_time"}), {}, ["rating", "travel_time"]),
+        (RATINGS.drop(columns="timestamp").assign(travel_time=RATINGS.index), {}, ["rating", "travel_time"]),
         (RATINGS.assign(timestamp=5), {}, ["rating"]),
     ],
 )
 def test_what_is_no_time(load, edges, options, features):
     schema = load(edges, **RATED, **options).schema
     assert schema["time"] is None and schema["edges"]["features"] == features
+
+
+def test_unix_times_are_found_with_no_header_too(tmp_path):
+    RATINGS.assign(timestamp=RATINGS.timestamp * 1000).to_csv(tmp_path / "edges.csv", header=False, index=False)
+    assert read(tmp_path, **RATED).schema["time"]["column"] == "column 4"
+
+
+def test_a_second_time_is_no_feature_unless_asked_for(load):
+    log, options = LOG.assign(time=LOG.sent_at, sent_at=LOG.sent_at + pd.Timedelta(90, "D")), PAID | {"labels": LABELS}
+    assert load(log, **options).schema["edges"]["features"] == ["amount"]
+    assert load(log, features="sent_at", **options).schema["edges"]["features"] == ["sent_at"]
+
+
+def test_edges_with_columns_but_no_rows_leave_the_nodes_their_own_features(load):
+    data = load(EDGES.assign(weight=1)[:0], nodes=NODES)
+    assert data.graph.num_edges == 0 and load(EDGES.assign(weight=EDGES.index), nodes=NODES).x.shape == (40, 2)
 
 
 def test_repeats_and_fractions_of_a_second_stay_apart_in_any_order_of_rows(load):
@@ -183,6 +201,10 @@ _MILLISECONDS = pd.DataFrame({"userId": range(1, 61), "time": 1.70005e12, "label
         (LOG, PAID | {"labels": LABELS.drop(columns="time")}, r"labels.csv, line 1: there is no column of times"),
         (LOG.drop(columns="sent_at"), PAID | {"labels": LABELS}, "--labels needs the time of each edge"),
         (LOG.assign(due=LOG.sent_at), PAID | {"labels": LABELS}, "any of 'sent_at', 'due'"),
+        (LOG.assign(time=LOG.index % 24), PAID | {"labels": LABELS}, "any of 'time', 'sent_at'"),
+        (LOG, PAID | {"labels": LABELS.assign(payee="A1")}, "any of 'id', 'payee'; name it with --id-column"),
+        (LOG.assign(payee=LOG.payer), PAID | {"labels": LABELS, "one_sided": True}, "no event between two nodes"),
+        (RATINGS[:0], RATED, "no event between two nodes"),
         (LOG, PAID | {"labels": LABELS, "task": "links"}, "leave out --labels"),
         (RATINGS, {"labels": _MILLISECONDS, "two_sided": True}, "far after every edge"),
         (RATINGS, RATED | {"target_nodes": MOVIES[1:]}, r"edges.csv, line \d+: the target '1' is not an id in target_"),
