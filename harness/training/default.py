@@ -31,7 +31,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "faint": _FEW | {"layers": 3, "fanouts": (3,), "smoothing": 0.5, "input_dropout": 0.9, "weight_decay": 0.0005},
     "links": {"hidden": 128, "layers": 2, "dropout": 0.1, "smoothing": 0.7, "lr": 0.003},
     "events": {"hidden": 64, "fanouts": (10,), "dropout": 0.1, "smoothing": 0.9, "lr": 0.005, "batch_size": 512},
-    "dated": {"hidden": 32, "fanouts": (16, 4), "dropout": 0.3, "lr": 0.01, "layer_norm": False},
+    "dated": {"hidden": 32, "fanouts": (16, 4), "dropout": 0.3, "lr": 0.01, "layer_norm": False, "patience": 0},
 }
 DECIDED = (
     *("layers", "hidden", "fanouts", "history", "smoothing", "layer_norm", "dropout", "input_dropout"),
@@ -98,8 +98,8 @@ def _settings(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -
     else:
         options["fanouts"] += options["fanouts"][-1:] * (given.get("layers", 0) - len(options["fanouts"]))
     epochs = _epochs(dataset, (options | given).get("batch_size", Settings.batch_size))
-    options |= {"epochs": epochs, "patience": epochs // 3, "lr_decay": round(_LAST_RATE ** (1 / epochs), 3)}
-    return resolve(**options | given)
+    schedule = {"epochs": epochs, "patience": epochs // 3, "lr_decay": round(_LAST_RATE ** (1 / epochs), 3)}
+    return resolve(**schedule | options | given)
 
 
 def _epochs(dataset: Dataset, batch_size: int) -> int:

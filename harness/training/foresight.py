@@ -41,5 +41,6 @@ class Foresight:
     def losses(self, outputs: Tensor, examples: Tensor) -> Tensor:
         """`outputs` has the features that each node expects of an edge that it sends, and then of one it receives."""
         numbers = self._numbers[examples]
-        expected = torch.where(numbers.unsqueeze(1) % 2 == 0, *outputs.chunk(2, 1))
+        sent, received = outputs.chunk(2, 1)
+        expected = torch.where(numbers.unsqueeze(1) % 2 == 0, sent, received)
         return _WEIGHT * (expected - self.events.x[numbers // 2].clamp(-_LARGEST, _LARGEST)).square().mean(1)

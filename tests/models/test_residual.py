@@ -56,14 +56,15 @@ def test_edges_carry_what_the_docs_say():
     graph = Graph.from_edge_index(torch.randint(30, (2, 200)), 30)
     batch = UniformSampler(graph, [3], seed=0).sample(torch.arange(10))
     model, (sources, targets) = (
-        ResidualNet(4, 8, 1, 2, smoothing=1, layer_norm=False, edge_channels=5),
+        ResidualNet(4, 8, 1, 2, layer_norm=False, edge_channels=5),
         batch.edge_index,
     )
     x, edge_attr, layer = torch.randn(len(batch.nodes), 4), torch.randn(len(sources), 5), model.layers[0]
     h = model.stem(x)[sources]
     carried = h + (layer.of_source(h) + layer.of_edge(edge_attr)).relu()
     means = torch.stack([carried[targets == seed].mean(0) for seed in range(10)])
-    torch.testing.assert_close(model(x, batch, edge_attr=edge_attr), model.head(means))
+    expected = layer.finish(means * batch.degrees[:10, None], model.stem(x[:10]), None, batch.degrees[:10])
+    torch.testing.assert_close(model(x, batch, edge_attr=edge_attr), model.head(expected))
     for wrong in (None, edge_attr[1:]):
         with pytest.raises(ValueError, match="edge_attr must have shape"):
             model(x, batch, edge_attr=wrong)
