@@ -116,7 +116,11 @@ def main(part: str, data_root: Path = Path("data"), seeds: int = 3, out: Path = 
     jobs = {
         "scores": [(name, seed, run) for name, run in each.items() for seed in range(seeds)],
         "scale": [
-            (f"{n:,} events (synthetic)", 0, lambda folder, _, n=n: synthetic(folder, n, n // 20, n // 100))
+            (
+                f"{n:,} events (synthetic)",
+                0,
+                lambda folder, _, n=n: synthetic(folder, n, n // 20, n // 100, "--epochs", 1),
+            )
             for n in (10**6, 10**7)
         ],
         "top": [("100,000 nodes (synthetic)", 0, lambda folder, _: top(folder))],
