@@ -30,7 +30,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     "own": _FEW | {"layers": 2, "fanouts": (3,), "weight_decay": 0.005},
     "faint": _FEW | {"layers": 3, "fanouts": (3,), "smoothing": 0.5, "input_dropout": 0.9, "weight_decay": 0.0005},
     "links": {"hidden": 128, "layers": 2, "dropout": 0.1, "smoothing": 0.7, "lr": 0.003},
-    "events": {"hidden": 64, "fanouts": (10,), "dropout": 0.1, "smoothing": 0.9, "lr": 0.005, "batch_size": 512},
+    "events": {
+        "hidden": 64,
+        "fanouts": (10,),
+        "dropout": 0.1,
+        "smoothing": 0.9,
+        "lr": 0.002,
+        "batch_size": 512,
+        "patience": 0,
+    },
     "dated": {"hidden": 32, "fanouts": (16, 4), "dropout": 0.3, "lr": 0.01, "layer_norm": False, "patience": 0},
 }
 DECIDED = (
@@ -44,7 +52,7 @@ _TRIAL_EPOCHS = 60
 _MOST_TRIAL_WORK = 10**5
 """Nodes and a tenth of the edges. An epoch with few labels costs what its exact pass does."""
 _MOST_EPOCHS, _LEAST_EPOCHS = 280, 10
-_MOST_EVENT_EPOCHS = 140
+_MOST_EVENT_EPOCHS = 100
 _TRIAL_EXAMPLES, _TRIAL_STEPS = 25_000, 250
 """Among events, a trial learns from so many of the latest examples, for about so many steps."""
 _LAST_RATE = 0.1
@@ -67,7 +75,7 @@ def chosen(dataset: Dataset, given: dict[str, Any], group: dist.ProcessGroup | N
         way = {"history": True} if given.get("history", not obstacle) else _WITHOUT_HISTORY
     candidates = {name: _settings(dataset, preset | way, given) for name, preset in presets.items()}
     if len(set(candidates.values())) > 1:
-        tried = {name: _trial(dataset, settings, group) for name, settings in candidates.items()}
+        tried = {name: _trial(dataset, settings, group, name == best) for name, settings in candidates.items()}
         best = of_first_rank(max(tried, key=lambda name: tried[name][0]), group)
         reason += "; in trials on validation nodes, " + ", ".join(f"{name} {tried[name][1]:.4f}" for name in tried)
     settings = candidates[best]
@@ -122,8 +130,13 @@ def _obstacle(dataset: Dataset, preset: dict[str, Any], given: dict[str, Any]) -
     return None
 
 
-def _trial(dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None) -> tuple[float, float]:
-    """Its merit, and its validation score. It ignores `--epochs`, which a resumed run may change."""
+def _trial(
+    dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None, is_usual: bool
+) -> tuple[float, float]:
+    """Its merit, and its validation score. It ignores `--epochs`, which a resumed run may change.
+
+    The usual choice wins where the scores are within the task's `slack`.
+    """
     epochs = min(_epochs(dataset, settings.batch_size), _TRIAL_EPOCHS)
     if dataset.events is not None:
         latest = dataset.events.asked_at[dataset.train].argsort(stable=True)[-_TRIAL_EXAMPLES:]
@@ -131,7 +144,7 @@ def _trial(dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None
         epochs = min(-(-_TRIAL_STEPS * settings.batch_size // len(latest)), _TRIAL_EPOCHS)
     trainer = build_trainer(dataset, replace(settings, epochs=epochs, patience=epochs // 3), group)
     best = fit(trainer, test=False).best
-    return merit(trainer.task, best), best["val_score"]
+    return merit(trainer.task, best) + is_usual * trainer.task.slack, best["val_score"]
 
 
 def as_options(settings: Settings, names: Iterable[str]) -> str:

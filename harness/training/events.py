@@ -27,7 +27,7 @@ from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models.block import Block
 from thanos_gnn.sampler import Batch, Sampler, UniformSampler, support
 
-_VECTORS_RATE = 0.2
+_VECTORS_RATE = 0.1
 _USUAL_LOG_COUNT, _USUAL_LOG_AGE = 2, 3
 _NODES_AT_ONCE = 2**16
 _TREES_FANOUT = 128

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.sampler import Batch
 
-_FIRST_SIZE = 0.1
+_FIRST_SIZE = 0.02
 _DROPOUT = 0.2
 """Of whole vectors, so that the network learns to serve a node that has none."""
 _TARGETS_SHARE = 0.1

@@ -88,7 +88,18 @@ def test_a_flipped_weight_in_format_1_is_refused(tmp_path):
         Checkpoint.load(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["format_1/tables", "format_2", "format_2/mapped", "format_3/mapped", "format_4"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "format_1/tables",
+        "format_2",
+        "format_2/mapped",
+        "format_3/mapped",
+        "format_4",
+        "format_4/ratings",
+        "format_4/dated",
+    ],
+)
 def test_stored_runs_on_tables_and_a_converted_graph_predict_and_resume(command, tmp_path, name):
     """Never regenerate these. Format 1's model has row numbers and a mask among its features, and a class NULL."""
     run = shutil.copytree(HERE / name, tmp_path / "run")

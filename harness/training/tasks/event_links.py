@@ -18,7 +18,7 @@ from thanos_gnn.sampler.rows import spans
 
 MOST_SCORED, MOST_RANKED, TOP = 20_000, 2_000, 10
 """Of a part's links and of its sources, beyond which a sample stands for them; and the length of a ranked list."""
-_POOL = 512
+_POOL = 2048
 
 
 class _Ranked(NamedTuple):
@@ -59,7 +59,13 @@ class EventLinks(Links):
         return times, order + self.targets.start
 
     def _candidates(self, examples: Tensor, ends: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        """A negative has an earlier edge if the link's end has, so that being new tells neither from the other."""
+        """A scored negative has an earlier edge if the link's end has, so that being new tells neither from the other.
+
+        Training sets new nodes against old ones too, or a list could not weigh them.
+        """
+        if among(examples[:1], self.dataset.train).all():
+            pool = self._pool.cpu()
+            return lambda rows, numbers: pool[(numbers * len(pool)).long()]
         (arrivals, nodes), times = self._by_arrival, self.dataset.seen_at[examples]
         warm, is_warm = torch.searchsorted(arrivals, times), self.events.first_times[ends] < times
         first, count = torch.where(is_warm, 0, warm), torch.where(is_warm, warm, len(nodes) - warm)
