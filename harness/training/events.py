@@ -36,6 +36,8 @@ _TREES_FANOUT = 128
 class EventTrainer(Trainer):
     """No pass over the whole graph can serve examples that each have their own time, so scores come from draws."""
 
+    least_steps = 32  # an untrained network may rank a few examples well, and still be of no use
+
     def __init__(self, dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None = None) -> None:
         super().__init__(dataset, settings, group)
         self.vectors_optimizer = None

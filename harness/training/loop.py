@@ -75,7 +75,8 @@ def run_epochs(
             record["val_score"] = task.score(val, task.val)
             if test:
                 record["test_score"] = task.reported_score(tested[0], task.test)
-            earlier = [merit(task, each) for each in history.epochs if "val_score" in each]
+            trained = [each for each in history.epochs if each["epoch"] * len(batches) >= trainer.least_steps]
+            earlier = [merit(task, each) for each in trained if "val_score" in each]
             if not earlier or merit(task, record) > max(earlier) - task.slack:
                 history.best = record
                 history.best_model = {k: v.to("cpu", copy=True) for k, v in trainer.model.state_dict().items()}

@@ -39,6 +39,8 @@ class Trainer(Predictor):
 
     own_sampler: str | None = None
     """For a model that picks its own neighbours and ignores `--sampler`, what tables call its way."""
+    least_steps = 0
+    """An epoch that ends before so many steps is the best only until the next is scored."""
 
     @classmethod
     def defaults(cls, dataset: str) -> dict[str, Any]:
