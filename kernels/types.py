@@ -206,7 +206,8 @@ class Request(NamedTuple):
     routes: Routes | None = None
     """Not for a static request."""
     since: Tensor | None = None
-    """Only with `until`: a time above `ALWAYS` for each seed. Earlier arms are not eligible anywhere in its group."""
+    """Only with `until`: a time above `ALWAYS` for each seed. Earlier arms are not eligible anywhere in its group.
+    Without it, a route's window is only for rows that are drawn without weights."""
 
     @property
     def rows_per_node(self) -> int:

@@ -104,7 +104,8 @@ class DrawChecks(Inputs):
         )._replace(tickets=self.tickets(policy) if shared else None)
         weights, state = None if shared or fresh.all() else policy.weights, rng.stream_start(0)
         counters = Counters(self.tensor([state], torch.int64), self.tensor([7], torch.int64))
-        routes = self._routes(len(rows), fanouts, graph.max_degree) if routed is True else routed or None
+        windows = weights is None or lookback is not None
+        routes = self._routes(len(rows), fanouts, graph.max_degree, windows) if routed is True else routed or None
         # Equally many in each call, so that a GPU replays them.
         hidden = [
             np.sort(random.permutation(len(times) * len(call))[: int(len(times) * len(call) * excluded_share)])
@@ -155,13 +156,13 @@ class DrawChecks(Inputs):
             error = max(error, _expansion_error(found, expected, disjoint))
         return error
 
-    def _routes(self, num_rows: int, fanouts: Sequence[int], max_degree: int) -> Routes:
+    def _routes(self, num_rows: int, fanouts: Sequence[int], max_degree: int, windows: bool) -> Routes:
         """Three types of node, of which one is empty. Each half of the rows serves either of the others."""
         half, everything = num_rows // 2, max(max_degree, 1)
         table = []
         for fanout in fanouts:
             k = everything if fanout == -1 else min(fanout, everything)
-            fewer, window = k if fanout == -1 else k // 2, k + 1
+            fewer, window = k if fanout == -1 else k // 2, k + 1 if windows else everything
             first = [(0, k, window), (0, 0, 1), (num_rows - half, fewer, everything)]
             table.append([first, [(0, 0, 1)] * 3, [(-half, fewer, window), (0, k, everything), (0, 0, 1)]])
         widths = tuple(sum(k for _, k, _ in hop[0]) for hop in table)

@@ -100,7 +100,7 @@ def _cases(check: Checker) -> dict[str, Callable[[], float]]:
                 (mixed, [[[12, 0, 7]]], (-1,), {}),
                 (mixed, [[[15, 9, 12], [13]]], (3, 2), {"excluded_share": 0.2}),
                 (mixed, [[[16, 3]]] * 3, (3, 2), timed | {"excluded_share": 0.1, "routed": True}),
-                (check.policy(rows, range(len(rows))), [[[16, 7]]], (2,), {"routed": True}),
+                (check.policy(rows, range(len(rows))), [[[16, 7]]], (2,), {"routed": True}),  # with windows
                 (mixed, again, (3, 2), {"shared": True}),
                 (mixed, [[[16, 3]]], (3, 2), timed | {"excluded_share": 0.1, "routed": True, "shared": True}),
             )

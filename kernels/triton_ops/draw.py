@@ -125,11 +125,12 @@ def draw_rows(
     key: tl.tensor,
     fanout: tl.tensor,
     rows_each: tl.tensor,
+    LATE: tl.constexpr,
 ) -> None:
     """A program is one warp, and owns the output slots of `rows_each` rows. A thread takes one slot at a time.
 
     Learned picks, shared ones and uniform ones too many for a warp are first *noted* in the row's own slots.
-    Searching and writing so take turns at the registers.
+    Searching and writing so take turns at the registers. It takes more of those if a learned range may start `LATE`.
     """
     thread, width = tl.arange(0, WARP), tl.minimum(fanout, WARP)
     member = thread // width
@@ -138,6 +139,8 @@ def draw_rows(
     node = tl.load(frontier.rows + position, present, -1)
     first_slot, slots = extent(frontier.rowptr, position, present)
     start, span, passed, has_more = _range(graph.indptr, frontier, position, node)
+    if not LATE:
+        passed = tl.zeros_like(passed)
     excluded = None if exclusion is None else excluded_in(exclusion, _batch_of(askers, position, present), start, span)
     asked_at = position
     if askers is not None:
@@ -209,13 +212,13 @@ def take_all(
 
 
 def programs_for(
-    k: int, num_rows: int, num_slots: int, batches: int, excluded: Tensor | None
+    k: int, num_rows: int, num_slots: int, batches: int, is_plain: bool
 ) -> tuple[int, int, dict[str, int]]:
     """The programs of each batch's hop, the rows that each owns, and the launch options."""
     if k == ALL:
         return cdiv(num_slots, COPIED.value), 0, {"TAKES_ALL": True}
     rows_each = max(min(WARP.value // k, cdiv(num_rows * batches, SCHEDULERS)), 1)
-    budget = registers(96 if excluded is None else 168)
+    budget = registers(96 if is_plain else 168)  # exclusions and late starts need more
     return cdiv(num_rows, rows_each), rows_each, {"TAKES_ALL": False, "num_warps": 1, **budget}
 
 
@@ -239,7 +242,7 @@ def draw_kernel(
         take_all(graph, frontier, exclusion, askers, drawn, None)
     else:
         key = hop_key(tl.load(stream), frontier.depth)
-        draw_rows(graph, weights, gamma, tickets, frontier, exclusion, askers, drawn, None, key, k, rows_each)
+        draw_rows(graph, weights, gamma, tickets, frontier, exclusion, askers, drawn, None, key, k, rows_each, True)
 
 
 def exclusion_of(excluded: Tensor | None, indices: Tensor) -> Exclusion | None:
@@ -258,7 +261,7 @@ def draw(indptr: Tensor, indices: Tensor, weights: Weights | None, gamma: float,
     drawn = Drawn(*(indptr.new_empty(hop.num_edges, dtype=dtype) for dtype in dtypes))
     if hop.num_edges:
         k = ALL if hop.fanout == -1 else min(hop.fanout, ALL)
-        programs, rows_each, options = programs_for(k, len(hop.rows), hop.num_edges, 1, hop.excluded)
+        programs, rows_each, options = programs_for(k, len(hop.rows), hop.num_edges, 1, hop.excluded is None)
         starts, stops = hop.ranges or (None, None)
         frontier = Frontier(hop.rows, hop.rowptr, starts, stops, len(hop.rows), hop.first_target, hop.depth)
         inputs = Graph(indptr, indices), *deciding(weights, hop.tickets, k), float(gamma)

@@ -59,6 +59,7 @@ def hop_kernel(
     rows_each: tl.int32,
     RANGES: tl.constexpr,
     ROUTED: tl.constexpr,
+    SINCE: tl.constexpr,
     TAKES_ALL: tl.constexpr,
 ) -> None:
     """`draw_kernel` on a batch's frontier, whose sources also claim their slots. Programs past the count leave."""
@@ -80,7 +81,9 @@ def hop_kernel(
         if TAKES_ALL:
             take_all(graph, frontier, exclusion, None, drawn, claims)
         else:
-            draw_rows(graph, weights, gamma, tickets, frontier, exclusion, None, drawn, claims, key, k, rows_each)
+            draw_rows(
+                graph, weights, gamma, tickets, frontier, exclusion, None, drawn, claims, key, k, rows_each, SINCE
+            )
 
 
 @dataclass
@@ -121,15 +124,15 @@ class Plan:
         kind = {"RANGES": request.has_ranges, "ROUTED": routes is not None}
 
         budget = {} if excluded is None and routes is None else registers(128)  # or the assembler spills to save a few
-        rows = scratch.width * per_node
+        rows, is_plain = scratch.width * per_node, excluded is None and since is None
         launch(enter_kernel, (1, batches), *shared, fanouts[0], seeds, SIZE=512, num_warps=8, **budget)
         for depth, (k, next_k) in enumerate(pairwise([*fanouts, 0])):
             edges = min(bounds[depth], scratch.capacity)
             if edges:
-                programs, rows_each, options = programs_for(k, rows, edges, batches, excluded)
+                programs, rows_each, options = programs_for(k, rows, edges, batches, is_plain)
                 inputs = Graph(graph.indptr, graph.indices), *deciding(self.weights, graph.tickets, k), self.gamma
                 args = scratch, *inputs, exclusion, self.stream, per_node, group_keys, depth, k, rows_each
-                launch(hop_kernel, (programs, batches), *args, **kind, **options)
+                launch(hop_kernel, (programs, batches), *args, SINCE=since is not None, **kind, **options)
             # The last launch also empties the table, however few edges its hop has.
             items = max(rows + edges, scratch.table_size // 4 if depth == scratch.hops - 1 else 0, 1)
             size = 256

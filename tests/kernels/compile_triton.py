@@ -81,6 +81,7 @@ def call_every_launcher(size, offset):
     ):
         graph, static = Adjacency(indptr, indices, 10, ids, until, until), -1 not in fanouts and size > 1
         request = Request(ids, sizes, fanouts, static, until is not None, until, excluded, routed)
+        request = request._replace(since=None if excluded is None else until)
         ops.expand(graph, policy, 0.4, request, Counters(scalar, scalar), {})
     shared = Adjacency(indptr, narrow_ids, 10, ids, times=ids, tickets=narrow_ids)
     for request in (Request(ids, (size,), (2,)), Request(ids, (size,), (2,), False, True, ids, ids, routes, ids)):
