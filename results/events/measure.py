@@ -130,7 +130,10 @@ def main(part: str, data_root: Path = Path("data"), seeds: int = 3, out: Path = 
         with tempfile.TemporaryDirectory() as folder:
             rows.append({"log": name, "seed": seed} | run(Path(folder), seed))
     write_csv(rows, out / f"{part}.csv")
-    write_json(environment(torch.device("cpu")), out / f"environment-{part}.json")
+    write_json(
+        environment(torch.device("cpu")) | {"command": f"python results/events/measure.py {part}"},
+        out / f"environment-{part}.json",
+    )
 
 
 if __name__ == "__main__":
