@@ -23,6 +23,7 @@ _OF_THE_PAPERS = {"model", "sampler", "exact_first_layer", "gamma", "eta", "rest
 
 # Validation nodes chose all that follows: see results/default/README.md.
 _FEW = {"hidden": 64, "dropout": 0.5, "lr": 0.01, "layer_norm": False}
+_DATED = {"hidden": 32, "fanouts": (16, 4), "dropout": 0.3, "lr": 0.01, "layer_norm": False, "patience": 0}
 PRESETS: dict[str, dict[str, Any]] = {
     "deep": {"hidden": 64, "layers": 3, "fanouts": (10,), "dropout": 0.3, "input_dropout": 0.0, "lr": 0.003},
     "wide": {"hidden": 256, "layers": 2, "fanouts": (3,), "dropout": 0.5, "smoothing": 0.5, "lr": 0.002},
@@ -39,7 +40,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 512,
         "patience": 0,
     },
-    "dated": {"hidden": 32, "fanouts": (16, 4), "dropout": 0.3, "lr": 0.01, "layer_norm": False, "patience": 0},
+    "dated": _DATED,
+    "foresight": _DATED | {"foresight": 10.0},
 }
 DECIDED = (
     *("layers", "hidden", "fanouts", "history", "smoothing", "layer_norm", "dropout", "input_dropout"),
@@ -74,22 +76,26 @@ def chosen(dataset: Dataset, given: dict[str, Any], group: dist.ProcessGroup | N
         obstacle = None if "history" in given else of_first_rank(_obstacle(dataset, presets[best], given), group)
         way = {"history": True} if given.get("history", not obstacle) else _WITHOUT_HISTORY
     candidates = {name: _settings(dataset, preset | way, given) for name, preset in presets.items()}
-    if len(set(candidates.values())) > 1:
-        tried = {name: _trial(dataset, settings, group, name == best) for name, settings in candidates.items()}
+    distinct = [name for place, name in enumerate(candidates) if candidates[name] not in [*candidates.values()][:place]]
+    if len(distinct) > 1:
+        tried = {name: _trial(dataset, candidates[name], group, name == best) for name in distinct}
         best = of_first_rank(max(tried, key=lambda name: tried[name][0]), group)
         reason += "; in trials on validation nodes, " + ", ".join(f"{name} {tried[name][1]:.4f}" for name in tried)
     settings = candidates[best]
-    decided = DECIDED if dataset.events is None else (*DECIDED, "batch_size", "temporal_strategy")
+    decided = DECIDED if dataset.events is None else (*DECIDED, "batch_size", "temporal_strategy", "foresight")
     lines = [f"ResidualNet, preset {best} ({reason}):", f"  {as_options(settings, decided)}"]
     return settings, [*lines, f"sampling plainly, as {obstacle}"] if obstacle else lines
 
 
 def _candidates(dataset: Dataset) -> tuple[dict[str, dict[str, Any]], str]:
     graph, labels, width = dataset.graph, len(dataset.train), dataset.x.shape[1]
+    names: tuple[str, ...]
     if dataset.events is not None:
-        name, reason = ("dated", "for dated labels") if dataset.links is None else ("events", "for links among events")
         ways = ("last", "uniform") if dataset.schema["time"] else ("uniform",)
-        return {f"{name}-{way}": PRESETS[name] | {"temporal_strategy": way} for way in ways}, reason
+        names, reason = ("foresight", "dated"), "for dated labels"
+        if dataset.links is not None:
+            names, reason = ("events",), "for links among events"
+        return {f"{name}-{way}": PRESETS[name] | {"temporal_strategy": way} for name in names for way in ways}, reason
     if dataset.links is not None:
         return {"links": PRESETS["links"]}, "for links"
     names = ("wide", "smooth", "own", "faint") if width >= MANY_FEATURES else ("deep", "smooth", "own")
@@ -135,7 +141,8 @@ def _trial(
 ) -> tuple[float, float]:
     """Its merit, and its validation score. It ignores `--epochs`, which a resumed run may change.
 
-    The usual choice wins where the scores are within the task's `slack`.
+    The usual choice wins where the scores are within the task's `slack`. Among events only the last epoch is scored,
+    since the best of many noisy scores would favour the noisiest.
     """
     epochs = min(_epochs(dataset, settings.batch_size), _TRIAL_EPOCHS)
     if dataset.events is not None:
@@ -143,7 +150,7 @@ def _trial(
         dataset = replace(dataset, train=dataset.train[latest].sort().values)
         epochs = min(-(-_TRIAL_STEPS * settings.batch_size // len(latest)), _TRIAL_EPOCHS)
     trainer = build_trainer(dataset, replace(settings, epochs=epochs, patience=epochs // 3), group)
-    best = fit(trainer, test=False).best
+    best = fit(trainer, 1 if dataset.events is None else epochs, test=False).best
     return merit(trainer.task, best) + is_usual * trainer.task.slack, best["val_score"]
 
 

@@ -15,7 +15,7 @@ from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.datasets.events import Events
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import passing
-from thanos_gnn.harness.training.foresight import Foresight
+from thanos_gnn.harness.training.foresight import Foresight, questions
 from thanos_gnn.harness.training.networks import build_network
 from thanos_gnn.harness.training.placement import widened
 from thanos_gnn.harness.training.settings import Settings
@@ -60,17 +60,17 @@ class EventTrainer(Trainer):
         (width, hidden, hops, outputs), dataset, held = self.sizes, self.dataset, self.events.x.shape[1]
         edge_channels = held + 1 + bool(dataset.schema["time"])
         if dataset.links is None:
-            return build_network(self.settings, width + 1, hidden, hops, outputs + 2 * held, edge_channels)
+            outputs += questions(self.events) if self.settings.foresight else 0
+            return build_network(self.settings, width + 1, hidden, hops, outputs, edge_channels)
         network = build_network(self.settings, width + 1 + outputs, hidden, hops, outputs, edge_channels)
         return WithVectors(network, self._names, self._trained, dataset.num_sources, sparse=self.group is None)
 
     @cached_property
     def foresight(self) -> Foresight | None:
         held_out = torch.cat([self.task.val, self.task.test])
-        if self.dataset.links is not None or not (self.events.x.shape[1] and len(held_out)):
+        if not (self.settings.foresight and len(held_out)):
             return None
-        known = int(torch.searchsorted(self.events.times, self.events.asked_at[held_out].min()))
-        return Foresight(self.events, known) if known else None
+        return Foresight(self.events, self.events.asked_at[held_out].min()) or None
 
     @cached_property
     def _names(self) -> np.ndarray:
@@ -117,9 +117,8 @@ class EventTrainer(Trainer):
         count, width = len(examples), self.task.out_channels
         if self.foresight is None:
             return self.task.losses(logits[:, :width], examples)
-        return self.task.losses(logits[:count, :width], examples) + self.foresight.losses(
-            logits[count:, width:], examples
-        )
+        foreseen = self.foresight.losses(logits[count:, width:], examples)
+        return self.task.losses(logits[:count, :width], examples) + self.settings.foresight * foreseen
 
     def _optimize(self) -> None:
         super()._optimize()

@@ -1,46 +1,60 @@
-"""A second lesson for a model of dated labels: what a node's next events will hold.
+"""A second lesson for a model of dated labels: what will happen to a node next.
 
-Labels are few, and a log has many events. Each training label is paired with one of those, from before every held-out
-label, and the network predicts its features at one of its ends from some while earlier.
+Labels are few, and a log has many events. Each training label is paired with a random node at a random time, and the
+network says which kinds of event that node will have in the while that follows. All of it precedes the held-out labels.
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from thanos_gnn.harness.datasets.events import Events
+from thanos_gnn.sampler.rows import spans
 
-# Validation chose these: see results/events/README.md.
-_WEIGHT = 0.5
-_LONGEST_LEAD = 0.2
-"""As a share of the time that the events span."""
-_LARGEST = 5
-"""In standard deviations, so that a few huge amounts do not drown the labels."""
+_HORIZON = 0.2
+"""The while is as long as this last share of the known events took. Validation chose it: see results/events."""
+
+
+def questions(events: Events) -> int:
+    """Of the edges that a node sends, and of those it receives: is there any, and is any high or low in a feature?"""
+    return 2 * (1 + 2 * events.x.shape[1])
 
 
 class Foresight:
-    """It learns from the first `known` of the `events`."""
+    """It learns from the events before `end`. It is false if those are too few to have a past and a future."""
 
-    def __init__(self, events: Events, known: int) -> None:
-        self.events, self.known = events, known
-        assert events.graph.times is not None
-        self._arms = (events.graph.times < 2 * known).nonzero().flatten()
+    def __init__(self, events: Events, end: Tensor) -> None:
+        known = events.times[: int(torch.searchsorted(events.times, end))]
+        self.events, self.end = events, end
+        self._latest, last = known[[int((1 - _HORIZON) * len(known)), -1]] if len(known) else (end, end)
+        self._horizon = last - self._latest
+        self._nodes = (events.first_times < self._latest).nonzero().flatten()
+
+    def __bool__(self) -> bool:
+        return len(self._nodes) > 0
 
     def start_epoch(self, key: int) -> None:
-        """Draw an end of an event, and a time, for each label."""
-        events, graph, generator = self.events, self.events.graph, torch.Generator().manual_seed(key)
-        assert graph.times is not None
-        picks, shares = torch.rand(2, len(events.asked_at), dtype=torch.float64, generator=generator).to(graph.device)
-        arms = self._arms[(picks * len(self._arms)).long()]
-        self.nodes, self._numbers = torch.searchsorted(graph.offsets[:-1], arms, right=True) - 1, graph.times[arms]
-        then, longest = (
-            events.times[self._numbers // 2],
-            _LONGEST_LEAD * (events.times[self.known - 1] - events.times[0]),
-        )
-        self.times = then - shares * (then - events.first_times[self.nodes]).minimum(longest)
+        """Draw a node for each label, and a time soon after one of its events.
+
+        Nodes count alike. By their events, a few busy ones would be learned by heart.
+        """
+        events, generator = self.events, torch.Generator().manual_seed(key)
+        numbers = torch.rand(3, len(events.asked_at), dtype=torch.float64, generator=generator)
+        which, event, wait = numbers.to(events.graph.device)
+        self.nodes = self._nodes[(which * len(self._nodes)).long()]
+        counts = events.counts(self.nodes, events.until(self._latest.expand(len(self.nodes))))
+        then = events.time_of(self.nodes, (event * counts).long())
+        self.times = then + (1 - wait) * (self._latest - then).minimum(self._horizon)
+
+    def answers(self, examples: Tensor) -> Tensor:
+        """To the `questions`. High is a standard deviation above the mean, or a category that the event has."""
+        events, nodes, times = self.events, self.nodes[examples], self.times[examples]
+        assert events.graph.times is not None
+        past, soon = (events.counts(nodes, events.until(at)) for at in (times, (times + self._horizon).minimum(self.end)))
+        numbers = events.graph.times[spans(events.graph.offsets[nodes] + past, soon - past)[0]]
+        x, rows = events.x[numbers // 2], 2 * torch.repeat_interleave(soon - past) + numbers % 2
+        kinds = torch.cat([x.new_ones(len(x), 1), x >= 1, x <= -1], 1)
+        counts = kinds.new_zeros(2 * len(nodes), kinds.shape[1]).index_add_(0, rows, kinds)
+        return counts.clamp_(max=1).view(len(nodes), questions(events))
 
     def losses(self, outputs: Tensor, examples: Tensor) -> Tensor:
-        """`outputs` has the features that each node expects of an edge that it sends, and then of one it receives."""
-        numbers = self._numbers[examples]
-        sent, received = outputs.chunk(2, 1)
-        expected = torch.where(numbers.unsqueeze(1) % 2 == 0, sent, received)
-        return _WEIGHT * (expected - self.events.x[numbers // 2].clamp(-_LARGEST, _LARGEST)).square().mean(1)
+        return nn.functional.binary_cross_entropy_with_logits(outputs, self.answers(examples), reduction="none").mean(1)

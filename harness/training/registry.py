@@ -26,6 +26,8 @@ def defaults_of(model: str, dataset: str) -> dict[str, Any]:
 
 def build_trainer(dataset: Dataset, settings: Settings, group: Any = None) -> Trainer:
     """The trainer of `settings.model`. With a process `group`, its ranks train one model."""
+    if settings.foresight and (dataset.events is None or dataset.links is not None):
+        raise UserError("--foresight needs labels as of a date, from --labels; leave it out")
     if dataset.events is not None:
         return EventTrainer(dataset, settings, group)
     if settings.temporal_strategy == "last":

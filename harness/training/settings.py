@@ -96,6 +96,7 @@ class Settings:
     source_nodes: str = _option("", "With two sides, the table of the sources.")
     target_nodes: str = _option("", "With two sides, the table of the targets.")
     temporal_strategy: str = _option("uniform", "Which earlier edges to draw: uniform, or the last.")
+    foresight: float = _option(0.0, "With --labels, the weight of learning what happens to a node next.", least=0)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fanouts", tuple(self.fanouts))
