@@ -1,8 +1,7 @@
 """What a run has to beat, scored as the run is."""
 
-import torch
-
 from thanos_gnn.harness.training.scoring import VALUES_AT_ONCE, Predictor
+from thanos_gnn.harness.training.tasks.task import sample_of
 
 Scores = dict[str, dict[str, float]]
 """For "val" and for "test", each metric's value."""
@@ -13,12 +12,8 @@ MOST_EXAMPLES = 10_000
 
 def baselines(run: Predictor) -> dict[str, Scores]:
     """Those of the run's task, by name. Ranks that share a graph's rows call this together."""
-    task, generator = run.task, torch.Generator().manual_seed(run.settings.seed)
-    most = min(MOST_EXAMPLES, VALUES_AT_ONCE // run.x.shape[1])
-    train, val, test = (
-        examples[torch.randperm(len(examples), generator=generator)[:most].sort().values]
-        for examples in (task.train, task.val, task.test)
-    )
+    task, most = run.task, min(MOST_EXAMPLES, VALUES_AT_ONCE // run.x.shape[1])
+    train, val, test = (sample_of(examples, most, run.settings.seed) for examples in (task.train, task.val, task.test))
     return {
         name: {"val": task.scores(outputs(val), val), "test": task.scores(outputs(test), test)}
         for name, outputs in task.baselines(train, run.with_means).items()

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.training.settings import Settings
-from thanos_gnn.harness.training.tasks.links import Links
-from thanos_gnn.harness.training.tasks.task import Baselines, Measures
+from thanos_gnn.harness.training.tasks.links import Links, Pick
+from thanos_gnn.harness.training.tasks.task import Baselines, Measures, sample_of
 from thanos_gnn.harness.training.tasks.top import top_columns
 from thanos_gnn.sampler.pairs import among
 from thanos_gnn.sampler.rows import spans
@@ -48,7 +48,7 @@ class EventLinks(Links):
         return self.asked_metric or "roc_auc"
 
     def _scored_sample(self, examples: Tensor, seed: int) -> Tensor:
-        return _sample(examples, MOST_SCORED, seed)
+        return sample_of(examples, MOST_SCORED, seed)
 
     def times(self, examples: Tensor) -> Tensor:
         return self.seen_at[examples].repeat(self.seeds_each)
@@ -58,25 +58,29 @@ class EventLinks(Links):
         times, order = self.events.first_times[self.targets.start : self.targets.stop].sort(stable=True)
         return times, order + self.targets.start
 
-    def _candidates(self, examples: Tensor, ends: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        """A scored negative has an earlier edge if the link's end has, so that being new tells neither from the other.
+    def _training_negatives(self, examples: Tensor, ends: Tensor) -> Pick:
+        """New nodes are set against old ones too, or a list could not weigh them."""
+        pool = self._pool.cpu()
+        return lambda rows, numbers: pool[(numbers * len(pool)).long()]
 
-        Training sets new nodes against old ones too, or a list could not weigh them.
-        """
-        if among(examples[:1], self.dataset.train).all():
-            pool = self._pool.cpu()
-            return lambda rows, numbers: pool[(numbers * len(pool)).long()]
+    def _scored_negatives(self, examples: Tensor, ends: Tensor) -> Pick:
+        """One has an earlier edge if the link's end has, so that being new tells neither from the other."""
         (arrivals, nodes), times = self._by_arrival, self.dataset.seen_at[examples]
         warm, is_warm = torch.searchsorted(arrivals, times), self.events.first_times[ends] < times
         first, count = torch.where(is_warm, 0, warm), torch.where(is_warm, warm, len(nodes) - warm)
         return lambda rows, numbers: nodes[first[rows] + (numbers * count[rows]).long()]
 
     @cached_property
+    def trained(self) -> Tensor:
+        """Marks the nodes of the training links."""
+        marks = self.links.new_zeros(self.count, dtype=torch.bool)
+        marks[self.links[:, self.dataset.train]] = True
+        return marks
+
+    @cached_property
     def _pool(self) -> Tensor:
-        """The nodes that a training link may end at."""
-        marks, ends = torch.zeros(self.count, dtype=torch.bool), self.links[int(self.has_directions) :]
-        marks[ends[:, self.dataset.train]] = True
-        return marks.nonzero().flatten().to(self.triples.device)
+        """The negatives of training."""
+        return (self.trained[self.targets.start :].nonzero().flatten() + self.targets.start).to(self.triples.device)
 
     def recalled(self, examples: Tensor) -> Tensor:
         """The nodes whose bare vectors `losses` takes after the outputs: the links' ends, and a pool of negatives."""
@@ -87,8 +91,9 @@ class EventLinks(Links):
         """One negative a link would teach the vectors too slowly. The pool needs no draws, so all links can meet it."""
         outputs, ends, pool = logits.split([self.seeds_each * len(examples), len(examples), _POOL])
         anchors = self.partner(outputs[: len(examples)])
-        margins = (anchors @ pool.T).logsumexp(1) - (anchors * ends).sum(1)
-        return super().losses(outputs, examples) + nn.functional.softplus(margins)
+        scores = torch.cat([(anchors * ends).sum(1, keepdim=True), anchors @ pool.T], 1)
+        chosen = nn.functional.cross_entropy(scores, torch.zeros_like(examples), reduction="none")
+        return super().losses(outputs, examples) + chosen
 
     def scored(self, examples: Tensor) -> tuple[Tensor, Tensor]:
         """With two sides, the ranked sources and then all targets follow, as they were when the part began."""
@@ -99,6 +104,7 @@ class EventLinks(Links):
         return torch.cat([nodes, more]), torch.cat([times, times.new_full(more.shape, ranked.time)])
 
     def _ranking_for(self, examples: Tensor) -> _Ranked | None:
+        """They are all of one part, but may be only a sample of it."""
         return self._rankings[int(among(examples[:1].cpu(), self.dataset.test).any())]
 
     @cached_property
@@ -107,10 +113,12 @@ class EventLinks(Links):
         return [self._ranking(examples) for examples in (self.dataset.val, self.dataset.test)]
 
     def _ranking(self, examples: Tensor) -> _Ranked | None:
+        if self.dataset.num_sources is None:
+            return None
         start, time = (float(times[examples].min()) for times in (self.events.asked_at, self.dataset.seen_at))
         sources = self.links[0, examples].unique()
-        sources = _sample(sources[self.events.first_times[sources] < time], MOST_RANKED, 0)
-        if self.dataset.num_sources is None or not len(sources):
+        sources = sample_of(sources[self.events.first_times[sources] < time], MOST_RANKED, 0)
+        if not len(sources):
             return None
         first, stop = (torch.searchsorted(self.links[0], sources, right=right) for right in (False, True))
         own = spans(first, stop - first)[0]
@@ -162,7 +170,3 @@ class EventLinks(Links):
         """As of a time, those with an earlier edge, so that no later one can change a list."""
         ids = super()._existing(nodes)
         return ids if self.now is None else ids[self.events.first_times[ids] < self.now]
-
-
-def _sample(values: Tensor, most: int, seed: int) -> Tensor:
-    return values[torch.randperm(len(values), generator=torch.Generator().manual_seed(seed))[:most].sort().values]

@@ -28,6 +28,9 @@ DEFAULT_TOP = 10
 _SCORES_AT_ONCE = 2**24
 _LINKS_AT_ONCE, _TRIES = 2**20, 32
 
+Pick = Callable[[Tensor, Tensor], Tensor]
+"""Gives a negative for some places among the examples, from a uniform number for each."""
+
 
 class Links(Task):
     """A link's logit is the product of its source's output with its target's `partner`."""
@@ -50,7 +53,7 @@ class Links(Task):
         scored = [self._scored_sample(examples, settings.seed) for examples in (dataset.val, dataset.test)]
         self.val, self.test = (examples.to(device) for examples in scored)
         for part, examples in enumerate(scored):
-            self._draw(examples, fold(settings.seed, -1 - part), self.known)
+            self._draw(examples, fold(settings.seed, -1 - part), self.known, self._scored_negatives)
             if len(examples) and not self.usable[examples].any():
                 raise UserError(
                     f"{dataset.label} has too few pairs of nodes with no link, so there is nothing to predict"
@@ -72,24 +75,27 @@ class Links(Task):
 
     def start_epoch(self, key: int) -> None:
         """Training knows only its own links, so a held-out one may be drawn as a negative."""
-        self._draw(self.dataset.train, key, self._keys(*self.links[:, self.dataset.train]).sort().values)
+        known = self._keys(*self.links[:, self.dataset.train]).sort().values
+        self._draw(self.dataset.train, key, known, self._training_negatives)
 
-    def _draw(self, examples: Tensor, key: int, known: Tensor) -> None:
+    def _draw(self, examples: Tensor, key: int, known: Tensor, candidates: Callable[[Tensor, Tensor], Pick]) -> None:
         generator, device = torch.Generator().manual_seed(fold(key, 0)), self.triples.device
         for run in examples.split(_LINKS_AT_ONCE):
             ends = self.links[:, run]
             if not self.has_directions:
                 ends = torch.where(torch.rand(len(run), generator=generator) < 0.5, ends, ends.flip(0))
-            pick, negatives, left = self._candidates(run, ends[1]), torch.empty_like(run), torch.arange(len(run))
+            pick, negatives, left = candidates(run, ends[1]), torch.empty_like(run), torch.arange(len(run))
             for _ in range(_TRIES):
                 negatives[left] = pick(left, torch.rand(len(left), dtype=torch.float64, generator=generator))
                 left = left[self._are_linked(known, ends[0, left], negatives[left])]
             self.triples[:, run] = torch.cat([ends, negatives[None]]).to(device)
             self.usable[run], self.usable[run[left]] = True, False
 
-    def _candidates(self, examples: Tensor, ends: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        """What gives a negative for some places in `examples`, from a uniform number for each."""
+    def _training_negatives(self, examples: Tensor, ends: Tensor) -> Pick:
         return lambda rows, numbers: (numbers * self.count).long()
+
+    def _scored_negatives(self, examples: Tensor, ends: Tensor) -> Pick:
+        return self._training_negatives(examples, ends)
 
     def seeds(self, examples: Tensor) -> Tensor:
         return self.triples[:, examples].flatten()

@@ -133,3 +133,8 @@ class Task(ABC):
             return self.ids, logits
         nodes = self.dataset.nodes_of(*sides)
         return self.ids[nodes.start : nodes.stop], logits[nodes.start : nodes.stop]
+
+
+def sample_of(values: Tensor, most: int, seed: int) -> Tensor:
+    """At most so many, in their order."""
+    return values[torch.randperm(len(values), generator=torch.Generator().manual_seed(seed))[:most].sort().values]
