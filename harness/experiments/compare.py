@@ -33,6 +33,8 @@ from thanos_gnn.harness.training.registry import trainer_class
 _STEPS, _MOST_EPOCHS, _WIDTH = 300, 50, 100
 _TRIED = [*SAMPLERS, "shared", "normalized-sharp", "exact-first-layer", *OURS]
 _TIE = 0.005
+_WAYS_ON_EVENTS = {"exact": "uniform draws", "sampled": "own draws"}
+"""No inference on events is exact."""
 _NOTE = (
     "± is a 95 % interval over seeds. A difference is within noise if its interval holds 0, and more\n"
     "--seeds narrow it. About one in twenty leaves 0 out by chance. graphsage is uniform sampling."
@@ -47,11 +49,12 @@ def run(request: Request) -> None:
     first = dataset_of(plain)
     epochs = min(math.ceil(_STEPS / math.ceil(len(first.train) / plain.batch_size)), _MOST_EPOCHS)
     trainer = trainer_of(first, replace(plain, sampler="graphsage"))
-    label, title, floor = first.label, f"test {trainer.task.metric} in percent", _baselines(trainer)
+    label, title, floor = first.label, f"test {trainer.task.reported} in percent", _baselines(trainer)
     for note in first.notes:
         say(note)
     # Among events each seed has a subgraph of its own, which whole neighbourhoods would make far too large.
     unfit = () if first.events is None else ("vanilla", "cluster", "exact-first-layer", *OURS)
+    ways = summaries.WAYS if first.events is None else _WAYS_ON_EVENTS
     del first, trainer
 
     def trial(job: Row) -> list[Row]:
@@ -72,7 +75,7 @@ def run(request: Request) -> None:
     table = table[table["dataset"] == name]
 
     slower = table["seconds"] - summaries.baseline(table, [], "seconds")
-    columns = summaries.score_columns(table, []) | {
+    columns = summaries.score_columns(table, [], ways=ways) | {
         "seconds": (table["seconds"], summaries.formatted(".2f")),
         "seconds, against graphsage": (slower, summaries.difference(summaries.formatted("+.2f"), "slower", "faster")),
         "feature nodes": (table["feature_nodes"], lambda mean, _: f"{mean:,.0f}"),
@@ -85,7 +88,7 @@ def run(request: Request) -> None:
     advice = f"Recommended: {best}, the fastest within half a point of the best validation score. Add to train:"
     publish(request.out / "compare.md", {caption: lines}, _WIDTH, f"{floor}\n\n{_NOTE}\n\n{advice} `{flags}`")
     with plots.plotting(request.out / "compare.png", 10, 4.8) as figure:
-        _plot(figure, table, caption)
+        _plot(figure, table, caption, ways)
     print(
         textwrap.fill(floor, _WIDTH),
         _NOTE,
@@ -96,7 +99,7 @@ def run(request: Request) -> None:
 
 
 def _baselines(trainer: Trainer) -> str:
-    shown = [f"{name} {100 * score:.1f}" for name, score in on_test(baselines(trainer), trainer.task.metric).items()]
+    shown = [f"{name} {100 * score:.1f}" for name, score in on_test(baselines(trainer), trainer.task.reported).items()]
     return f"Baselines, on the split of seed 0: {', '.join(shown)}." if shown else ""
 
 
@@ -106,8 +109,8 @@ def recommended(table: pd.DataFrame) -> str:
     return means[means["exact_val"] >= means["exact_val"].max() - _TIE]["seconds"].idxmin()
 
 
-def _plot(figure: Any, table: pd.DataFrame, caption: str) -> None:
-    figure.suptitle(f"{caption}\nfilled: exact inference; hollow: sampled inference", parse_math=False, fontsize=10)
+def _plot(figure: Any, table: pd.DataFrame, caption: str, ways: dict[str, str]) -> None:
+    figure.suptitle(f"{caption}\nfilled: {ways['exact']}; hollow: {ways['sampled']}", parse_math=False, fontsize=10)
     costs = {"seconds": "seconds of set-up and training", "feature_nodes": "feature nodes a step"}
     for axes, (cost, title) in zip(figure.subplots(1, 2, sharey=True), costs.items(), strict=True):
         for way, face in (("exact", None), ("sampled", "white")):

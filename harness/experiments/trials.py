@@ -135,13 +135,11 @@ def scores(trainer: Trainer, history: TrainingLog | None = None) -> Row:
     """Train. Each way of inference, `exact` and `sampled`, is tested at its own best validation epoch."""
     task, history = trainer.task, history or TrainingLog()
 
-    def sampled(examples: Tensor, seed: int) -> float:
-        return task.score(trainer.sampled_logits_of(examples, seed), examples)
-
     best = {"sampled_val": -math.inf}
     for epoch in (record["epoch"] for record in checkpoints(trainer, history)):
-        if (val := sampled(task.val, 2 * epoch)) > best["sampled_val"]:
-            best = {"sampled": sampled(task.test, 2 * epoch + 1), "sampled_val": val, "sampled_epoch": epoch}
+        if (val := task.score(trainer.sampled_logits_of(task.val, 2 * epoch), task.val)) > best["sampled_val"]:
+            test = task.reported_score(trainer.sampled_logits_of(task.test, 2 * epoch + 1), task.test)
+            best = {"sampled": test, "sampled_val": val, "sampled_epoch": epoch}
     return {
         "exact": history.best["test_score"],
         "exact_val": history.best["val_score"],

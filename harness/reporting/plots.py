@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from thanos_gnn.harness.reporting.files import replacing
-from thanos_gnn.harness.reporting.summaries import intervals
+from thanos_gnn.harness.reporting.summaries import WAYS, intervals
 from thanos_gnn.harness.reporting.tables import number
 
 COLORS = {
@@ -28,7 +28,6 @@ COLORS = {
     "agreement-history": "tab:pink",
     "compatibility-history": "darkmagenta",
 }
-WAYS = {"exact": "exact inference", "sampled": "sampled inference"}
 
 
 @contextmanager

@@ -8,6 +8,8 @@ import pandas as pd
 from thanos_gnn.harness.reporting.tables import Row, publish
 
 UNIFORM = "graphsage"
+WAYS = {"exact": "exact inference", "sampled": "sampled inference"}
+"""The titles of a trial's two test scores."""
 
 Cell = Callable[[float, float], str]
 """Writes a mean and the half-width of its interval, which is NaN for a single seed."""
@@ -52,12 +54,12 @@ def baseline(table: pd.DataFrame, keys: list[str], column: str, sampler: str = U
     return paired[column].set_axis(table.index).mask(is_baseline)
 
 
-def score_columns(table: pd.DataFrame, keys: list[str], sampler: str = UNIFORM) -> Columns:
+def score_columns(table: pd.DataFrame, keys: list[str], sampler: str = UNIFORM, ways: dict[str, str] = WAYS) -> Columns:
     """Both test scores, each with its gain over `sampler`, seed by seed."""
     columns = {}
-    for way in ("exact", "sampled"):
-        columns[f"{way} inference"] = table[way], POINTS
-        columns[f"{way}, against {sampler}"] = table[way] - baseline(table, keys, way, sampler), GAIN
+    for way, title in ways.items():
+        columns[title] = table[way], POINTS
+        columns[f"{title.split()[0]}, against {sampler}"] = table[way] - baseline(table, keys, way, sampler), GAIN
     return columns
 
 
