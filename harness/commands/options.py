@@ -33,7 +33,16 @@ _SINGLE = (
     "time_column",
 )
 """Options that name files or columns. Given twice, lists add up and these are refused; of any other, the last wins."""
-_OF_EVENTS = ("labels", "time_column", "two_sided", "one_sided", "source_nodes", "target_nodes", "temporal_strategy", "foresight")
+_OF_EVENTS = (
+    "labels",
+    "time_column",
+    "two_sided",
+    "one_sided",
+    "source_nodes",
+    "target_nodes",
+    "temporal_strategy",
+    "foresight",
+)
 PANELS = {
     "What to read and learn": ("dataset", "nodes", "edges", "task", "model", "sampler", "fanouts", "history", "epochs"),
     "Your own tables": tuple(name for name in LAYOUT if name not in (*FILES, *_OF_EVENTS)),

@@ -8,21 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
-from thanos_gnn.harness.datasets import Dataset
 from thanos_gnn.harness.datasets.events import Events
 from thanos_gnn.harness.errors import UserError
 from thanos_gnn.harness.reporting.console import passing
 from thanos_gnn.harness.training.foresight import Foresight, questions
 from thanos_gnn.harness.training.networks import build_network
 from thanos_gnn.harness.training.placement import widened
-from thanos_gnn.harness.training.settings import Settings
 from thanos_gnn.harness.training.tasks import Task
 from thanos_gnn.harness.training.tasks.event_links import EventLinks
 from thanos_gnn.harness.training.trainer import Trainer
-from thanos_gnn.harness.training.vectors import WithVectors, names_of
+from thanos_gnn.harness.training.vectors import WithVectors
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models.block import Block
 from thanos_gnn.sampler import Batch, Sampler, UniformSampler, support
@@ -37,12 +34,6 @@ class EventTrainer(Trainer):
     """No pass over the whole graph can serve examples that each have their own time, so scores come from draws."""
 
     least_steps = 32  # an untrained network may rank a few examples well, and still be of no use
-
-    def __init__(self, dataset: Dataset, settings: Settings, group: dist.ProcessGroup | None = None) -> None:
-        super().__init__(dataset, settings, group)
-        self.vectors_optimizer = None
-        if isinstance(self.model, WithVectors):  # Adam would visit every vector in every step
-            self.vectors_optimizer = torch.optim.Adagrad([self.model.table], _VECTORS_RATE)
 
     def build_task(self) -> Task:
         self._require(support.EVENTS.called("dated labels, or links that have times, features or two sides"))
@@ -59,11 +50,11 @@ class EventTrainer(Trainer):
         """A node's features gain its count of earlier edges, and an edge's its direction and its age."""
         (width, hidden, hops, outputs), dataset, held = self.sizes, self.dataset, self.events.x.shape[1]
         edge_channels = held + 1 + bool(dataset.schema["time"])
-        if dataset.links is None:
+        if not isinstance(self.task, EventLinks):
             outputs += questions(self.events) if self.settings.foresight else 0
             return build_network(self.settings, width + 1, hidden, hops, outputs, edge_channels)
         network = build_network(self.settings, width + 1 + outputs, hidden, hops, outputs, edge_channels)
-        return WithVectors(network, self._names, self._trained, dataset.num_sources, sparse=self.group is None)
+        return WithVectors(network, dataset, self.task.trained.numpy(), sparse=self.group is None)
 
     @cached_property
     def foresight(self) -> Foresight | None:
@@ -73,16 +64,9 @@ class EventTrainer(Trainer):
         return Foresight(self.events, self.events.asked_at[held_out].min()) or None
 
     @cached_property
-    def _names(self) -> np.ndarray:
-        return names_of(self.dataset)
-
-    @cached_property
-    def _trained(self) -> np.ndarray:
-        """Marks the nodes of the training links."""
-        assert self.dataset.links is not None
-        marks = np.zeros(self.graph.num_nodes, bool)
-        marks[self.dataset.links.numpy()[:, self.dataset.train.numpy()]] = True
-        return marks
+    def vectors_optimizer(self) -> torch.optim.Optimizer | None:
+        """Adam would visit every vector in every step."""
+        return torch.optim.Adagrad([self.model.table], _VECTORS_RATE) if isinstance(self.model, WithVectors) else None
 
     @property
     def network(self) -> Any:
@@ -199,6 +183,11 @@ class EventTrainer(Trainer):
             raise UserError("--at needs a run whose edges have times; leave it out")
         times = self.events.times
         self.task.now = time_of(time, clock, *(times[[0, -1]].tolist() if len(times) else (-np.inf, np.inf)))
+        if isinstance(self.model, WithVectors) and self.model.remembers(self.task.now):
+            raise UserError(
+                f"the run learned its vectors from links at or after {time}, and would give those away; "
+                "give a later --at, or train on only the edges before that time"
+            )
 
     def _of_all_nodes(self, read: Callable[..., Tensor]) -> Tensor:
         nodes = torch.arange(self.graph.num_nodes, device=self.device)

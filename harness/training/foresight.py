@@ -25,8 +25,8 @@ class Foresight:
     def __init__(self, events: Events, end: Tensor) -> None:
         known = events.times[: int(torch.searchsorted(events.times, end))]
         self.events, self.end = events, end
-        self._latest, last = known[[int((1 - _HORIZON) * len(known)), -1]] if len(known) else (end, end)
-        self._horizon = last - self._latest
+        self._latest = known[int((1 - _HORIZON) * len(known))] if len(known) else end
+        self._horizon = known[-1:] - self._latest
         self._nodes = (events.first_times < self._latest).nonzero().flatten()
 
     def __bool__(self) -> bool:
@@ -49,7 +49,9 @@ class Foresight:
         """To the `questions`. High is a standard deviation above the mean, or a category that the event has."""
         events, nodes, times = self.events, self.nodes[examples], self.times[examples]
         assert events.graph.times is not None
-        past, soon = (events.counts(nodes, events.until(at)) for at in (times, (times + self._horizon).minimum(self.end)))
+        past, soon = (
+            events.counts(nodes, events.until(at)) for at in (times, (times + self._horizon).minimum(self.end))
+        )
         numbers = events.graph.times[spans(events.graph.offsets[nodes] + past, soon - past)[0]]
         x, rows = events.x[numbers // 2], 2 * torch.repeat_interleave(soon - past) + numbers % 2
         kinds = torch.cat([x.new_ones(len(x), 1), x >= 1, x <= -1], 1)

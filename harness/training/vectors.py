@@ -18,7 +18,7 @@ _TARGETS_SHARE = 0.1
 """Of the network in a target's output. Validation chose it: what an item is matters more than who last had it."""
 
 
-def names_of(dataset: Dataset) -> np.ndarray:
+def _names_of(dataset: Dataset) -> np.ndarray:
     """A 64-bit hash of each node's side and id, which is the same in any graph."""
     ids, cut = dataset.ids or range(dataset.graph.num_nodes), len(dataset.nodes_of("source"))
     hashes = (blake2b(f"{place < cut} {node}".encode(), digest_size=8).digest() for place, node in enumerate(ids))
@@ -28,19 +28,19 @@ def names_of(dataset: Dataset) -> np.ndarray:
 class WithVectors(nn.Module):
     """The `network` reads a node's vector after its features, and the vector is added to its output.
 
-    `names` are those of the graph's nodes, of which the `trained` ones get vectors. Any other has zeros.
+    Of the nodes of `dataset`, the `trained` ones get vectors. Any other has zeros.
     """
 
     known: Tensor
     rows: Tensor
+    latest: Tensor
 
-    def __init__(
-        self, network: Any, names: np.ndarray, trained: np.ndarray, num_sources: int | None, sparse: bool
-    ) -> None:
+    def __init__(self, network: Any, dataset: Dataset, trained: np.ndarray, sparse: bool) -> None:
         super().__init__()
-        self.network, self.names, self.sparse = network, names, sparse
-        self.num_sources = len(names) if num_sources is None else num_sources
-        self.known = nn.Buffer(torch.from_numpy(known := np.unique(names[trained])))
+        self.network, self.names, self.sparse = network, _names_of(dataset), sparse
+        self.num_sources = len(dataset.nodes_of("source"))
+        self.latest = nn.Buffer(torch.tensor(dataset.seen_at[dataset.train].numpy().max(initial=-np.inf)))
+        self.known = nn.Buffer(torch.from_numpy(known := np.unique(self.names[trained])))
         self.table = nn.Parameter(torch.empty(len(known), network.out_channels).normal_(std=_FIRST_SIZE))
         self.rows = nn.Buffer(self._rows(), persistent=False)
 
@@ -49,6 +49,10 @@ class WithVectors(nn.Module):
         known = self.known.cpu().numpy()
         rows = known.searchsorted(self.names).clip(max=len(known) - 1)
         return torch.from_numpy(np.where(known[rows] == self.names, rows, -1) if len(known) else rows)
+
+    def remembers(self, time: float) -> bool:
+        """Whether the vectors of this graph's nodes were learned from a link that is not earlier."""
+        return bool(time <= self.latest and (self.rows >= 0).any())
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *options: Any, **keywords: Any) -> Any:
         """It may be that of another graph, with other nodes."""

@@ -20,7 +20,7 @@ from thanos_gnn.sampler.support import SAMPLERS
 
 RATINGS, (LOG, LABELS) = ratings(), payments()
 RATED = {"task": "links", "two_sided": True, "batch_size": 128}
-PAID = {"edges": LOG, "labels": LABELS, "edge_columns": "payer,payee"}
+PAID = {"edges": LOG, "labels": LABELS, "edge_columns": "payer,payee", "foresight": 1.0}
 QUICK = {"temporal_strategy": "last", "epochs": 2, "hidden": 8}
 KINDS = {"links": RATED | {"edges": RATINGS}, "labels": PAID}
 both_kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
@@ -207,6 +207,16 @@ def test_users_and_items_that_training_never_saw_are_served_from_their_neighbour
     assert "none of these ids" in capsys.readouterr().err
 
 
+def test_links_are_not_predicted_for_a_time_that_the_vectors_have_passed(command, tmp_path):
+    run_of(tmp_path, KINDS["links"] | QUICK)
+    data = trainer_on(tmp_path, KINDS["links"]).dataset
+    latest = data.events.asked_at[data.train].max().item()
+    assert "would give those away" in command("predict", "--run", tmp_path / "run", "--at", latest)[2]
+    assert command("predict", "--run", tmp_path / "run", "--at", latest + 1)[0] == 0
+    others = RATINGS.assign(userId=-RATINGS.userId, movieId=-RATINGS.movieId)
+    assert len(load_model(tmp_path / "run").predict(None, others, at=latest)) == 600
+
+
 def test_a_model_with_a_table_for_a_side_scores_dataframes_as_files(command, tmp_path):
     run_of(tmp_path, KINDS["links"] | QUICK | {"target_nodes": movies(84)})
     model = load_model(tmp_path / "run")
@@ -254,11 +264,46 @@ def test_validation_chooses_between_the_latest_neighbours_and_uniform_ones(comma
     assert metrics["settings"]["temporal_strategy"] == "last"
 
 
+def test_foresight_asks_what_follows_and_knows_nothing_of_held_out_times(tmp_path):
+    trainer = trainer_on(tmp_path, PAID)
+    foresight, examples, data = trainer.foresight, trainer.task.train, trainer.dataset
+    trainer.start_epoch(1)
+    log = LOG.assign(day=(LOG.sent_at - pd.Timestamp(0)) / pd.Timedelta(1, "D"))
+    known = np.sort(log.day[log.day < data.events.asked_at[data.val].min().item()])
+    horizon, expected = known[-1] - known[int(0.8 * len(known))], []
+    for node, then in zip(foresight.nodes[examples], foresight.times[examples].tolist(), strict=True):
+        own = log[(log.payer == data.ids[node]) | (log.payee == data.ids[node])]
+        assert own.day.min() < then <= known[-1] - horizon
+        soon = own[own.day.between(then, then + horizon, "left")]
+        for end in ("payer", "payee"):
+            amounts = soon.amount[soon[end] == data.ids[node]]
+            expected += [len(amounts) > 0, (amounts > 900).any(), False]
+    assert foresight.answers(examples).flatten().tolist() == expected and 0.2 < np.mean(expected[1::3]) < 0.8
+
+
+def test_a_log_with_no_time_to_foresee_trains_on_its_labels_alone(tmp_path):
+    trainer = trainer_on(
+        tmp_path, PAID | {"edges": LOG.assign(sent_at=LOG.sent_at.where(LOG.sent_at > LABELS.time.max(), START))}
+    )
+    assert trainer.foresight is None and trainer.step(trainer.start_epoch(1)[0]).isfinite()
+
+
+def test_validation_drops_foresight_where_it_would_drown_the_labels(tmp_path):
+    """The labels follow from features that say nothing of the events."""
+    nodes = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 12))).add_prefix("x").rename("A{}".format)
+    labels = LABELS.assign(label=nodes.sum(axis=1)[LABELS.id].to_numpy())
+    given = {"edges": LOG, "edge_columns": "payer,payee", "nodes": nodes.reset_index(names="id"), "labels": labels}
+    settings = run_of(tmp_path, given | QUICK | {"task": "regression", "fanouts": (2,)})["settings"]
+    assert settings["foresight"] == 0
+
+
 def test_compare_tries_the_samplers_that_go_with_events(command, tmp_path):
     options = "--edges", written(tmp_path, KINDS["links"])["edges"], "--task", "links", "--two-sided", "--epochs", 1
     status, output, errors = command("compare", *options, "--seeds", 2, "--hidden", 4, "--out", tmp_path / "out")
     assert status == 0, errors
-    assert "popularity" in output and {"graphsage", "thanos"} < set(pd.read_csv(tmp_path / "out/compare.csv").sampler)
+    table = pd.read_csv(tmp_path / "out/compare.csv")
+    assert "popularity" in output and {"graphsage", "thanos"} < set(table.sampler)
+    assert "test roc_auc" in output and "exact" not in output and (table.exact - table.sampled).abs().max() < 0.1
 
 
 @pytest.mark.parametrize("given", [{"history": True}, {"model": "grarf"}, {"sampler": "agreement"}], ids=str)
@@ -270,6 +315,7 @@ def test_what_would_see_the_future_is_refused(tmp_path, given):
 def test_options_for_events_are_refused_elsewhere(command, small_graph, tmp_path):
     options = "--dataset", small_graph, "--epochs", 1, "--out", tmp_path / "run"
     assert "needs edges with times" in command("train", *options, "--temporal-strategy", "last")[2]
+    assert "needs labels as of a date" in command("train", *options, "--foresight", 1)[2]
     assert command("train", *options)[0] == 0
     assert "--at needs a run whose edges have times" in command("predict", "--run", tmp_path / "run", "--at", 5)[2]
 
