@@ -219,7 +219,7 @@ def _check_trainable(name: str, nodes: Nodes, split: Split) -> None:
         if not len(ids):
             raise UserError(
                 f"{name} has no labelled node in its {part} split; put some there, "
-                f"or {cure} to get a random 60/20/20 one"
+                f"or {cure} to get the default 60/20/20 one"
             )
     if not np.ptp(nodes.y[labelled(nodes.y)], axis=0).any():
         raise UserError(f"all labelled nodes of {name} have the same label; label nodes with another")

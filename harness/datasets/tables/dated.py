@@ -17,6 +17,7 @@ from thanos_gnn.harness.datasets.tables.times import likely_times, read_times
 
 _FAR = 10
 """So many times the edges' span after their last, labels are surely in other units."""
+_CURE = "use the edges' units"
 
 
 def with_labels(
@@ -78,6 +79,8 @@ def _check_units(table: Table, name: str, times: np.ndarray, of_edges: np.ndarra
     if not len(of_edges):
         return
     first, last = of_edges.min(), of_edges.max()
-    if times.max() <= first or times.min() > last + _FAR * (last - first) > last:
-        where = "before every edge" if times.max() <= first else "far after every edge"
-        raise table.error(0, f"the time {table.cell(0, name)!r:.60} and all others lie {where}; use the edges' units")
+    if times.max() <= first:
+        raise table.error(0, f"the time {table.cell(0, name)!r:.60} and all others lie before every edge; {_CURE}")
+    if last > first and (is_far := times > last + _FAR * (last - first)).any():
+        cell = table.cell(row := int(is_far.argmax()), name)
+        raise table.error(row, f"the time {cell!r:.60} lies far after every edge; {_CURE}")

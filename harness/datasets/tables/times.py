@@ -21,6 +21,8 @@ _TIME_NAME = re.compile(r"(?:.*[_ ])?(?:timestamp|datetime)|(?:event|unix)?[_ ]?
 """travel_time and the like may be durations."""
 _MAY_BE_TIME = re.compile(r"time|date|utc|epoch|created|ed[_ ]?(?:at|on)$|(?:^|[_ ])(?:at|ts)$|^column \d+$")
 _OTHER_UNITS = 100
+_FIRST_UNIX, _LAST_UNIX = 1e8, 4e9
+"""From 1973 to 2096."""
 _CURE = "correct it, or give its --date-format"
 
 
@@ -54,13 +56,13 @@ def moments(table: Table, layout: Layout, names: list[str]) -> list[str]:
 
 
 def _holds_unix_times(table: Table, name: str) -> bool:
-    """From 1973 to 2096, in seconds or any of their thousandths. It goes by the first cells."""
+    """In seconds or any of their thousandths. It goes by the first cells."""
     if not (_MAY_BE_TIME.search(name) and table.any_begins(name, r"\d", 100) | table.begins_with_numbers(name)):
         return False
     texts, _ = table.distinct(name, slice(100))
     values = texts.filter(matching(texts, r"\d+(?:\.\d+)?(?:[eE]\+?\d+)?")).cast(pa.float64()).to_numpy()
     return len(values) > 0 and any(
-        ((1e8 * unit <= values) & (values < 4e9 * unit)).all() for unit in 1e3 ** np.arange(4)
+        ((_FIRST_UNIX * unit <= values) & (values < _LAST_UNIX * unit)).all() for unit in 1e3 ** np.arange(4)
     )
 
 
@@ -80,8 +82,24 @@ def read_times(table: Table, name: str, date_format: str, like: Clock | None) ->
     numbers.check()
     if np.isnan(times).any():
         raise table.error(int(np.isnan(times).argmax()), f"the time {name!r} is missing; fill it in, or delete the row")
+    _check_one_unit(table, name, times)
     table.use(name, "time", "date" if dated else "number")
     return times, {"column": name, "format": dated[1] if dated else None}
+
+
+def _check_one_unit(table: Table, name: str, times: np.ndarray) -> None:
+    """Where a log changes from Unix seconds to milliseconds, the rows in seconds would all pass for the far past."""
+    if not len(times) or times.min() < _FIRST_UNIX or times.max() < _OTHER_UNITS * times.min():
+        return
+    units = (np.log10(times / _FIRST_UNIX) // 3).astype(np.int8)
+    if (times / 1e3**units < _LAST_UNIX).all():
+        cell = table.cell(row := int((units != np.bincount(units).argmax()).argmax()), name)
+        raise table.error(row, f"the time {cell!r:.60} is in other units than most; write all in one, such as seconds")
+
+
+def text_of(time: float, clock: Clock) -> str:
+    """As `--at` takes it, and no earlier."""
+    return str(np.datetime64(math.ceil(time * 86_400), "s")) if clock["format"] else f"{time:.17g}"
 
 
 def time_of(text: str, clock: Clock, first: float, last: float) -> float:
