@@ -27,7 +27,7 @@ from thanos_gnn.harness.reporting.summaries import intervals
 from thanos_gnn.harness.reporting.tables import publish
 from thanos_gnn.harness.training import Trainer, TrainingLog, dataset_of, resolve
 from thanos_gnn.harness.training.baselines import baselines, on_test
-from thanos_gnn.harness.training.default import DECIDED, MODEL, as_options
+from thanos_gnn.harness.training.default import MODEL, as_options, decided
 from thanos_gnn.harness.training.registry import trainer_class
 
 _STEPS, _MOST_EPOCHS, _WIDTH = 300, 50, 100
@@ -55,6 +55,7 @@ def run(request: Request) -> None:
     # Among events each seed has a subgraph of its own, which whole neighbourhoods would make far too large.
     unfit = () if first.events is None else ("vanilla", "cluster", "exact-first-layer", *OURS)
     ways = summaries.WAYS if first.events is None else _WAYS_ON_EVENTS
+    of_preset = decided(first) if plain.model == MODEL else ()
     del first, trainer
 
     def trial(job: Row) -> list[Row]:
@@ -84,7 +85,7 @@ def run(request: Request) -> None:
     caption = f"{label}: {plain.model}, {title}; epochs: {table['epochs'].max()}, seeds: {table['seed'].nunique()}"
     best = recommended(table)
     chosen = settings_of(request, {"dataset": name, "sampler": best}, **QUICK, epochs=epochs)
-    flags = as_options(chosen, (*VARIANTS[best], *QUICK, "epochs", *(DECIDED if chosen.model == MODEL else ())))
+    flags = as_options(chosen, (*VARIANTS[best], *QUICK, "epochs", *of_preset))
     advice = f"Recommended: {best}, the fastest within half a point of the best validation score. Add to train:"
     publish(request.out / "compare.md", {caption: lines}, _WIDTH, f"{floor}\n\n{_NOTE}\n\n{advice} `{flags}`")
     with plots.plotting(request.out / "compare.png", 10, 4.8) as figure:

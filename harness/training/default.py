@@ -43,11 +43,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "dated": _DATED,
     "foresight": _DATED | {"foresight": 10.0},
 }
-DECIDED = (
-    *("layers", "hidden", "fanouts", "history", "smoothing", "layer_norm", "dropout", "input_dropout"),
-    *("lr", "lr_decay", "weight_decay", "epochs", "patience"),
-)
-"""With all of these given, nothing is left to a preset."""
 _WITHOUT_HISTORY = {"history": False, "layers": 0, "fanouts": (10, 5)}
 _FEW_LABELS = 2000
 _TRIAL_EPOCHS = 60
@@ -70,32 +65,45 @@ def with_default_model(given: dict[str, Any]) -> dict[str, Any]:
 
 def chosen(dataset: Dataset, given: dict[str, Any], group: dist.ProcessGroup | None) -> tuple[Settings, list[str]]:
     """The `given` settings over those of the preset for `dataset`, and lines that say what was chosen and why."""
-    (presets, reason), obstacle = _candidates(dataset), None
+    (presets, reason), obstacle = _candidates(dataset, given), None
     best, way = next(iter(presets)), dict[str, Any](history=False, layers=0, input_dropout=0.0)
     if dataset.events is None:
         obstacle = None if "history" in given else of_first_rank(_obstacle(dataset, presets[best], given), group)
         way = {"history": True} if given.get("history", not obstacle) else _WITHOUT_HISTORY
     candidates = {name: _settings(dataset, preset | way, given) for name, preset in presets.items()}
-    distinct = [name for place, name in enumerate(candidates) if candidates[name] not in [*candidates.values()][:place]]
-    if len(distinct) > 1:
-        tried = {name: _trial(dataset, candidates[name], group, name == best) for name in distinct}
+    if len(set(candidates.values())) > 1:
+        tried = {name: _trial(dataset, settings, group, name == best) for name, settings in candidates.items()}
         best = of_first_rank(max(tried, key=lambda name: tried[name][0]), group)
         reason += "; in trials on validation nodes, " + ", ".join(f"{name} {tried[name][1]:.4f}" for name in tried)
     settings = candidates[best]
-    decided = DECIDED if dataset.events is None else (*DECIDED, "batch_size", "temporal_strategy", "foresight")
-    lines = [f"ResidualNet, preset {best} ({reason}):", f"  {as_options(settings, decided)}"]
+    lines = [f"ResidualNet, preset {best} ({reason}):", f"  {as_options(settings, decided(dataset))}"]
     return settings, [*lines, f"sampling plainly, as {obstacle}"] if obstacle else lines
 
 
-def _candidates(dataset: Dataset) -> tuple[dict[str, dict[str, Any]], str]:
+def decided(dataset: Dataset) -> tuple[str, ...]:
+    """With all of these given, nothing is left to a preset."""
+    return (
+        *("layers", "hidden", "fanouts", "history", "smoothing", "layer_norm", "dropout", "input_dropout"),
+        *("lr", "lr_decay", "weight_decay", "epochs", "patience"),
+        *(() if dataset.events is None else ("batch_size", "temporal_strategy", "foresight")),
+    )
+
+
+def _for_events(dataset: Dataset, given: dict[str, Any]) -> tuple[dict[str, dict[str, Any]], str]:
+    ways = ["last", "uniform"] if dataset.schema["time"] else ["uniform"]
+    if "temporal_strategy" in given:
+        ways = [given["temporal_strategy"]]
+    if dataset.links is not None:
+        names, reason = ["events"], "for links among events"
+    else:
+        names, reason = ["dated"] if "foresight" in given else ["foresight", "dated"], "for dated labels"
+    return {f"{name}-{way}": PRESETS[name] | {"temporal_strategy": way} for name in names for way in ways}, reason
+
+
+def _candidates(dataset: Dataset, given: dict[str, Any]) -> tuple[dict[str, dict[str, Any]], str]:
     graph, labels, width = dataset.graph, len(dataset.train), dataset.x.shape[1]
-    names: tuple[str, ...]
     if dataset.events is not None:
-        ways = ("last", "uniform") if dataset.schema["time"] else ("uniform",)
-        names, reason = ("foresight", "dated"), "for dated labels"
-        if dataset.links is not None:
-            names, reason = ("events",), "for links among events"
-        return {f"{name}-{way}": PRESETS[name] | {"temporal_strategy": way} for name in names for way in ways}, reason
+        return _for_events(dataset, given)
     if dataset.links is not None:
         return {"links": PRESETS["links"]}, "for links"
     names = ("wide", "smooth", "own", "faint") if width >= MANY_FEATURES else ("deep", "smooth", "own")

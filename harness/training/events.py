@@ -177,7 +177,7 @@ class EventTrainer(Trainer):
         return self._drawn(view, *self.task.scored(examples), self._outputs)
 
     def predict_at(self, time: str) -> None:
-        from thanos_gnn.harness.datasets.tables.times import time_of
+        from thanos_gnn.harness.datasets.tables.times import text_of, time_of
 
         if not (clock := self.dataset.schema["time"]):
             raise UserError("--at needs a run whose edges have times; leave it out")
@@ -185,8 +185,8 @@ class EventTrainer(Trainer):
         self.task.now = time_of(time, clock, *(times[[0, -1]].tolist() if len(times) else (-np.inf, np.inf)))
         if isinstance(self.model, WithVectors) and self.model.remembers(self.task.now):
             raise UserError(
-                f"the run learned its vectors from links at or after {time}, and would give those away; "
-                "give a later --at, or train on only the edges before that time"
+                f"the run's vectors learned from links up to {text_of(self.model.latest.item(), clock)}, and would "
+                "give those away; give a later --at, or train on only the edges before your time"
             )
 
     def _of_all_nodes(self, read: Callable[..., Tensor]) -> Tensor:

@@ -12,6 +12,8 @@ from thanos_gnn.sampler.rows import spans
 
 _HORIZON = 0.2
 """The while is as long as this last share of the known events took. Validation chose it: see results/events."""
+_MOST_EVENTS = 64
+"""A node's while ends after so many. In more, every kind would occur, and reading them would take most of a step."""
 
 
 def questions(events: Events) -> int:
@@ -26,8 +28,9 @@ class Foresight:
         known = events.times[: int(torch.searchsorted(events.times, end))]
         self.events, self.end = events, end
         self._latest = known[int((1 - _HORIZON) * len(known))] if len(known) else end
-        self._horizon = known[-1:] - self._latest
         self._nodes = (events.first_times < self._latest).nonzero().flatten()
+        if self:  # from the time before, since with whole months all of that share may have one time
+            self._horizon = known[-1] - known[torch.searchsorted(known, self._latest) - 1]
 
     def __bool__(self) -> bool:
         return len(self._nodes) > 0
@@ -52,8 +55,9 @@ class Foresight:
         past, soon = (
             events.counts(nodes, events.until(at)) for at in (times, (times + self._horizon).minimum(self.end))
         )
-        numbers = events.graph.times[spans(events.graph.offsets[nodes] + past, soon - past)[0]]
-        x, rows = events.x[numbers // 2], 2 * torch.repeat_interleave(soon - past) + numbers % 2
+        sizes = (soon - past).clamp_(max=_MOST_EVENTS)
+        numbers = events.graph.times[spans(events.graph.offsets[nodes] + past, sizes)[0]]
+        x, rows = events.x[numbers // 2], 2 * torch.repeat_interleave(sizes) + numbers % 2
         kinds = torch.cat([x.new_ones(len(x), 1), x >= 1, x <= -1], 1)
         counts = kinds.new_zeros(2 * len(nodes), kinds.shape[1]).index_add_(0, rows, kinds)
         return counts.clamp_(max=1).view(len(nodes), questions(events))

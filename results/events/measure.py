@@ -121,7 +121,7 @@ def main(part: str, data_root: Path = Path("data"), seeds: int = 3, out: Path = 
                 0,
                 lambda folder, _, n=n: synthetic(folder, n, n // 20, n // 100, "--epochs", 1),
             )
-            for n in (10**7, 10**6)
+            for n in (10**6, 10**7)  # a child's peak RSS starts from this process's
         ],
         "top": [("100,000 nodes (synthetic)", 0, lambda folder, _: top(folder))],
     }

@@ -211,7 +211,7 @@ def test_links_are_not_predicted_for_a_time_that_the_vectors_have_passed(command
     run_of(tmp_path, KINDS["links"] | QUICK)
     data = trainer_on(tmp_path, KINDS["links"]).dataset
     latest = data.events.asked_at[data.train].max().item()
-    assert "would give those away" in command("predict", "--run", tmp_path / "run", "--at", latest)[2]
+    assert f"up to {latest:.17g}, and would" in command("predict", "--run", tmp_path / "run", "--at", latest)[2]
     assert command("predict", "--run", tmp_path / "run", "--at", latest + 1)[0] == 0
     others = RATINGS.assign(userId=-RATINGS.userId, movieId=-RATINGS.movieId)
     assert len(load_model(tmp_path / "run").predict(None, others, at=latest)) == 600
@@ -270,15 +270,32 @@ def test_foresight_asks_what_follows_and_knows_nothing_of_held_out_times(tmp_pat
     trainer.start_epoch(1)
     log = LOG.assign(day=(LOG.sent_at - pd.Timestamp(0)) / pd.Timedelta(1, "D"))
     known = np.sort(log.day[log.day < data.events.asked_at[data.val].min().item()])
-    horizon, expected = known[-1] - known[int(0.8 * len(known))], []
+    horizon, expected = known[-1] - known[int(0.8 * len(known)) - 1], []
     for node, then in zip(foresight.nodes[examples], foresight.times[examples].tolist(), strict=True):
         own = log[(log.payer == data.ids[node]) | (log.payee == data.ids[node])]
-        assert own.day.min() < then <= known[-1] - horizon
-        soon = own[own.day.between(then, then + horizon, "left")]
+        assert own.day.min() < then <= known[int(0.8 * len(known))]
+        soon = own[own.day.between(then, min(then + horizon, known[-1]))]
         for end in ("payer", "payee"):
             amounts = soon.amount[soon[end] == data.ids[node]]
             expected += [len(amounts) > 0, (amounts > 900).any(), False]
     assert foresight.answers(examples).flatten().tolist() == expected and 0.2 < np.mean(expected[1::3]) < 0.8
+
+
+def test_foresight_has_a_future_among_few_times_and_reads_only_a_busy_nodes_next_events(tmp_path):
+    """Two accounts, in three months. Only the last rows of the third are large."""
+    log = pd.DataFrame({"payer": "A0", "payee": "A1", "time": np.arange(600) // 200, "amount": np.arange(600) >= 590})
+    labels = pd.DataFrame({"id": "A0", "time": np.arange(9) / 4 + 1.5, "label": np.arange(9) % 2})
+    trainer = trainer_on(tmp_path, PAID | {"edges": log.astype({"amount": int}), "labels": labels})
+    trainer.start_epoch(1)
+    answers = trainer.foresight.answers(trainer.task.train).view(-1, 2, 3).sum(1)
+    assert answers.tolist() == [[1, 0, 0]] * len(answers)
+
+
+@pytest.mark.parametrize(("given", "name"), [({"foresight": 0}, "dated-last"), ({}, "foresight-last 0")])
+def test_trials_leave_out_what_was_given(tmp_path, capsys, given, name):
+    run_of(tmp_path, {"edges": LOG, "labels": LABELS, "edge_columns": "payer,payee", "fanouts": (1,)} | QUICK | given)
+    printed = capsys.readouterr().err
+    assert name in printed and "-uniform" not in printed and ("in trials" in printed) != bool(given)
 
 
 def test_a_log_with_no_time_to_foresee_trains_on_its_labels_alone(tmp_path):
