@@ -17,6 +17,8 @@ from thanos_gnn.harness.reporting.environment import environment
 from thanos_gnn.harness.reporting.results import write_csv, write_json
 
 Row = dict[str, object]
+SEEDS = {"bitcoin otc": 10}
+"""Where more than three are needed to tell a score from its target."""
 
 
 def command(*words: object) -> Row:
@@ -105,7 +107,7 @@ def top(folder: Path) -> Row:
     return row | {"product_seconds": time.perf_counter() - start}
 
 
-def main(part: str, data_root: Path = Path("data"), seeds: int = 3, out: Path = Path(__file__).parent) -> None:
+def main(part: str, data_root: Path = Path("data"), out: Path = Path(__file__).parent) -> None:
     """PART is scores, scale or top."""
     genres = "--target-nodes", data_root.absolute() / "movielens" / "movies.csv"
     each = {
@@ -114,7 +116,7 @@ def main(part: str, data_root: Path = Path("data"), seeds: int = 3, out: Path = 
         "bitcoin otc": lambda folder, seed: bitcoin(data_root, folder, seed),
     }
     jobs = {
-        "scores": [(name, seed, run) for name, run in each.items() for seed in range(seeds)],
+        "scores": [(name, seed, run) for name, run in each.items() for seed in range(SEEDS.get(name, 3))],
         "scale": [
             (
                 f"{n:,} events (synthetic)",
