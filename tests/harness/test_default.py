@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.graphs import converted, planted
 from thanos_gnn.harness.experiments import default as experiment
@@ -170,10 +169,11 @@ def test_a_named_data_sets_own_step_size_raises_no_warning(eta, recwarn, tmp_pat
 
 
 def test_tensorboard_gets_each_epoch_once(command, small_graph, tmp_path, monkeypatch):
+    reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     options = "train", "--dataset", small_graph, "--model", "gcn", "--hidden", 4, "--out", tmp_path, "--resume"
     for more in (("--epochs", 1, "--tensorboard"), ("--epochs", 2), ("--epochs", 3, "--tensorboard")):
         assert command(*options, *more)[0] == 0
-    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    events = reader.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     for name in ("loss", "val_score", "entropy_ratio"):
         expected = [
             (record["epoch"], pytest.approx(record[name])) for record in Checkpoint.load(tmp_path).history.epochs
