@@ -19,7 +19,7 @@ from thanos_gnn.harness.training.placement import widened
 from thanos_gnn.harness.training.tasks import Task
 from thanos_gnn.harness.training.tasks.event_links import EventLinks
 from thanos_gnn.harness.training.trainer import Trainer
-from thanos_gnn.harness.training.vectors import WithVectors
+from thanos_gnn.harness.training.vectors import WithVectors, names_of
 from thanos_gnn.kernels.rng import fold
 from thanos_gnn.models.block import Block
 from thanos_gnn.sampler import Batch, Sampler, UniformSampler, support
@@ -54,7 +54,12 @@ class EventTrainer(Trainer):
             outputs += questions(self.events) if self.settings.foresight else 0
             return build_network(self.settings, width + 1, hidden, hops, outputs, edge_channels)
         network = build_network(self.settings, width + 1 + outputs, hidden, hops, outputs, edge_channels)
-        return WithVectors(network, dataset, self.task.trained.numpy(), sparse=self.group is None)
+        return WithVectors(network, dataset, self._names, self.task.trained.numpy(), sparse=self.group is None)
+
+    @cached_property
+    def _names(self) -> np.ndarray:
+        """The model is built twice, at first only to learn its size."""
+        return names_of(self.dataset)
 
     @cached_property
     def foresight(self) -> Foresight | None:

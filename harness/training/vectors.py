@@ -18,7 +18,7 @@ _TARGETS_SHARE = 0.1
 """Of the network in a target's output. Validation chose it: what an item is matters more than who last had it."""
 
 
-def _names_of(dataset: Dataset) -> np.ndarray:
+def names_of(dataset: Dataset) -> np.ndarray:
     """A 64-bit hash of each node's side and id, which is the same in any graph."""
     ids, cut = dataset.ids or range(dataset.graph.num_nodes), len(dataset.nodes_of("source"))
     hashes = (blake2b(f"{place < cut} {node}".encode(), digest_size=8).digest() for place, node in enumerate(ids))
@@ -28,16 +28,16 @@ def _names_of(dataset: Dataset) -> np.ndarray:
 class WithVectors(nn.Module):
     """The `network` reads a node's vector after its features, and the vector is added to its output.
 
-    Of the nodes of `dataset`, the `trained` ones get vectors. Any other has zeros.
+    `names` are those of the nodes of `dataset`, of which the `trained` ones get vectors. Any other has zeros.
     """
 
     known: Tensor
     rows: Tensor
     latest: Tensor
 
-    def __init__(self, network: Any, dataset: Dataset, trained: np.ndarray, sparse: bool) -> None:
+    def __init__(self, network: Any, dataset: Dataset, names: np.ndarray, trained: np.ndarray, sparse: bool) -> None:
         super().__init__()
-        self.network, self.names, self.sparse = network, _names_of(dataset), sparse
+        self.network, self.names, self.sparse = network, names, sparse
         self.num_sources = len(dataset.nodes_of("source"))
         self.latest = nn.Buffer(torch.tensor(dataset.seen_at[dataset.train].numpy().max(initial=-np.inf)))
         self.known = nn.Buffer(torch.from_numpy(known := np.unique(self.names[trained])))
