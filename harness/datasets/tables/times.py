@@ -82,19 +82,27 @@ def read_times(table: Table, name: str, date_format: str, like: Clock | None) ->
     numbers.check()
     if np.isnan(times).any():
         raise table.error(int(np.isnan(times).argmax()), f"the time {name!r} is missing; fill it in, or delete the row")
-    _check_one_unit(table, name, times)
+    _check_unix_times(table, name, times)
     table.use(name, "time", "date" if dated else "number")
     return times, {"column": name, "format": dated[1] if dated else None}
 
 
-def _check_one_unit(table: Table, name: str, times: np.ndarray) -> None:
-    """Where a log changes from Unix seconds to milliseconds, the rows in seconds would all pass for the far past."""
-    if not len(times) or times.min() < _FIRST_UNIX or times.max() < _OTHER_UNITS * times.min():
+def _check_unix_times(table: Table, name: str, times: np.ndarray) -> None:
+    """A row in seconds among milliseconds, or with 0 for unknown, would pass for the far past, and all would see it."""
+    is_blank = (times == 0) | (times == -1)
+    stated = times[~is_blank] if is_blank.any() else times
+    if not len(stated) or stated.min() < _FIRST_UNIX or times.max() < _OTHER_UNITS * times.min():
         return
-    units = (np.log10(times / _FIRST_UNIX) // 3).astype(np.int8)
-    if (times / 1e3**units < _LAST_UNIX).all():
-        cell = table.cell(row := int((units != np.bincount(units).argmax()).argmax()), name)
-        raise table.error(row, f"the time {cell!r:.60} is in other units than most; write all in one, such as seconds")
+    units = (np.log10(stated / _FIRST_UNIX) // 3).astype(np.int8)
+    if (stated / 1e3**units >= _LAST_UNIX).any():
+        return
+    if is_blank.any():
+        cell = table.cell(row := int(is_blank.argmax()), name)
+        raise table.error(
+            row, f"among Unix times, {cell!r:.60} looks like a missing one; fill it in, or delete the row"
+        )
+    cell = table.cell(row := int((units != np.bincount(units).argmax()).argmax()), name)
+    raise table.error(row, f"the time {cell!r:.60} is in other units than most; write all in one, such as seconds")
 
 
 def text_of(time: float, clock: Clock) -> str:

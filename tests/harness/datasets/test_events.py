@@ -208,6 +208,7 @@ _MILLISECONDS = pd.DataFrame({"userId": range(1, 61), "time": 1.70005e12, "label
         (LOG, PAID | {"labels": LABELS, "task": "links"}, "leave out --labels"),
         (RATINGS, {"labels": _MILLISECONDS, "two_sided": True}, "far after every edge"),
         (LOG, PAID | {"labels": changed(LABELS, 6, time="2204-02-10")}, r"labels.csv, line 8: .*far after every edge"),
+        *((changed(RATINGS, 3, timestamp=blank), RATED, r"line 5: .* looks like a missing one") for blank in (0, -1)),
         (changed(RATINGS, 3, timestamp=1.7e12), RATED, r"edges.csv, line 5: .* in other units than most"),
         (RATINGS, {"labels": changed(_MILLISECONDS, 1, time=1.7e9), "two_sided": True}, "line 3: .* in other units"),
         (RATINGS, RATED | {"target_nodes": MOVIES[1:]}, r"edges.csv, line \d+: the target '1' is not an id in target_"),
